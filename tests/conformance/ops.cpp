@@ -96,6 +96,8 @@ std::vector<OpCase> attention_cases() {
   const std::vector<std::pair<const char*, ops::Attention>> shapes{
       {"grouped", {.batch = 2, .queries = 130, .keys = 130, .heads = 4, .kv_heads = 2}},
       {"causal", {.queries = 203, .keys = 203, .heads = 4, .kv_heads = 1, .mask = Mask::causal}},
+      {"tall",
+       {.batch = 11, .queries = 200, .keys = 200, .heads = 8, .kv_heads = 2, .mask = Mask::causal}},
       {"short_queries", {.queries = 11, .keys = 301, .heads = 8, .kv_heads = 1}},
       {"causal_suffix",
        {.queries = 64, .keys = 192, .heads = 2, .kv_heads = 2, .mask = Mask::causal}},
@@ -127,9 +129,12 @@ std::vector<OpCase> attention_cases() {
       cases.push_back({fmt::format("{}_{}_both", name, head_size),
                        {attention, ops::AttentionBackward{attention}}});
     }
-    attention.head_size = 72;
+    attention.head_size = 40;
     attention.provider = ops::Provider::native;
+    cases.push_back({fmt::format("{}_40_forward", name), {attention}});
+    attention.head_size = 72;
     attention.spare_keys = 5;
+    attention.settled_keys = attention.keys - attention.queries;
     cases.push_back({fmt::format("{}_in_a_cache", name), {attention}});
     attention.dtype = DType::fp32;
     cases.push_back({fmt::format("{}_fp32", name), {attention}});

@@ -106,7 +106,8 @@ class CudaDevice final : public Device {
         // Ours runs instead, and the record names it.
       }
     }
-    if (kernels.empty()) return std::make_unique<PortableKernel<ops::Attention>>(op, card_);
+    if (kernels.empty() || gpu::has_flash_attention(op))
+      kernels.push_back(std::make_unique<PortableKernel<ops::Attention>>(op, card_));
     return std::make_unique<KernelChoice>(*this, std::move(kernels));
   }
 

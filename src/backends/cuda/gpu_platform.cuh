@@ -8,6 +8,7 @@
 #include <cuda_fp8.h>
 #include <cuda_runtime.h>
 
+#include <cstddef>
 #include <cstdint>
 
 #include "backends/cuda/check.hpp"
@@ -26,6 +27,24 @@ constexpr int kThreadsPerMultiprocessor = 2048;
 #else
 constexpr int kThreadsPerMultiprocessor = 1536;
 #endif
+
+__device__ inline int lane() { return static_cast<int>(threadIdx.x % kWarpSize); }
+
+__device__ inline std::byte* dynamic_shared_memory() {
+  extern __shared__ __align__(16) std::byte dynamic_shared[];
+  return dynamic_shared;
+}
+
+__device__ inline uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Approximate, and zero for very negative exponents.
+__device__ inline float power_of_two(float exponent) {
+  float result = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+  return result;
+}
 
 __device__ inline float shuffle_xor(float value, int lanes) {
   return __shfl_xor_sync(0xFFFFFFFF, value, lanes);
@@ -50,20 +69,33 @@ __device__ inline void follow_predecessor() {
 }
 
 template <typename... Parameters>
-void launch(const Queue& queue, void (*kernel)(Parameters...), int64_t blocks, dim3 threads,
-            std::type_identity_t<Parameters>... arguments) {
+void launch_with_shared(const Queue& queue, void (*kernel)(Parameters...), int64_t blocks,
+                        dim3 threads, int shared_bytes,
+                        std::type_identity_t<Parameters>... arguments) {
   if (blocks > INT32_MAX)
     throw Unsupported("the tensor needs more blocks than one launch can have");
+  if (shared_bytes > 0) {
+    cuda::check(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+        "reserving shared memory");
+  }
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = threads;
+  config.dynamicSmemBytes = shared_bytes;
   config.stream = queue.stream;
   config.attrs = &overlap;
   config.numAttrs = queue.overlaps_launches ? 1 : 0;
   cuda::check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+}
+
+template <typename... Parameters>
+void launch(const Queue& queue, void (*kernel)(Parameters...), int64_t blocks, dim3 threads,
+            std::type_identity_t<Parameters>... arguments) {
+  launch_with_shared(queue, kernel, blocks, threads, 0, arguments...);
 }
 
 }  // namespace accelbench::gpu

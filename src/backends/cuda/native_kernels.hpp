@@ -55,10 +55,7 @@ class HopperKernel final : public Kernel {
   }
 
   Fields implementation() const override {
-    return {{"kernel", fmt::format("native, Hopper ({}x{}, {} splits, {} stages{}{})",
-                                   tiling_.features, tiling_.tokens, tiling_.splits, tiling_.stages,
-                                   tiling_.resident ? ", resident" : "",
-                                   tiling_.prefetches ? ", prefetching" : "")}};
+    return {{"kernel", "native, Hopper (" + hopper::describe(tiling_) + ")"}};
   }
 
  private:

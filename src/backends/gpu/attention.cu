@@ -1,86 +1,315 @@
+// Flash attention, forward, on any vendor's matrix units. A block's rows are each a query and a
+// head of one key/value group, so that grouped heads read their keys once. The values of a step are
+// copied during its first product, and the next step's keys during its second.
+
+#include <numbers>
+
 #include "backends/gpu/kernels.hpp"
 #include "backends/gpu/packet.cuh"
-#include "backends/gpu/reduce.cuh"
+#include "gpu_tiles.cuh"
 
-// Attention for any card and for fp32: a warp takes one query, and streams over its keys with a
-// running softmax. It uses no matrix units, so it is simple rather than fast.
 namespace accelbench::gpu {
 namespace {
 
 using Op = ops::Attention;
 
-constexpr int kWarpsPerBlock = 8;
-constexpr int kLargestHead = 256;
-constexpr int kPerLane = kLargestHead / kWarpSize;
+constexpr int kWarps = 4;
+constexpr int kThreads = kWarps * kWarpSize;
+constexpr int kWidth = kPacketWidth<Bf16>;
 
-template <typename T>
-struct Tensors {
-  const T* q;
-  const T* k;
-  const T* v;
-  T* o;
+struct Problem {
+  Op op;
+  /// Of one sample and key/value head.
+  int rows;
+  int row_blocks;
+  float scale;  // to base 2
+  const Bf16* q;
+  const Bf16* k;
+  const Bf16* v;
+  Bf16* o;
   float* log_sum;
 };
 
-template <typename T>
-__global__ void attention(Op op, Tensors<T> t, float scale) {
-  follow_predecessor();
-  const int64_t row = global_thread() / kWarpSize;
-  if (row >= op.batch * op.queries * op.heads) return;
-  const int64_t head = row % op.heads;
-  const int64_t query = row / op.heads % op.queries;
-  const int64_t sample = row / op.heads / op.queries;
-  const auto for_own_columns = [&](auto use) {
+__device__ Tile rounded(const TileSums& sums) {
+  Tile tile;
 #pragma unroll
-    for (int j = 0; j < kPerLane; ++j) {
-      const int column = static_cast<int>(threadIdx.x) % kWarpSize + j * kWarpSize;
-      if (column < op.head_size) use(j, column);
-    }
-  };
-
-  float q[kPerLane] = {};
-  float o[kPerLane] = {};
-  for_own_columns([&](int j, int column) {
-    q[j] = scale * static_cast<float>(t.q[row * op.head_size + column]);
-  });
-  float largest = -INFINITY;
-  float denominator = 0;
-  for (int64_t key = 0, keys = op.visible_keys(query); key < keys; ++key) {
-    const int64_t at = op.key_offset(sample, key, head / op.heads_per_group());
-    float score = 0;
-    for_own_columns(
-        [&](int j, int column) { score += q[j] * static_cast<float>(t.k[at + column]); });
-    score = warp_sum(score);
-    const float shrink = __expf(fminf(largest - score, 0));
-    largest = fmaxf(largest, score);
-    const float weight = __expf(score - largest);
-    denominator = denominator * shrink + weight;
-    for_own_columns([&](int j, int column) {
-      o[j] = o[j] * shrink + weight * static_cast<float>(t.v[at + column]);
-    });
-  }
-  for_own_columns([&](int j, int column) {
-    t.o[row * op.head_size + column] = static_cast<T>(o[j] / denominator);
-  });
-  if (op.for_backward && threadIdx.x % kWarpSize == 0)
-    t.log_sum[op.log_sum_offset(sample, query, head)] = largest + logf(denominator);
+  for (int i = 0; i < kTileValues; i += 2)
+    tile.pairs[i / 2] = pack_bf16(sums.values[i], sums.values[i + 1]);
+  return tile;
 }
 
-template <typename T>
-void launch_as(const Op& op, const Call& call) {
-  const Tensors<T> t{call.operand<T>(Op::kQ), call.operand<T>(Op::kK), call.operand<T>(Op::kV),
-                     call.operand<T>(Op::kO), call.operand<float>(Op::kLogSum)};
-  launch(call.queue, attention<T>,
-         ceil_div<int64_t>(op.batch * op.queries * op.heads, kWarpsPerBlock),
-         kWarpsPerBlock * kWarpSize, op, t, static_cast<float>(op.score_scale()));
+/// The softmax of a tile's rows, taken some keys at a time. Exponents are base 2.
+class RunningSoftmax {
+ public:
+  __device__ RunningSoftmax() {
+    // Finite, so that a row with nothing visible yet gives zeros and not NaN.
+    for (float& shift : shift_) shift = -1e30F;
+  }
+
+  /// Turns scores into weights, and scales down the output of earlier keys to match.
+  template <int kKeyTiles, int kHeadTiles>
+  __device__ void weigh(TileSums (&scores)[kKeyTiles], float scale,
+                        TileSums (&output)[kHeadTiles]) {
+    float largest[kLaneRows];
+    float shrink[kLaneRows];
+    for (float& value : largest) value = -INFINITY;
+    for_each(scores, [&](float& score, int row) { largest[row] = fmaxf(largest[row], score); });
+#pragma unroll
+    for (int row = 0; row < kLaneRows; ++row) {
+      const float shift =
+          fmaxf(shift_[row],
+                scale * across_row(largest[row], [](float a, float b) { return fmaxf(a, b); }));
+      shrink[row] = power_of_two(shift_[row] - shift);
+      shift_[row] = shift;
+      sum_[row] *= shrink[row];
+    }
+    for_each(scores, [&](float& score, int row) {
+      score = power_of_two(score * scale - shift_[row]);
+      sum_[row] += score;
+    });
+    for_each(output, [&](float& value, int row) { value *= shrink[row]; });
+  }
+
+  __device__ float denominator(int row) const {
+    return across_row(sum_[row], [](float a, float b) { return a + b; });
+  }
+  __device__ float shift(int row) const { return shift_[row]; }
+
+ private:
+  template <int kTiles, typename Use>
+  __device__ static void for_each(TileSums (&tiles)[kTiles], Use use) {
+#pragma unroll
+    for (int i = 0; i < kTiles * kTileValues; ++i)
+      use(tiles[i / kTileValues].values[i % kTileValues], lane_row_of(i % kTileValues));
+  }
+
+  float shift_[kLaneRows];
+  float sum_[kLaneRows] = {};
+};
+
+/// Heads are padded with zeros to `kHeadSize`. A warp has `kRowTiles` tiles of rows.
+template <int kHeadSize, int kRowTiles>
+class Block {
+  /// The padding spreads rows over the banks.
+  static constexpr int kStride = kHeadSize + kWidth;
+
+ public:
+  static constexpr int kRows = kWarps * kRowTiles * kTileSide;
+  static constexpr int kKeys = kHeadSize <= 128 && (kRows + 128) * kStride * 2 <= kBlockSharedBytes
+                                   ? 64
+                               : (kRows + 64) * kStride * 2 <= kBlockSharedBytes ? 32
+                                                                                 : 16;
+  static constexpr int kSharedBytes = (kRows + 2 * kKeys) * kStride * 2;
+
+  __device__ Block(const Problem& p, Bf16* shared)
+      : p_(p), q_(shared), k_(q_ + kRows * kStride), v_(k_ + kKeys * kStride) {
+    const int groups = static_cast<int>(gridDim.x) / p.row_blocks;
+    const int group = static_cast<int>(blockIdx.x) % groups;
+    sample_ = group / static_cast<int>(p.op.kv_heads);
+    kv_head_ = group % static_cast<int>(p.op.kv_heads);
+    // Reversed, because under a mask the last queries take longest.
+    first_row_ = (p.row_blocks - 1 - static_cast<int>(blockIdx.x) / groups) * kRows;
+  }
+
+  __device__ void run() {
+    copy_rows<kRows>(q_, p_.rows - first_row_, [&](int row) { return p_.q + query_offset(row); });
+    copy_keys(k_, p_.k, 0);
+    const int seen_by_all = visible_to(0);
+    const int seen_by_any = visible_to(kRows - 1);
+    for (int key = 0; key < seen_by_any; key += kKeys) {
+      finish_copies();
+      copy_keys(v_, p_.v, key);
+      TileSums scores[kRowTiles][kKeyTiles] = {};
+      find_scores(scores);
+      finish_copies();
+      if (key + kKeys < seen_by_any) copy_keys(k_, p_.k, key + kKeys);
+      if (key + kKeys > seen_by_all) mask(scores, key);
+#pragma unroll
+      for (int tile = 0; tile < kRowTiles; ++tile)
+        softmax_[tile].weigh(scores[tile], p_.scale, output_[tile]);
+      add_values(scores);
+    }
+    store();
+  }
+
+ private:
+  static constexpr int kKeyTiles = kKeys / kTileSide;
+  static constexpr int kHeadTiles = kHeadSize / kTileSide;
+  using Scores = TileSums[kRowTiles][kKeyTiles];
+
+  __device__ static int first_row_of(int tile) {
+    return (static_cast<int>(threadIdx.x) / kWarpSize * kRowTiles + tile) * kTileSide;
+  }
+  __device__ int group_heads() const {
+    return static_cast<int>(p_.op.heads) / static_cast<int>(p_.op.kv_heads);
+  }
+  __device__ int query_of(int row) const {
+    return min(first_row_ + row, p_.rows - 1) / group_heads();
+  }
+  __device__ int head_of(int row) const {
+    return kv_head_ * group_heads() + (first_row_ + row) % group_heads();
+  }
+  __device__ int64_t query_offset(int row) const {
+    return p_.op.query_offset(sample_, query_of(row), head_of(row));
+  }
+  __device__ int visible_to(int row) const {
+    return static_cast<int>(p_.op.visible_keys(query_of(row)));
+  }
+
+  template <int kCount, typename RowAt>
+  __device__ void copy_rows(Bf16* to, int existing, RowAt row_at) const {
+    // Whole rows at a time, so that a thread keeps its column.
+    constexpr int kPackets = kHeadSize / kWidth;
+    constexpr int kAtOnce = kThreads / kPackets;
+    const int first = static_cast<int>(threadIdx.x) / kPackets;
+    const int column = static_cast<int>(threadIdx.x) % kPackets * kWidth;
+    if (first >= kAtOnce) return;
+#pragma unroll
+    for (int turn = 0; turn < kCount; turn += kAtOnce) {
+      const int row = first + turn;
+      if (kCount % kAtOnce != 0 && row >= kCount) break;
+      const bool exists = row < existing && column < p_.op.head_size;
+      start_copy(to + row * kStride + column, exists ? row_at(row) + column : p_.q, exists);
+    }
+  }
+
+  __device__ void copy_keys(Bf16* to, const Bf16* from, int first) const {
+    const Bf16* start = from + p_.op.key_offset(sample_, first, kv_head_);
+    const auto stride = static_cast<int>(p_.op.key_offset(0, 1, 0));
+    copy_rows<kKeys>(to, static_cast<int>(p_.op.keys) - first,
+                     [&](int row) { return start + row * stride; });
+  }
+
+  __device__ void find_scores(Scores& scores) const {
+#pragma unroll
+    for (int column = 0; column < kHeadSize; column += kTileSide) {
+      Tile queries[kRowTiles];
+#pragma unroll
+      for (int tile = 0; tile < kRowTiles; ++tile)
+        queries[tile] = load_tile(q_ + first_row_of(tile) * kStride + column, kStride);
+#pragma unroll
+      for (int j = 0; j < kKeyTiles; ++j) {
+        const Tile keys = load_tile(k_ + j * kTileSide * kStride + column, kStride);
+#pragma unroll
+        for (int tile = 0; tile < kRowTiles; ++tile)
+          multiply_add(scores[tile][j], queries[tile], keys);
+      }
+    }
+  }
+
+  __device__ void mask(Scores& scores, int first_key) const {
+#pragma unroll
+    for (int tile = 0; tile < kRowTiles; ++tile) {
+      int visible[kLaneRows];
+#pragma unroll
+      for (int row = 0; row < kLaneRows; ++row)
+        visible[row] = visible_to(first_row_of(tile) + tile_row(row)) - first_key;
+#pragma unroll
+      for (int i = 0; i < kKeyTiles * kTileValues; ++i) {
+        const int value = i % kTileValues;
+        if (i / kTileValues * kTileSide + tile_column(value) >= visible[lane_row_of(value)])
+          scores[tile][i / kTileValues].values[value] = -INFINITY;
+      }
+    }
+  }
+
+  __device__ void add_values(const Scores& scores) {
+#pragma unroll
+    for (int j = 0; j < kKeyTiles; ++j) {
+      Tile weights[kRowTiles];
+#pragma unroll
+      for (int tile = 0; tile < kRowTiles; ++tile) weights[tile] = rounded(scores[tile][j]);
+#pragma unroll
+      for (int part = 0; part < kHeadTiles; ++part) {
+        const Tile values = load_transposed_tile(v_ + (j * kStride + part) * kTileSide, kStride);
+#pragma unroll
+        for (int tile = 0; tile < kRowTiles; ++tile)
+          multiply_add(output_[tile][part], weights[tile], values);
+      }
+    }
+  }
+
+  __device__ void store() const {
+#pragma unroll
+    for (int i = 0; i < kRowTiles * kLaneRows; ++i) {
+      const int tile = i / kLaneRows;
+      const int lane_row = i % kLaneRows;
+      const int row = first_row_of(tile) + tile_row(lane_row);
+      const float denominator = softmax_[tile].denominator(lane_row);
+      if (first_row_ + row >= p_.rows) continue;
+      const float factor = 1 / denominator;
+      Bf16* to = p_.o + query_offset(row);
+#pragma unroll
+      for (int j = 0; j < kHeadTiles * kTileValues; j += 2) {
+        const int column = j / kTileValues * kTileSide + tile_column(j % kTileValues);
+        const float* pair = &output_[tile][j / kTileValues].values[j % kTileValues];
+        if (lane_row_of(j % kTileValues) == lane_row && column < p_.op.head_size)
+          *reinterpret_cast<uint32_t*>(to + column) = pack_bf16(pair[0] * factor, pair[1] * factor);
+      }
+      if (p_.op.for_backward && tile_column(0) == 0) {
+        p_.log_sum[p_.op.log_sum_offset(sample_, query_of(row), head_of(row))] =
+            softmax_[tile].shift(lane_row) * std::numbers::ln2_v<float> + logf(denominator);
+      }
+    }
+  }
+
+  const Problem& p_;
+  Bf16* q_;
+  Bf16* k_;
+  Bf16* v_;
+  int sample_;
+  int kv_head_;
+  int first_row_;
+  RunningSoftmax softmax_[kRowTiles];
+  TileSums output_[kRowTiles][kHeadTiles] = {};
+};
+
+template <typename B>
+__global__ void __launch_bounds__(kThreads) flash_attention(Problem problem) {
+  follow_predecessor();
+  B(problem, reinterpret_cast<Bf16*>(dynamic_shared_memory())).run();
+}
+
+template <typename B>
+void launch_blocks(const Op& op, const Call& call) {
+  const auto rows = static_cast<int>(op.queries * op.heads_per_group());
+  const Problem problem{op,
+                        rows,
+                        ceil_div(rows, B::kRows),
+                        static_cast<float>(op.score_scale() * std::numbers::log2e),
+                        call.operand<Bf16>(Op::kQ),
+                        call.operand<Bf16>(Op::kK),
+                        call.operand<Bf16>(Op::kV),
+                        call.operand<Bf16>(Op::kO),
+                        call.operand<float>(Op::kLogSum)};
+  launch_with_shared(call.queue, flash_attention<B>, op.batch * op.kv_heads * problem.row_blocks,
+                     kThreads, B::kSharedBytes, problem);
+}
+
+/// Two tiles of rows halve the reads of keys, if that leaves a block for each multiprocessor.
+template <int kHeadSize>
+void launch_padded(const Op& op, const Call& call) {
+  using Tall = Block<kHeadSize, 2>;
+  if (op.batch * op.heads * op.queries >= int64_t{Tall::kRows} * call.queue.multiprocessors)
+    return launch_blocks<Tall>(op, call);
+  launch_blocks<Block<kHeadSize, 1>>(op, call);
 }
 
 }  // namespace
 
+bool has_flash_attention(const Op& op) {
+  constexpr int64_t kMostHeads = 1 << 16;
+  return op.dtype == DType::bf16 && op.provider != ops::Provider::plain &&
+         op.head_size % kWidth == 0 && op.head_size <= 256 && op.kv_heads <= kMostHeads &&
+         std::max(op.keys, op.queries * op.heads_per_group()) <= INT32_MAX / 2;
+}
+
 void enqueue(const Op& op, const Call& call) {
-  if (op.head_size > kLargestHead) throw Unsupported("native attention takes head sizes up to 256");
-  if (op.dtype == DType::bf16) return launch_as<Bf16>(op, call);
-  launch_as<float>(op, call);
+  if (!has_flash_attention(op)) return enqueue_plain(op, call);
+  if (op.head_size <= 64) return launch_padded<64>(op, call);
+  if (op.head_size <= 80) return launch_padded<80>(op, call);
+  if (op.head_size <= 128) return launch_padded<128>(op, call);
+  launch_blocks<Block<256, 1>>(op, call);
 }
 
 }  // namespace accelbench::gpu

@@ -28,7 +28,10 @@ void enqueue(const ops::RmsNormBackward& backward, const Call& call);
 void enqueue(const ops::GatedActivation& op, const Call& call);
 void enqueue(const ops::GatedActivationBackward& backward, const Call& call);
 
+/// On the matrix units if `has_flash_attention`, and otherwise as `enqueue_plain`.
 void enqueue(const ops::Attention& op, const Call& call);
+bool has_flash_attention(const ops::Attention& op);
+void enqueue_plain(const ops::Attention& op, const Call& call);
 void enqueue(const ops::LayerNorm& op, const Call& call);
 void enqueue(const ops::QuantiseRows& op, const Call& call);
 template <ops::ElementOp Op>

@@ -28,15 +28,15 @@ __device__ void row_reduce(float (&values)[kCount], Combine combine) {
   for (int i = 0; i < kCount; ++i) values[i] = warp_reduce(values[i], combine);
   if (blockDim.x == kWarpSize) return;
 
-  const unsigned lane = threadIdx.x % kWarpSize;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (lane == 0) of_warp[i][threadIdx.x / kWarpSize] = values[i];
+    if (lane() == 0) of_warp[i][threadIdx.x / kWarpSize] = values[i];
   }
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < kCount; ++i)
-    values[i] = warp_reduce(lane < blockDim.x / kWarpSize ? of_warp[i][lane] : 0, combine);
+    values[i] = warp_reduce(
+        lane() < static_cast<int>(blockDim.x) / kWarpSize ? of_warp[i][lane()] : 0, combine);
 }
 
 template <int kCount>

@@ -155,7 +155,8 @@ class Model {
                                    .head_size = kGemmaHeadSize,
                                    .mask = is_suffix ? ops::Mask::two_blocks : ops::Mask::none,
                                    .prefix = is_suffix ? tokens.first + 1 : 0,
-                                   .spare_keys = shape_.sequence() - keys};
+                                   .spare_keys = shape_.sequence() - keys,
+                                   .settled_keys = tokens.first};
     project_heads(stage, weights.qkv, weights.attention_norm, index, x, tokens);
     stage.add(attention, {a_.q, a_.keys[index], a_.values[index], a_.mixed, {}});
     layer(stage, weights.out, a_.mixed, rows).plus(x).followed_by(weights.gate_up).into(a_.x);

@@ -1,30 +1,50 @@
 #pragma once
 
-// Hopper's asynchronous machinery: barriers, the tensor copy engine, and clusters.
+// Hopper's asynchronous machinery: barriers and the copy engine.
 
 #include <cuda.h>
 
 #include "backends/cuda/gpu_platform.cuh"
+#include "core/portable.hpp"
 
 namespace accelbench::hopper {
 
 using gpu::Bf16;
 using gpu::kWarpSize;
+using gpu::shared_address;
 
 constexpr int kWarpGroupSize = 4 * kWarpSize;
 /// Tiles are rows of this many bytes, swizzled in groups of eight rows.
 constexpr int kTileRowBytes = 128;
 constexpr int kTileAlignment = 8 * kTileRowBytes;
 
-__device__ inline uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+/// The same shared variable in another block of the cluster.
+__device__ inline uint32_t address_in_block(int rank, uint32_t own) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(own) : "r"(rank));
+  return own;
 }
+
+/// For a value that a whole warp has. The compiler can then keep it in a uniform register, and will
+/// not work it out again from special registers, which are slow to read.
+__device__ inline uint32_t kept(uint32_t value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
+
+template <typename T>
+__device__ T& kept(T& shared) {
+  return *static_cast<T*>(__cvta_shared_to_generic(kept(shared_address(&shared))));
+}
+
+/// Makes the compiler work out a value here, rather than where it is used.
+__device__ inline uint32_t computed_now(uint32_t value) {
+  return __shfl_sync(0xFFFFFFFF, value, gpu::lane());
+}
+
+__device__ inline int own_warp() { return static_cast<int>(kept(threadIdx.x / kWarpSize)); }
 
 /// The block's dynamic shared memory, which must have `kTileAlignment` bytes to spare.
 __device__ inline std::byte* tile_memory() {
-  extern __shared__ std::byte dynamic_shared[];
-  return dynamic_shared +
-         (kTileAlignment - shared_address(dynamic_shared) % kTileAlignment) % kTileAlignment;
+  const uint32_t address = shared_address(gpu::dynamic_shared_memory());
+  return static_cast<std::byte*>(
+      __cvta_shared_to_generic(kept(round_up<uint32_t>(address, kTileAlignment))));
 }
 
 class Barrier {
@@ -42,8 +62,28 @@ class Barrier {
   /// One arrival for the whole warp.
   __device__ void arrive_as_warp() {
     __syncwarp();
-    if (threadIdx.x % kWarpSize == 0)
-      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+    asm volatile(
+        "{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; @p mbarrier.arrive.shared::cta.b64 _, [%0];}" ::
+            "r"(address())
+        : "memory");
+  }
+
+  /// Arrives at this barrier's twin in another block of the cluster.
+  __device__ void arrive_in_block(int rank) {
+    asm volatile(
+        "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(rank, address()))
+        : "memory");
+  }
+
+  __device__ bool has_passed(int parity) {
+    int passed = 0;
+    asm volatile(
+        "{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, "
+        "p;}"
+        : "=r"(passed)
+        : "r"(address()), "r"(parity)
+        : "memory");
+    return passed != 0;
   }
 
   /// Arrives, and keeps the phase open until copies have delivered this many bytes.
@@ -60,6 +100,7 @@ class Barrier {
     // One block of PTX: a trap that the compiler can see makes it serialise the products in flight.
     asm volatile(
         "{.reg .pred p; .reg .s64 start, now;\n"
+        "mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra done;\n"
         "mov.u64 start, %%clock64;\n"
         "again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra done;\n"
         "mov.u64 now, %%clock64; sub.s64 now, now, start; setp.gt.s64 p, now, %2; @p trap;\n"
@@ -73,6 +114,20 @@ class Barrier {
 
  private:
   uint64_t state_;
+};
+
+/// The barriers of a ring of stages, which one thread fills and several warps use.
+template <int kMostStages>
+struct RingBarriers {
+  Barrier full[kMostStages];
+  Barrier empty[kMostStages];
+
+  __device__ void init(int stages, int warps) {
+    for (int stage = 0; stage < stages; ++stage) {
+      full[stage].init(1);
+      empty[stage].init(warps);
+    }
+  }
 };
 
 /// A position in a ring of pipeline stages, and the barriers' parity on this lap.
@@ -114,6 +169,34 @@ __device__ inline void load_tile(void* to, const CUtensorMap& map, Barrier& done
       : "memory");
 }
 
+/// Between a thread's writes to shared memory and a copy that reads them.
+__device__ inline void expose_to_copy_engine() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/// Copies shared memory to the twin of `to` in another block, and tells the twin of `done`.
+__device__ inline void copy_to_block(int rank, void* to, const void* from, int bytes,
+                                     Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, "
+      "[%3];" ::"r"(address_in_block(rank, shared_address(to))),
+      "r"(shared_address(from)), "r"(bytes), "r"(address_in_block(rank, done.address()))
+      : "memory");
+}
+
+/// Writes to an address in any block of the cluster, and counts the bytes on that block's barrier.
+__device__ inline void send(uint32_t to, uint32_t barrier, uint32_t word) {
+  asm volatile(
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(to),
+      "r"(word), "r"(barrier));
+}
+__device__ inline void send(uint32_t to, uint32_t barrier, uint4 words) {
+  asm volatile(
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, "
+      "[%5];" ::"r"(to),
+      "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(barrier));
+}
+
 // The L2 cache is coherent, so it may be filled before a predecessor has finished writing.
 
 __device__ inline void prefetch_tile(const CUtensorMap& map, int c0, int c1) {
@@ -140,71 +223,6 @@ __device__ inline void await_predecessor() { asm volatile("griddepcontrol.wait;"
 template <int kThreads>
 __device__ void synchronise_first() {
   asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
-}
-
-/// The blocks along x form a cluster, and split one sum between them.
-struct Split {
-  __device__ static int count() { return static_cast<int>(gridDim.x); }
-  __device__ static int rank() { return static_cast<int>(blockIdx.x); }
-  /// Where the part of `rank` begins.
-  __device__ static int start(int total, int rank) { return total * rank / count(); }
-
-  /// Makes each block's shared memory visible to all. A full fence would wait on global memory too.
-  __device__ static void share() {
-    if (count() == 1) {
-      // Unlike __syncthreads, this form may be reached from several places in the code.
-      asm volatile("barrier.sync 0;" ::: "memory");
-      return;
-    }
-    asm volatile(
-        "fence.release.sync_restrict::shared::cta.cluster;\n"
-        "barrier.cluster.arrive.relaxed;\n"
-        "barrier.cluster.wait;\n"
-        "fence.acquire.sync_restrict::shared::cluster.cluster;" ::
-            : "memory");
-  }
-
-  // A block must not end while others still read its shared memory. The arrival releases, or
-  // reads could still be in flight after it.
-  __device__ static void stop_reading() {
-    if (count() > 1) asm volatile("barrier.cluster.arrive.release;" ::: "memory");
-  }
-  __device__ static void await_readers() {
-    if (count() > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
-  }
-
-  /// The value of the same shared variable in another block.
-  template <typename T>
-  __device__ static T read(const T* own, int rank) {
-    return *static_cast<const T*>(__cluster_map_shared_rank(own, rank));
-  }
-};
-
-/// `grid.x` is the split. The kernel calls `admit_successor` and `await_predecessor` itself.
-template <typename... Parameters>
-void launch_split(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, int threads,
-                  int shared_bytes, const std::type_identity_t<Parameters>&... arguments) {
-  cudaFuncAttributes limits{};
-  cuda::check(cudaFuncGetAttributes(&limits, kernel), "loading a kernel");
-  if (limits.maxDynamicSharedSizeBytes < shared_bytes) {
-    cuda::check(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
-        "reserving shared memory");
-  }
-  // Neighbouring kernels can share a multiprocessor only if they divide its memory the same way.
-  if (limits.preferredShmemCarveout != cudaSharedmemCarveoutMaxShared) {
-    cuda::check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                                     cudaSharedmemCarveoutMaxShared),
-                "reserving shared memory");
-  }
-  cudaLaunchAttribute attributes[2]{};
-  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attributes[0].val.programmaticStreamSerializationAllowed = 1;
-  attributes[1].id = cudaLaunchAttributeClusterDimension;
-  attributes[1].val.clusterDim = {grid.x, 1, 1};
-  const cudaLaunchConfig_t config{grid,   dim3(threads), static_cast<size_t>(shared_bytes),
-                                  stream, attributes,    grid.x > 1 ? 2U : 1U};
-  cuda::check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 
 }  // namespace accelbench::hopper

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/hopper/linear_ending.cuh"
 #include "backends/cuda/hopper/linear_tiles.hpp"
+#include "backends/cuda/hopper/split.cuh"
 #include "backends/cuda/hopper/tensor_map.hpp"
 #include "backends/cuda/hopper/wgmma.cuh"
 
@@ -40,10 +41,7 @@ struct Problem {
   Bf16* y;
 };
 
-struct Shared {
-  Barrier full[kMostStages];
-  Barrier empty[kMostStages];
-};
+using Shared = RingBarriers<kMostStages>;
 
 /// Turns a warp's 8 x 8 matrix of bf16 about its diagonal.
 __device__ uint32_t transposed(uint32_t pair) {
@@ -55,26 +53,23 @@ template <int kTokens, bool kFp8>
 class Block {
  public:
   __device__ Block(const Maps& maps, const Problem& p, Shared& shared)
-      : maps_(maps), p_(p), shared_(shared), tiles_(tile_memory()) {}
+      : maps_(maps), p_(p), shared_(kept(shared)), tiles_(tile_memory()) {}
 
   __device__ void run() {
     if (threadIdx.x == kMultipliers) {
-      for (int stage = 0; stage < p_.stages; ++stage) {
-        shared_.full[stage].init(1);
-        shared_.empty[stage].init(kMultipliers / kWarpSize);
-      }
+      shared_.init(p_.stages, kMultipliers / kWarpSize);
       Barrier::publish();
     }
     __syncthreads();
     admit_successor();
     await_predecessor();
     if (threadIdx.x == kMultipliers) copy_tiles();
-    if (threadIdx.x >= kMultipliers) return;
+    if (own_warp() >= kMultipliers / kWarpSize) return;
+
+    float sums[kTokens / 2] = {};
 
     for (int tile = static_cast<int>(blockIdx.y); tile < p_.tiles;
          tile += static_cast<int>(gridDim.y)) {
-      float sums[kTokens / 2] = {};
-      pin_registers(sums);
       // Each lane fetches a few tokens' scales ahead of the product, and shares them after it.
       float scales[kScalesPerLane] = {};
 #pragma unroll
@@ -121,13 +116,15 @@ class Block {
   }
 
   __device__ void multiply(float (&sums)[kTokens / 2]) {
-    const int own_rows =
-        static_cast<int>(threadIdx.x) / kWarpGroupSize * kProductRows * kTileRowBytes;
+    const TileDescriptor w(tiles_ + threadIdx.x / kWarpGroupSize * kProductRows * kTileRowBytes);
+    const TileDescriptor x(tiles_ + kFeatures * kTileRowBytes);
+    pin_registers(sums);
     int previous = 0;
     for (int step = 0; step < p_.depth_steps;
          ++step, previous = ring_.stage, ring_.advance(p_.stages)) {
       shared_.full[ring_.stage].wait(ring_.parity);
-      start_tile_product<kTokens, kFp8>(sums, w_tile() + own_rows, x_tile());
+      start_tile_product<kTokens, kFp8>(sums, w + ring_.stage * kStageBytes,
+                                        x + ring_.stage * kStageBytes, step > 0);
       await_products<1>();
       if (step > 0) shared_.empty[previous].arrive_as_warp();
     }
@@ -208,7 +205,7 @@ void enqueue_resident(const Op& op, const Tiling& tiling, const gpu::Call& call)
   launch_split(call.queue.stream,
                op.dtype == DType::fp8 ? kernel_for<true>(tiling.tokens, widths)
                                       : kernel_for<false>(tiling.tokens, widths),
-               dim3(1, blocks), kThreads, shared_bytes(tiling), maps, problem);
+               dim3(1, blocks), false, kThreads, shared_bytes(tiling), maps, problem);
 }
 
 }  // namespace accelbench::hopper

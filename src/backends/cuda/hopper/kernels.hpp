@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "backends/gpu/kernels.hpp"
@@ -17,9 +18,16 @@ struct Tiling {
   int stages = 0;
   /// Whether blocks take tiles in turn, rather than one each.
   bool resident = false;
-  /// Whether the next layer's weights are fetched into the cache.
-  bool prefetches = false;
+  /// Bytes a cycle at which a later layer's weights are fetched into the cache.
+  int prefetch_rate = 0;
+  /// For attention: the keys of one step, and how many blocks share a head's values.
+  int keys = 0;
+  int value_parts = 1;
+
+  bool operator==(const Tiling&) const = default;
 };
+
+std::string describe(const Tiling& tiling);
 
 // The tilings worth timing, the likeliest first; none if these kernels cannot run the op.
 std::vector<Tiling> tilings_for(const ops::Linear& op, int multiprocessors);
@@ -30,7 +38,8 @@ void enqueue(const ops::Attention& op, const Tiling& tiling, const gpu::Call& ca
 
 /// The dynamic shared memory that a block may have, alone or beside a block of the next kernel.
 constexpr int kMostSharedBytes = 226 * 1024 - 256;
-constexpr int kSharedBytesBesideAnother = 111 * 1024;
+constexpr int kSharedBytesBesideAnother = 112 * 1024;
+constexpr int kSharedBytesBesideASmallOne = 146 * 1024;
 constexpr int kMostSplits = 8;
 
 }  // namespace accelbench::hopper

@@ -1,54 +1,10 @@
 #pragma once
 
 #include "backends/cuda/hopper/async.cuh"
+#include "backends/cuda/hopper/linear_problem.cuh"
 #include "backends/gpu/packet.cuh"
-#include "ops/rows.hpp"
-#include "ops/sigmoid_form.hpp"
 
 namespace accelbench::hopper {
-
-/// A Linear op as its kernel sees it. Pointers to what the op does not use are null.
-struct LinearProblem {
-  int m;
-  int n;
-  int depth_steps;
-  int stages;
-  /// Of the rows that are copied: a tile wider than all the tokens is not filled.
-  int stage_bytes;
-
-  /// A tile is two runs of features this far apart, so that a gate meets its multiplicand, and an
-  /// element its rotation's partner, in one thread.
-  int pair_distance;
-
-  bool normalise;
-  float inverse_k;
-  float epsilon;
-  const float* x_scale;
-  const float* w_scale;
-  const Bf16* bias;
-  bool activated;
-  bool gated;
-  ops::SigmoidForm activation;
-  const Bf16* residual;
-  const float4* rotation;
-  /// Of whichever of those two there is.
-  int repeating_rows;
-
-  const std::byte* next_weights;
-  int64_t next_weight_bytes;
-
-  int y_cols;
-  int kv_cols;
-  Bf16* y;
-  Bf16* keys;
-  Bf16* values;
-  ops::Rows y_rows;
-  ops::Rows kv_rows;
-
-  __device__ int first_feature(int tile, int run) const {
-    return tile * run / pair_distance * 2 * pair_distance + tile * run % pair_distance;
-  }
-};
 
 /// `sigmoid(u) = (1 + tanh(u / 2)) / 2`; the approximate tanh errs by an eighth of a bf16 step.
 __device__ inline float activate(ops::SigmoidForm form, float x) {
@@ -62,10 +18,27 @@ __device__ inline void store_if(bool wanted, Bf16* to, uint32_t two) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.b32 [%0], %1;}" ::"l"(to),
                "r"(two), "r"(static_cast<int>(wanted)));
 }
+__device__ inline void store_if(bool wanted, Bf16* to, const uint32_t (&two)[1]) {
+  store_if(wanted, to, two[0]);
+}
 __device__ inline void store_if(bool wanted, Bf16* to, const uint32_t (&four)[2]) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.b32 [%0], {%1, %2};}" ::"l"(to),
       "r"(four[0]), "r"(four[1]), "r"(static_cast<int>(wanted)));
+}
+
+// From the L2 cache, since a predecessor may have written it while this kernel ran.
+__device__ inline void load_words(const std::byte* from, uint32_t& a) {
+  asm volatile("ld.global.cg.b32 %0, [%1];" : "=r"(a) : "l"(from));
+}
+__device__ inline void load_words(const std::byte* from, uint32_t& a, uint32_t& b) {
+  asm volatile("ld.global.cg.v2.b32 {%0, %1}, [%2];" : "=r"(a), "=r"(b) : "l"(from));
+}
+__device__ inline void load_words(const std::byte* from, uint32_t& a, uint32_t& b, uint32_t& c,
+                                  uint32_t& d) {
+  asm volatile("ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+               : "l"(from));
 }
 
 /// What the ending needs to know of a token, worked out once while the product runs.
@@ -83,18 +56,20 @@ struct alignas(16) TokenPlace {
   }
 };
 
-/// Everything that follows the product, for one thread's four features in each run of a tile. A
-/// block has few warps to hide latency with, so the work on a token is free of branches.
+enum class EndingKind { plain, activated, gated, rotated };
+
+/// Everything that follows the product, for one thread's `kWidth` features in each run of a tile.
+/// A block has few warps to hide latency with, so the work on a token is free of branches.
+template <int kWidth, bool kScaled>
 class LinearEnding {
  public:
-  static constexpr int kWidth = 4;
-  using Quad = gpu::Packet<Bf16, kWidth>;
+  using Kind = EndingKind;
+  using Sums = float[2][kWidth];
 
-  enum class Kind { plain, activated, gated, rotated };
-
-  /// A token's rotation, or its residual; zeros if it has neither.
+  /// A token's cosines and sines, or its residual at the start of each run; zeros if it has
+  /// neither.
   struct Fetched {
-    float4 of_run[2];
+    uint32_t words[2][kWidth];
   };
 
   __device__ LinearEnding(const LinearProblem& p, int first_feature) : activation_(p.activation) {
@@ -107,11 +82,10 @@ class LinearEnding {
     for (int run = 0; run < 2; ++run) {
       const int feature = first_feature + run * p.pair_distance;
       const bool exists = p.gated ? first_feature < p.pair_distance : feature < p.n;
-      bias_[run] =
-          exists && p.bias != nullptr ? *reinterpret_cast<const Quad*>(p.bias + feature) : Quad{};
-      scale_[run] = exists && p.w_scale != nullptr
-                        ? *reinterpret_cast<const float4*>(p.w_scale + feature)
-                        : float4{1, 1, 1, 1};
+      bias_[run] = exists && p.bias != nullptr ? *reinterpret_cast<const Results*>(p.bias + feature)
+                                               : Results{};
+      scale_[run] =
+          kScaled && exists ? *reinterpret_cast<const Scales*>(p.w_scale + feature) : Scales{};
 
       const int past_y = feature - p.y_cols;
       to_kv_[run] = past_y >= 0;
@@ -121,40 +95,51 @@ class LinearEnding {
                                       : p.values + (past_y - p.kv_cols);
       const void* from = exists && p.residual != nullptr ? p.residual + feature : nullptr;
       from_[run] = static_cast<const std::byte*>(
-          rotated ? p.rotation + first_feature % p.pair_distance / 2 + run : from);
+          rotated ? p.rotation + first_feature % p.pair_distance + run * kWidth / 2 : from);
     }
   }
 
-  __device__ Kind kind() const { return kind_; }
+  /// Calls `use.template operator()<kind>()`.
+  template <typename Use>
+  __device__ void with_kind(Use use) const {
+    if (kind_ == Kind::plain) return use.template operator()<Kind::plain>();
+    if (kind_ == Kind::activated) return use.template operator()<Kind::activated>();
+    if (kind_ == Kind::gated) return use.template operator()<Kind::gated>();
+    use.template operator()<Kind::rotated>();
+  }
 
+  template <Kind kKind>
   __device__ Fetched fetch(const TokenPlace& place) const {
     Fetched fetched{};
 #pragma unroll
     for (int run = 0; run < 2; ++run) {
-      float4& to = fetched.of_run[run];
-      if (kind_ == Kind::rotated) {
-        asm volatile("ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];"
-                     : "=f"(to.x), "=f"(to.y), "=f"(to.z), "=f"(to.w)
-                     : "l"(from_[run] + place.fetched));
-      } else if (from_[run] != nullptr) {
-        asm volatile("ld.global.cg.v2.f32 {%0, %1}, [%2];"
-                     : "=f"(to.x), "=f"(to.y)
-                     : "l"(from_[run] + place.fetched));
+      const std::byte* from = from_[run] + place.fetched;
+      uint32_t(&to)[kWidth] = fetched.words[run];
+      if constexpr (kKind == Kind::rotated && kWidth == 4) {
+        load_words(from, to[0], to[1], to[2], to[3]);
+      } else if constexpr (kKind == Kind::rotated) {
+        load_words(from, to[0], to[1]);
+      } else if (kKind != Kind::gated && from_[run] != nullptr) {
+        if constexpr (kWidth == 4) load_words(from, to[0], to[1]);
+        if constexpr (kWidth == 2) load_words(from, to[0]);
       }
     }
     return fetched;
   }
+  __device__ Fetched fetch_for_any_kind(const TokenPlace& place) const {
+    return kind_ == Kind::rotated ? fetch<Kind::rotated>(place) : fetch<Kind::plain>(place);
+  }
 
   template <Kind kKind>
-  __device__ void finish(const TokenPlace& place, bool exists, const float4 (&sums)[2],
-                         float factor, const Fetched& fetched) const {
-    float value[2][kWidth];
+  __device__ void finish(const TokenPlace& place, bool exists, const Sums& sums, float factor,
+                         const Fetched& fetched) const {
+    Sums value;
     for_each([&](int run, int i) {
-      value[run][i] = element(sums[run], i) * (factor * element(scale_[run], i)) + bias_[run][i];
+      value[run][i] = sums[run][i] * (kScaled ? factor * scale_[run][i] : factor) + bias_[run][i];
     });
     if constexpr (kKind == Kind::gated) {
       store(0, place, exists,
-            Quad::of([&](int i) { return activate(activation_, value[0][i]) * value[1][i]; }));
+            Results::of([&](int i) { return activate(activation_, value[0][i]) * value[1][i]; }));
     } else {
       if constexpr (kKind == Kind::activated)
         for_each([&](int run, int i) { value[run][i] = activate(activation_, value[run][i]); });
@@ -162,47 +147,47 @@ class LinearEnding {
         rotate(value, fetched);
       } else {
         for_each([&](int run, int i) {
-          value[run][i] += Quad{
-              {__float_as_uint(fetched.of_run[run].x), __float_as_uint(fetched.of_run[run].y)}}[i];
+          value[run][i] += gpu::Packet<Bf16, 2>{{fetched.words[run][i / 2]}}[i % 2];
         });
       }
 #pragma unroll
       for (int run = 0; run < 2; ++run)
-        store(run, place, exists, Quad::of([&](int i) { return value[run][i]; }));
+        store(run, place, exists, Results::of([&](int i) { return value[run][i]; }));
     }
   }
 
  private:
+  using Results = gpu::Packet<Bf16, kWidth>;
+  using Scales = gpu::Packet<float, kWidth>;
+
   template <typename Use>
   __device__ static void for_each(Use use) {
 #pragma unroll
     for (int i = 0; i < 2 * kWidth; ++i) use(i / kWidth, i % kWidth);
   }
 
-  __device__ static float element(const float4& four, int i) {
-    return i == 0 ? four.x : i == 1 ? four.y : i == 2 ? four.z : four.w;
-  }
-
-  __device__ static void rotate(float (&value)[2][kWidth], const Fetched& fetched) {
+  __device__ static void rotate(Sums& value, const Fetched& fetched) {
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      const float cosine = element(fetched.of_run[i / 2], i % 2 * 2);
-      const float sine = element(fetched.of_run[i / 2], i % 2 * 2 + 1);
+      const uint32_t* angle = &fetched.words[2 * i / kWidth][2 * i % kWidth];
+      const float cosine = __uint_as_float(angle[0]);
+      const float sine = __uint_as_float(angle[1]);
       const float first = value[0][i];
       value[0][i] = first * cosine - value[1][i] * sine;
       value[1][i] = value[1][i] * cosine + first * sine;
     }
   }
 
-  __device__ void store(int run, const TokenPlace& place, bool exists, const Quad& quad) const {
+  __device__ void store(int run, const TokenPlace& place, bool exists,
+                        const Results& results) const {
     store_if(exists && to_[run] != nullptr, to_[run] + (to_kv_[run] ? place.kv : place.y),
-             quad.stored);
+             results.stored);
   }
 
   ops::SigmoidForm activation_;
   Kind kind_;
-  Quad bias_[2];
-  float4 scale_[2];
+  Results bias_[2];
+  Scales scale_[2];
   Bf16* to_[2];
   bool to_kv_[2];
   const std::byte* from_[2];

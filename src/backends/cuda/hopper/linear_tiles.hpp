@@ -10,36 +10,49 @@ namespace accelbench::hopper {
 struct TileShape {
   int features;
   int tokens;
+
+  bool operator==(const TileShape&) const = default;
 };
 
-/// The shapes that are compiled. The weights take the product's fixed side and the tokens its free
-/// one, so that few tokens, or an awkward number of them, waste little.
-constexpr std::array<TileShape, 9> kTileShapes{{{64, 56},
-                                                {128, 56},
-                                                {64, 128},
-                                                {128, 96},
-                                                {128, 128},
-                                                {128, 144},
-                                                {128, 192},
-                                                {128, 208},
-                                                {128, 256}}};
+/// The shapes that are compiled for many tokens. The weights take the product's fixed side and the
+/// tokens its free one, so that an awkward number of them wastes little.
+constexpr std::array<TileShape, 7> kTileShapes{
+    {{64, 128}, {128, 96}, {128, 128}, {128, 144}, {128, 192}, {128, 208}, {128, 256}}};
 
 /// The widths of the resident kernel for gated layers, whose tiles have 128 features.
 constexpr std::array kResidentTokens{128, 192, 208, 256};
 void enqueue_resident(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call);
 
-/// Tiles this narrow are bound by reading the weights. Only they can normalise.
+/// Tiles of up to this many tokens have a kernel of their own. Only it can normalise.
 constexpr int kFewTokens = 56;
+
+struct ShortShape {
+  int features;
+  int splits;
+
+  bool operator==(const ShortShape&) const = default;
+};
+
+constexpr std::array<ShortShape, 9> kShortShapes{
+    {{64, 1}, {64, 2}, {64, 3}, {64, 4}, {64, 7}, {64, 8}, {128, 2}, {128, 4}, {128, 8}}};
+void enqueue_short(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call);
+
 constexpr int kMostStages = 16;
-/// Floats between rows of the staged sums, which spreads them over the banks.
+// Between rows of sums, to spread them over the banks.
 constexpr int kStagingPadding = 4;
+constexpr int kInboxPadding = 64;
 
 inline int stage_bytes(TileShape tile) { return (tile.features + tile.tokens) * 128; }
 
-/// The pipeline's memory is reused to stage the sums.
+/// Many tokens' sums are staged in place of the pipeline; few have an inbox after it.
 inline int shared_bytes(const Tiling& tiling) {
-  const int staging = tiling.tokens * (tiling.features + kStagingPadding) * 4;
-  return std::max(tiling.stages * stage_bytes({tiling.features, tiling.tokens}), staging) + 1024;
+  const int pipeline = tiling.stages * stage_bytes({tiling.features, tiling.tokens});
+  if (tiling.tokens <= kFewTokens)
+    return pipeline +
+           round_up(tiling.tokens, tiling.splits) * (tiling.features * 4 + kInboxPadding) + 1024;
+  const int staged_rows =
+      tiling.tokens + (tiling.splits - 1) * ceil_div(tiling.tokens, tiling.splits);
+  return std::max(pipeline, staged_rows * (tiling.features + kStagingPadding) * 4) + 1024;
 }
 
 }  // namespace accelbench::hopper

@@ -37,36 +37,52 @@ double estimate(const ops::Linear& op, const Tiling& tiling, int64_t depth_steps
   return static_cast<double>(ceil_div<int64_t>(blocks, multiprocessors)) * block;
 }
 
+/// With the most stages that fit and can be used; none if too few fit to overlap a copy with a
+/// product.
+void add_deepest(Tiling tiling, int64_t depth_steps, int bytes, std::vector<Tiling>& tilings) {
+  if (tiling.splits > depth_steps) return;
+  const int64_t steps =
+      tiling.resident ? kMostStages : ceil_div<int64_t>(depth_steps, tiling.splits);
+  tiling.stages = static_cast<int>(std::min<int64_t>(steps, kMostStages));
+  while (tiling.stages > 2 && shared_bytes(tiling) > bytes) --tiling.stages;
+  if (shared_bytes(tiling) <= bytes && std::ranges::find(tilings, tiling) == tilings.end())
+    tilings.push_back(tiling);
+}
+
+std::vector<Tiling> possible_tilings(const ops::Linear& op, int64_t depth_steps) {
+  std::vector<Tiling> tilings;
+  if (op.dtype == DType::bf16) {
+    const auto tokens =
+        static_cast<int>(round_up<int64_t>(ceil_div(op.m, ceil_div<int64_t>(op.m, kFewTokens)), 8));
+    for (const ShortShape shape : kShortShapes) {
+      // One that leaves room lets the next kernel fetch its weights meanwhile.
+      for (const int bytes : {kSharedBytesBesideAnother, kSharedBytesBesideASmallOne})
+        add_deepest({shape.features, tokens, shape.splits}, depth_steps, bytes, tilings);
+    }
+    if (op.m <= kFewTokens) return tilings;
+  }
+  if (op.normalise) return tilings;
+  for (const TileShape tile : kTileShapes) {
+    for (const int splits : {1, 2, 3, 4, kMostSplits})
+      add_deepest({tile.features, tile.tokens, splits}, depth_steps,
+                  kMostSharedBytes - 16 * tile.tokens, tilings);
+  }
+  const bool only_gated = op.gated && op.n % 16 == 0 && !op.bias && !op.y_rows;
+  for (const int tokens : kResidentTokens) {
+    if (only_gated)
+      add_deepest({.features = 128, .tokens = tokens, .resident = true}, depth_steps,
+                  kMostSharedBytes, tilings);
+  }
+  return tilings;
+}
+
 }  // namespace
 
 std::vector<Tiling> tilings_for(const ops::Linear& op, int multiprocessors) {
   if (!is_eligible(op)) return {};
   const int64_t depth_steps = ceil_div<int64_t>(op.k * size_of(op.dtype), 128);
-  std::vector<Tiling> tilings;
-  for (const TileShape tile : kTileShapes) {
-    const bool narrow = tile.tokens == kFewTokens;
-    if (!narrow && (op.normalise || op.m <= kFewTokens)) continue;
-    for (const int splits : {1, 2, 3, 4, kMostSplits}) {
-      if (splits > depth_steps) break;
-      const auto steps =
-          static_cast<int>(std::min<int64_t>(ceil_div<int64_t>(depth_steps, splits), kMostStages));
-      const auto stages_within = [&](int bytes) {
-        return std::min(steps, (bytes - 1024 - 16 * tile.tokens) / stage_bytes(tile));
-      };
-      if (narrow && stages_within(kMostSharedBytes) > stages_within(kSharedBytesBesideAnother)) {
-        tilings.push_back({tile.features, tile.tokens, splits, stages_within(kMostSharedBytes)});
-      }
-      // A narrow tile that leaves room lets the next kernel fetch its weights meanwhile.
-      tilings.push_back({tile.features, tile.tokens, splits,
-                         stages_within(narrow ? kSharedBytesBesideAnother : kMostSharedBytes)});
-    }
-  }
-  const bool only_gated = op.gated && op.n % 16 == 0 && !op.normalise && !op.bias && !op.y_rows;
-  for (const int tokens : kResidentTokens) {
-    if (only_gated && op.m > kFewTokens)
-      tilings.push_back(
-          {128, tokens, 1, (kMostSharedBytes - 1024) / stage_bytes({128, tokens}), true});
-  }
+  std::vector<Tiling> tilings = possible_tilings(op, depth_steps);
+  if (tilings.empty()) return {};
   const auto cycles = [&](const Tiling& tiling) {
     return estimate(op, tiling, depth_steps, multiprocessors);
   };
@@ -76,9 +92,11 @@ std::vector<Tiling> tilings_for(const ops::Linear& op, int multiprocessors) {
   std::erase_if(tilings, [&](const Tiling& tiling) { return cycles(tiling) > hopeless; });
   const size_t plain = tilings.size();
   for (size_t i = 0; op.next_weight_bytes > 0 && i < plain; ++i) {
-    Tiling prefetching = tilings[i];
-    prefetching.prefetches = true;
-    tilings.push_back(prefetching);
+    for (const int rate : {700, 1400}) {
+      Tiling prefetching = tilings[i];
+      prefetching.prefetch_rate = rate;
+      if (prefetching.tokens <= kFewTokens) tilings.push_back(prefetching);
+    }
   }
   return tilings;
 }

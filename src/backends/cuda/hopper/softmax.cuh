@@ -4,15 +4,7 @@
 
 namespace accelbench::hopper {
 
-constexpr int kKeysPerStep = 64;
-/// A thread's share of a 64 x 64 product.
-constexpr int kPerThread = 32;
-
-__device__ inline float power_of_two(float exponent) {
-  float result = 0;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
-  return result;
-}
+using gpu::power_of_two;
 
 /// A softmax taken a step of keys at a time, for the two rows that a thread shares with its three
 /// neighbours. Exponents are base 2.
@@ -24,15 +16,16 @@ class RunningSoftmax {
   }
 
   /// Turns scores into weights. `visible` counts each row's keys from this step's first.
-  __device__ void weigh(float (&scores)[kPerThread], const int (&visible)[2], float scale) {
-    if (min(visible[0], visible[1]) < kKeysPerStep) {
+  template <int kScores>
+  __device__ void weigh(float (&scores)[kScores], const int (&visible)[2], float scale) {
+    if (min(visible[0], visible[1]) < 2 * kScores) {
 #pragma unroll
-      for (int i = 0; i < kPerThread; ++i)
+      for (int i = 0; i < kScores; ++i)
         scores[i] = column_of(i) < visible[row_of(i)] ? scores[i] : -INFINITY;
     }
     float largest[2] = {-INFINITY, -INFINITY};
 #pragma unroll
-    for (int i = 0; i < kPerThread; ++i) largest[row_of(i)] = fmaxf(largest[row_of(i)], scores[i]);
+    for (int i = 0; i < kScores; ++i) largest[row_of(i)] = fmaxf(largest[row_of(i)], scores[i]);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       largest[row] = fmaxf(largest[row], gpu::shuffle_xor(largest[row], 1));
@@ -43,7 +36,7 @@ class RunningSoftmax {
       sum_[row] *= shrink_[row];
     }
 #pragma unroll
-    for (int i = 0; i < kPerThread; ++i) {
+    for (int i = 0; i < kScores; ++i) {
       scores[i] = power_of_two(scores[i] * scale - shift_[row_of(i)]);
       sum_[row_of(i)] += scores[i];
     }
@@ -51,6 +44,10 @@ class RunningSoftmax {
 
   /// What the last step has made of earlier steps' weights.
   __device__ float shrink(int row) const { return shrink_[row]; }
+
+  __device__ bool any_in_warp_shrank() const {
+    return __any_sync(0xFFFFFFFF, shrink_[0] != 1 || shrink_[1] != 1) != 0;
+  }
 
   __device__ void finish() {
 #pragma unroll
@@ -61,7 +58,9 @@ class RunningSoftmax {
   }
 
   // After `finish`. A row that saw no key has no weight and a logarithm of minus infinity.
-  __device__ float inverse_sum(int row) const { return sum_[row] == 0 ? 0 : 1 / sum_[row]; }
+  __device__ float inverse_sum(int row) const {
+    return sum_[row] == 0 ? 0 : __fdividef(1, sum_[row]);
+  }
   __device__ float log_sum(int row) const { return shift_[row] + __log2f(sum_[row]); }
 
  private:

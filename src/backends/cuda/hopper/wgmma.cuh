@@ -12,12 +12,26 @@ constexpr int kProductRows = 64;
 constexpr int kProductDepthBytes = 32;
 
 /// Describes a swizzled tile in shared memory, or a slice of one.
-__device__ inline uint64_t tile_descriptor(const std::byte* tile) {
-  constexpr uint64_t kEightRows = kTileAlignment / 16;
-  constexpr uint64_t kSwizzle128 = 1;
-  return (shared_address(tile) & 0x3FFFF) / 16 | kEightRows << 16 | kEightRows << 32 |
-         kSwizzle128 << 62;
-}
+class TileDescriptor {
+ public:
+  __device__ explicit TileDescriptor(const std::byte* tile)
+      : low_(kept((shared_address(tile) & 0x3FFFF) / 16 | kEightRows << 16)) {}
+
+  __device__ TileDescriptor operator+(uint32_t bytes) const {
+    TileDescriptor further = *this;
+    further.low_ += bytes / 16;
+    return further;
+  }
+
+  __device__ uint64_t bits() const {
+    constexpr uint32_t kSwizzle128 = 1 << 30;
+    return uint64_t{kEightRows | kSwizzle128} << 32 | low_;
+  }
+
+ private:
+  static constexpr uint32_t kEightRows = kTileAlignment / 16;
+  uint32_t low_;
+};
 
 __device__ inline void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __device__ inline void commit_products() {
@@ -43,15 +57,15 @@ __device__ void pin_registers(uint32_t (&registers)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }
 
-/// `d += a · bᵀ`, both from shared memory with their depth along the rows.
+/// `d += a · bᵀ`, both from shared memory with their depth along the rows; `d = ` if not `add`.
 template <int kColumns, bool kFp8 = false>
-__device__ void multiply_add(float (&d)[kColumns / 2], uint64_t a, uint64_t b);
+__device__ void multiply_add(float (&d)[kColumns / 2], TileDescriptor a, TileDescriptor b,
+                             bool add = true);
 
 // The instruction names each accumulator, so its operand lists are spelt out, each width on the
 // last.
 // clang-format off
-#define NAMES_56 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27"
-#define NAMES_64 NAMES_56 ",%28,%29,%30,%31"
+#define NAMES_64 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_96 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_128 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_144 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
@@ -60,8 +74,7 @@ __device__ void multiply_add(float (&d)[kColumns / 2], uint64_t a, uint64_t b);
 #define NAMES_256 NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define FOUR(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define EIGHT(i) FOUR(i), FOUR((i) + 4)
-#define SUMS_56 EIGHT(0), EIGHT(8), EIGHT(16), FOUR(24)
-#define SUMS_64 SUMS_56, FOUR(28)
+#define SUMS_64 EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24)
 #define SUMS_96 SUMS_64, EIGHT(32), EIGHT(40)
 #define SUMS_128 SUMS_96, EIGHT(48), EIGHT(56)
 #define SUMS_144 SUMS_128, EIGHT(64)
@@ -69,42 +82,41 @@ __device__ void multiply_add(float (&d)[kColumns / 2], uint64_t a, uint64_t b);
 #define SUMS_208 SUMS_192, EIGHT(96)
 #define SUMS_256 SUMS_208, EIGHT(104), EIGHT(112), EIGHT(120)
 
-#define DEFINE_MULTIPLY_ADD(columns, tiles)                                                         \
-  template <> __device__ inline void multiply_add<columns, false>(float (&d)[(columns) / 2], uint64_t a, uint64_t b) { \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.bf16.bf16 {" NAMES_##columns "}," tiles ", 1, 1, 1, 0, 0;" \
-                 : SUMS_##columns : "l"(a), "l"(b));                                                \
+#define DEFINE_MULTIPLY_ADD(columns, tiles, flag)                                                   \
+  template <> __device__ inline void multiply_add<columns, false>(float (&d)[(columns) / 2], TileDescriptor a, TileDescriptor b, bool add) { \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, " flag ", 0;"                                       \
+                 "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.bf16.bf16 {" NAMES_##columns "}," tiles ", p, 1, 1, 0, 0;}" \
+                 : SUMS_##columns : "l"(a.bits()), "l"(b.bits()), "r"(int{add}));                   \
   }                                                                                                 \
-  template <> __device__ inline void multiply_add<columns, true>(float (&d)[(columns) / 2], uint64_t a, uint64_t b) { \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k32.f32.e4m3.e4m3 {" NAMES_##columns "}," tiles ", 1, 1, 1;" \
-                 : SUMS_##columns : "l"(a), "l"(b));                                                \
+  template <> __device__ inline void multiply_add<columns, true>(float (&d)[(columns) / 2], TileDescriptor a, TileDescriptor b, bool add) { \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, " flag ", 0;"                                       \
+                 "wgmma.mma_async.sync.aligned.m64n" #columns "k32.f32.e4m3.e4m3 {" NAMES_##columns "}," tiles ", p, 1, 1;}" \
+                 : SUMS_##columns : "l"(a.bits()), "l"(b.bits()), "r"(int{add}));                   \
   }
 
-DEFINE_MULTIPLY_ADD(56, "%28,%29")
-DEFINE_MULTIPLY_ADD(64, "%32,%33")
-DEFINE_MULTIPLY_ADD(96, "%48,%49")
-DEFINE_MULTIPLY_ADD(128, "%64,%65")
-DEFINE_MULTIPLY_ADD(144, "%72,%73")
-DEFINE_MULTIPLY_ADD(192, "%96,%97")
-DEFINE_MULTIPLY_ADD(208, "%104,%105")
-DEFINE_MULTIPLY_ADD(256, "%128,%129")
+DEFINE_MULTIPLY_ADD(64, "%32,%33", "%34")
+DEFINE_MULTIPLY_ADD(96, "%48,%49", "%50")
+DEFINE_MULTIPLY_ADD(128, "%64,%65", "%66")
+DEFINE_MULTIPLY_ADD(144, "%72,%73", "%74")
+DEFINE_MULTIPLY_ADD(192, "%96,%97", "%98")
+DEFINE_MULTIPLY_ADD(208, "%104,%105", "%106")
+DEFINE_MULTIPLY_ADD(256, "%128,%129", "%130")
 
 /// `d += a · b`, with `a` in four registers and `b` in shared memory with its depth across the rows.
-__device__ inline void multiply_add_registers(float (&d)[32], const uint32_t* a, uint64_t b) {
+__device__ inline void multiply_add_registers(float (&d)[32], const uint32_t* a, TileDescriptor b) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" NAMES_64 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"
-               : SUMS_64 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+               : SUMS_64 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()));
 }
 // clang-format on
 
-/// Starts `d += a · bᵀ` over the whole depth of two tiles, as one committed group.
+/// Starts `multiply_add` over the whole depth of two tiles, as one committed group.
 template <int kColumns, bool kFp8>
-__device__ void start_tile_product(float (&d)[kColumns / 2], const std::byte* a,
-                                   const std::byte* b) {
-  const uint64_t of_a = tile_descriptor(a);
-  const uint64_t of_b = tile_descriptor(b);
+__device__ void start_tile_product(float (&d)[kColumns / 2], TileDescriptor a, TileDescriptor b,
+                                   bool add = true) {
   begin_products();
 #pragma unroll
   for (int depth = 0; depth < kTileRowBytes; depth += kProductDepthBytes)
-    multiply_add<kColumns, kFp8>(d, of_a + depth / 16, of_b + depth / 16);
+    multiply_add<kColumns, kFp8>(d, a + depth, b + depth, add || depth > 0);
   commit_products();
 }
 

@@ -1,0 +1,187 @@
+#pragma once
+
+#include <numbers>
+
+#include "backends/cuda/hopper/attention_tiles.hpp"
+#include "backends/cuda/hopper/softmax.cuh"
+#include "backends/cuda/hopper/split.cuh"
+#include "backends/gpu/packet.cuh"
+
+namespace accelbench::hopper {
+
+constexpr int kPanelColumns = kTileRowBytes / 2;
+constexpr int kQueryPanelBytes = kProductRows * kTileRowBytes;
+/// A thread's share of a product with one panel.
+constexpr int kPerPanel = kPanelColumns / 2;
+
+__device__ inline int log2_of(int power_of_two) { return __ffs(power_of_two) - 1; }
+
+/// Where a block's rows go, starting with its first.
+struct AttentionTarget {
+  Bf16* o;
+  /// Null if not wanted.
+  float* log_sum;
+  int heads_per_block;
+  int rows;
+};
+
+/// The end of an attention block. Each warp puts its 16 rows in order where its queries were. They
+/// then go to memory, or in a split to their owners, which merge them.
+template <AttentionShape kShape>
+class AttentionResults {
+  static constexpr int kPackets = kShape.row_packets();
+  static constexpr int kPanels = kShape.value_panels();
+  static constexpr int kThreads = 2 * kShape.rows;
+  static constexpr int kWholeRowPackets = kShape.head_size / 8;
+  /// A warp reads back four rows at a time, eight packets of each.
+  static constexpr int kTurns = 4;
+  using Packet = gpu::Packet<Bf16>;
+  using Rows = Inbox<kShape.inbox_row_bytes()>;
+
+ public:
+  __device__ AttentionResults(const ops::Attention& op, const AttentionTarget& target,
+                              std::byte* own_queries, const Rows& inbox, Barrier& inboxes_free)
+      : op_(op),
+        p_(target),
+        staging_(own_queries),
+        inbox_(inbox),
+        inboxes_free_(inboxes_free),
+        head_bits_(log2_of(target.heads_per_block)),
+        first_row_(own_warp() * 16) {
+    if (Split::count() == 1) return;
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) to_[turn] = inbox.address_of(row_at(turn));
+  }
+
+  __device__ void store(const float (&o)[kPanels][kPerPanel], const RunningSoftmax& softmax) const {
+    stage(o, softmax);
+    if (Split::count() == 1) {
+      for_own_packets([&](int turn, int packet,
+                          const Packet& values) { store_packet(row_at(turn), packet, values); },
+                      [&](int turn, float log_sum) { store_log_sum(row_at(turn), log_sum); },
+                      softmax);
+      return;
+    }
+    inboxes_free_.wait(0);
+    for_own_packets(
+        [&](int turn, int packet, const Packet& values) {
+          to_[turn].send(packet * sizeof(Packet), uint4{values.stored[0], values.stored[1],
+                                                        values.stored[2], values.stored[3]});
+        },
+        [&](int turn, float log_sum) {
+          to_[turn].send(kPackets * sizeof(Packet), __float_as_uint(log_sum));
+        },
+        softmax);
+    inbox_.await_parts();
+#pragma unroll 1
+    for (int item = static_cast<int>(threadIdx.x); item < inbox_.own_rows() * kPackets;
+         item += kThreads)
+      merge(item / kPackets, item % kPackets);
+    __syncwarp();
+  }
+
+ private:
+  __device__ int row_at(int turn) const { return first_row_ + 4 * turn + gpu::lane() / 8; }
+
+  /// Swizzled as the queries are, which spreads rows over the banks.
+  __device__ std::byte* staged(int row, int packet) const {
+    return staging_ + packet / 8 * kQueryPanelBytes + row * kTileRowBytes +
+           (packet % 8 ^ row % 8) * sizeof(Packet);
+  }
+
+  __device__ void stage(const float (&o)[kPanels][kPerPanel], const RunningSoftmax& softmax) const {
+    const float factors[2] = {softmax.inverse_sum(0), softmax.inverse_sum(1)};
+#pragma unroll
+    for (int packet = 0; packet < kPackets; packet += 2) {
+      const auto pair = [&](int i) {
+        const float* values = &o[packet / 8][packet % 8 * 4 + 2 * i];
+        return gpu::pack_bf16(values[0] * factors[i % 2], values[1] * factors[i % 2]);
+      };
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                       shared_address(staged(gpu::lane() % 16, packet % 8 + gpu::lane() / 16) +
+                                      packet / 8 * kQueryPanelBytes)),
+                   "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3))
+                   : "memory");
+    }
+    __syncwarp();
+  }
+
+  template <typename UsePacket, typename UseLogSum>
+  __device__ void for_own_packets(UsePacket use_packet, UseLogSum use_log_sum,
+                                  const RunningSoftmax& softmax) const {
+    Packet packets[kTurns][kPanels];
+    float log_sums[kTurns];
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int row = row_at(turn) - first_row_;
+      log_sums[turn] = __shfl_sync(0xFFFFFFFF, softmax.log_sum(turn / 2), row % 8 * 4);
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel)
+        packets[turn][panel] = *reinterpret_cast<const Packet*>(staged(row, gpu::lane() % 8) +
+                                                                panel * kQueryPanelBytes);
+    }
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (row_at(turn) >= p_.rows) break;
+#pragma unroll
+      for (int panel = 0; panel < kPanels; ++panel) {
+        const int packet = 8 * panel + gpu::lane() % 8;
+        if (packet < kPackets) use_packet(turn, packet, packets[turn][panel]);
+      }
+      if (gpu::lane() % 8 == 0) use_log_sum(turn, log_sums[turn]);
+    }
+    __syncwarp();
+  }
+
+  __device__ void merge(int own_row, int packet) const {
+    Packet parts[kMostSplits];
+    float log_sums[kMostSplits];
+    float largest = -INFINITY;
+#pragma unroll
+    for (int source = 0; source < kMostSplits; ++source) {
+      const auto* row = reinterpret_cast<const Packet*>(inbox_.part(source, own_row));
+      parts[source] = source < Split::count() ? row[packet] : Packet{};
+      log_sums[source] =
+          source < Split::count() ? *reinterpret_cast<const float*>(row + kPackets) : -INFINITY;
+      largest = fmaxf(largest, log_sums[source]);
+    }
+    float sums[Packet::kSize] = {};
+    float total = 0;
+#pragma unroll
+    for (int source = 0; source < kMostSplits; ++source) {
+      const float weight = power_of_two(log_sums[source] - largest);
+      total += weight;
+#pragma unroll
+      for (int i = 0; i < Packet::kSize; ++i) sums[i] += weight * parts[source][i];
+    }
+    const int row = inbox_.first_row() + own_row;
+    const float factor = __fdividef(1, total);
+    store_packet(row, packet, Packet::of([&](int i) { return sums[i] * factor; }));
+    if (packet == 0) store_log_sum(row, largest + __log2f(total));
+  }
+
+  __device__ int query_of(int row) const { return row >> head_bits_; }
+  __device__ int head_of(int row) const { return row & (p_.heads_per_block - 1); }
+
+  __device__ void store_packet(int row, int packet, const Packet& values) const {
+    reinterpret_cast<Packet*>(
+        p_.o)[(query_of(row) * static_cast<int>(op_.heads) + head_of(row)) * kWholeRowPackets +
+              packet] = values;
+  }
+  __device__ void store_log_sum(int row, float to_base_two) const {
+    if (p_.log_sum != nullptr)
+      p_.log_sum[op_.log_sum_offset(0, query_of(row), head_of(row))] =
+          to_base_two * std::numbers::ln2_v<float>;
+  }
+
+  const ops::Attention& op_;
+  AttentionTarget p_;
+  std::byte* staging_;
+  Rows inbox_;
+  Barrier& inboxes_free_;
+  int head_bits_;
+  int first_row_;
+  typename Rows::Address to_[kTurns] = {};
+};
+
+}  // namespace accelbench::hopper

@@ -1,0 +1,115 @@
+#pragma once
+
+#include "backends/cuda/hopper/async.cuh"
+#include "backends/cuda/hopper/linear_tiles.hpp"
+#include "backends/cuda/hopper/tensor_map.hpp"
+
+namespace accelbench::hopper {
+
+/// A Linear op as its kernel sees it. Pointers to what the op does not use are null.
+struct LinearProblem {
+  int m;
+  int n;
+  int depth_steps;
+  int stages;
+  /// Of the rows that are copied: a tile wider than all the tokens is not filled.
+  int stage_bytes;
+
+  /// A tile is two runs of features this far apart, so that a gate meets its multiplicand, and an
+  /// element its rotation's partner, in one thread.
+  int pair_distance;
+
+  bool normalise;
+  float inverse_k;
+  float epsilon;
+  const float* x_scale;
+  const float* w_scale;
+  const Bf16* bias;
+  bool activated;
+  bool gated;
+  ops::SigmoidForm activation;
+  const Bf16* residual;
+  const float2* rotation;
+  /// Of whichever of those two there is.
+  int repeating_rows;
+
+  const std::byte* next_weights;
+  int64_t next_weight_bytes;
+  int prefetch_rate;
+
+  int y_cols;
+  int kv_cols;
+  Bf16* y;
+  Bf16* keys;
+  Bf16* values;
+  ops::Rows y_rows;
+  ops::Rows kv_rows;
+
+  __device__ int first_feature(int tile, int run) const {
+    return tile * run / pair_distance * 2 * pair_distance + tile * run % pair_distance;
+  }
+};
+
+struct LinearMaps {
+  CUtensorMap x;
+  CUtensorMap w;
+};
+
+inline int rows_copied(const ops::Linear& op, const Tiling& tiling) {
+  return static_cast<int>(std::min<int64_t>(op.m, tiling.tokens));
+}
+
+inline LinearProblem problem_of(const ops::Linear& op, const Tiling& tiling,
+                                const gpu::Call& call) {
+  using Op = ops::Linear;
+  const auto narrow = [](int64_t value) { return static_cast<int>(value); };
+  const bool scaled = op.dtype == DType::fp8;
+  return {.m = narrow(op.m),
+          .n = narrow(op.n),
+          .depth_steps = narrow(ceil_div<int64_t>(op.k * size_of(op.dtype), kTileRowBytes)),
+          .stages = tiling.stages,
+          .stage_bytes = stage_bytes({tiling.features, rows_copied(op, tiling)}),
+          .pair_distance = narrow(op.gated           ? op.n / 2
+                                  : op.positions > 0 ? op.head_size / 2
+                                                     : tiling.features / 2),
+          .normalise = op.normalise,
+          .inverse_k = 1 / static_cast<float>(op.k),
+          .epsilon = op.epsilon,
+          .x_scale = scaled ? call.operand<float>(Op::kXScale) : nullptr,
+          .w_scale = scaled ? call.operand<float>(Op::kWScale) : nullptr,
+          .bias = op.bias ? call.operand<Bf16>(Op::kBias) : nullptr,
+          .activated = op.activation.has_value(),
+          .gated = op.gated,
+          .activation = ops::SigmoidForm::of(op.activation.value_or(ops::Activation::gelu)),
+          .residual = op.residual_rows > 0 ? call.operand<Bf16>(Op::kResidual) : nullptr,
+
+          .rotation = op.positions > 0 ? call.operand<float2>(Op::kRotation) : nullptr,
+          .repeating_rows = narrow(std::max<int64_t>({op.residual_rows, op.positions, 1})),
+          .next_weights = call.operands[Op::kNextWeights],
+          .next_weight_bytes = op.next_weight_bytes,
+          .prefetch_rate = tiling.prefetch_rate,
+
+          .y_cols = narrow(op.y_cols()),
+          .kv_cols = narrow(op.kv_cols),
+          .y = call.operand<Bf16>(Op::kY),
+          .keys = call.operand<Bf16>(Op::kKeys),
+          .values = call.operand<Bf16>(Op::kValues),
+          .y_rows = op.rows_of_y(),
+          .kv_rows = op.rows_of_kv()};
+}
+
+inline LinearMaps maps_of(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call) {
+  const int depth = kTileRowBytes / static_cast<int>(size_of(op.dtype));
+  return {map_tensor(call.operands[ops::Linear::kX], op.dtype,
+                     {{op.k, 1, depth}, {op.m, op.k, rows_copied(op, tiling)}}),
+          map_tensor(call.operands[ops::Linear::kW], op.dtype,
+                     {{op.k, 1, depth}, {op.n, op.k, tiling.features / 2}})};
+}
+
+/// Blocks that share weights are neighbours in the launch order, so the cache serves all but one.
+inline dim3 grid_of(const ops::Linear& op, const Tiling& tiling) {
+  return dim3(tiling.splits, ceil_div<int64_t>(op.m, tiling.tokens),
+              ceil_div<int64_t>(op.n, tiling.features));
+}
+
+}  // namespace accelbench::hopper

@@ -1,0 +1,233 @@
+// The fused Linear op for few tokens, where the time is the length of the chain of instructions
+// from the previous kernel's end to this one's. So each role has warps of its own, which work out
+// all that they can beforehand. The multipliers send their sums from registers to the block that
+// owns each token. The finishers sum the tokens' squares meanwhile, then add up the parts.
+
+#include <utility>
+
+#include "backends/cuda/hopper/linear_ending.cuh"
+#include "backends/cuda/hopper/linear_ring.cuh"
+#include "backends/cuda/hopper/wgmma.cuh"
+
+namespace accelbench::hopper {
+namespace {
+
+constexpr int kWarpsPerGroup = kWarpGroupSize / kWarpSize;
+constexpr int kCopyWarp = 2 * kWarpsPerGroup;
+constexpr int kPrefetchWarp = kCopyWarp + 1;
+constexpr int kThreads = (kPrefetchWarp + 1) * kWarpSize;
+
+struct Shared {
+  RingBarriers<kMostStages> ring;
+  Barrier delivered;
+};
+
+template <int kFeatures, int kSplits>
+class Block {
+ public:
+  __device__ Block(const LinearMaps& maps, const LinearProblem& p, Shared& shared, int tile_tokens)
+      : p_(p),
+        shared_(kept(shared)),
+        ring_(maps, p, shared_.ring, tile_tokens, tile_tokens),
+        tokens_(min(tile_tokens, p.m - ring_.first_token())),
+        inbox_(shared_.delivered, ring_.x_tile(p.stages), tokens_, ceil_div(tokens_, kSplits)) {}
+
+  __device__ void run() {
+    const int warp = own_warp();
+    if (threadIdx.x == kCopyWarp * kWarpSize) {
+      ring_.init(p_.normalise ? 2 * kWarpsPerGroup : kWarpsPerGroup);
+      inbox_.init(kSumBytes + (p_.normalise ? sizeof(float) : 0));
+      Barrier::publish();
+    }
+    __syncthreads();
+    Split::announce();
+    if (warp < kWarpsPerGroup) return multiply();
+    if (warp < kCopyWarp)
+      return Ending(p_, own_features()).with_kind([&]<EndingKind kKind>() { finish<kKind>(); });
+    if (warp == kCopyWarp && gpu::lane() == 0) ring_.copy(true);
+    if (warp == kPrefetchWarp && gpu::lane() == 0) prefetch_later_weights();
+    __syncwarp();
+    Split::await_others();
+  }
+
+ private:
+  using Ending = LinearEnding<2, false>;
+  /// A part of a row is two neighbouring features of the first run, then those of the second, and
+  /// so on. The sum of squares follows.
+  static constexpr int kSumBytes = kFeatures * sizeof(float);
+  static constexpr int kThreadsPerToken = kSumBytes / sizeof(float4);
+  static constexpr int kTokensAtOnce = kWarpGroupSize / kThreadsPerToken;
+  static constexpr int kTurns = ceil_div(ceil_div(kFewTokens, kSplits), kTokensAtOnce);
+
+  __device__ static int finisher() { return static_cast<int>(threadIdx.x % kWarpGroupSize); }
+  __device__ int own_features() const {
+    return ring_.first_feature() + finisher() % kThreadsPerToken * 2;
+  }
+
+  /// At an even pace, because a burst that saturates the memory delays every other read.
+  __device__ void prefetch_later_weights() const {
+    constexpr int kPiece = 2048;
+    if (p_.prefetch_rate == 0) return;
+    const int64_t stride = int64_t{gridDim.x} * gridDim.y * gridDim.z * kPiece;
+    const int64_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    const int64_t interval = stride / p_.prefetch_rate;
+    int64_t due = clock64();
+    for (int64_t at = block * kPiece; at + kPiece <= p_.next_weight_bytes;
+         at += stride, due += interval) {
+      while (clock64() < due && !shared_.delivered.has_passed(0)) __nanosleep(32);
+      prefetch_bytes(p_.next_weights + at, kPiece);
+    }
+  }
+
+  /// The tokens take the product's fixed side. Its rows past the last hold whatever follows them.
+  __device__ void multiply() const {
+    const int token = static_cast<int>(threadIdx.x) / kWarpSize * 16 + gpu::lane() / 4;
+    typename decltype(inbox_)::Address to[2] = {inbox_.address_of(token),
+                                                inbox_.address_of(token + 8)};
+    for (auto& address : to)
+      address.row = computed_now(address.row + gpu::lane() % 4 * sizeof(float4));
+    const TileDescriptor x(ring_.x_tile(0));
+    const TileDescriptor w(ring_.w_tile(0));
+    float sums[kFeatures / 2] = {};
+    pin_registers(sums);
+    Split::await_others();
+    await_predecessor();
+
+    ring_.for_each_step(
+        [&](int stage) { start_tile_product<kFeatures, false>(sums, x + stage, w + stage); },
+        [] { await_products<1>(); });
+    await_products<0>();
+    pin_registers(sums);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      if (token + 8 * half >= tokens_) break;
+#pragma unroll
+      for (int group = 0; group < kFeatures / 16; ++group) {
+        const float* first = &sums[4 * group + 2 * half];
+        const float* second = first + kFeatures / 4;
+        to[half].send(group * 4 * sizeof(float4),
+                      uint4{__float_as_uint(first[0]), __float_as_uint(first[1]),
+                            __float_as_uint(second[0]), __float_as_uint(second[1])});
+      }
+    }
+    __syncwarp();
+  }
+
+  /// Two threads take each token's row. The swizzle only reorders a row, so it does not matter.
+  __device__ void sum_squares() const {
+    using Packet = gpu::Packet<Bf16>;
+    const int token = finisher() / 2;
+    const std::byte* packets[4];
+#pragma unroll
+    for (int j = 0; j < 4; ++j)  // staggered across the banks
+      packets[j] = ring_.x_tile(0) + (4 * finisher() + (j + token) % 4) * sizeof(Packet);
+    const auto to = inbox_.address_of(token);
+    float squares[4] = {};
+    ring_.for_each_step(
+        [&](int stage) {
+#pragma unroll
+          for (int j = 0; j < 4; ++j) {
+            const Packet packet =
+                token < tokens_ ? *reinterpret_cast<const Packet*>(packets[j] + stage) : Packet{};
+#pragma unroll
+            for (int i = 0; i < Packet::kSize; ++i) squares[j] += packet[i] * packet[i];
+          }
+        },
+        [] {});
+    float sum = (squares[0] + squares[1]) + (squares[2] + squares[3]);
+    sum += gpu::shuffle_xor(sum, 1);
+    if (finisher() % 2 == 0 && token < tokens_) to.send(kSumBytes, __float_as_uint(sum));
+    __syncwarp();
+  }
+
+  template <EndingKind kKind>
+  __device__ void finish() const {
+    const Ending ending(p_, own_features());
+    const auto own_token = [&](int turn) {
+      return finisher() / kThreadsPerToken + turn * kTokensAtOnce;
+    };
+    TokenPlace places[kTurns];
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      places[turn] = TokenPlace::of(
+          p_, min(ring_.first_token() + inbox_.first_row() + own_token(turn), p_.m - 1));
+      places[turn].y = static_cast<int>(computed_now(places[turn].y));
+      if (kKind != EndingKind::gated)
+        places[turn].kv = static_cast<int>(computed_now(places[turn].kv));
+    }
+    const int rows_left = static_cast<int>(computed_now(inbox_.own_rows() - own_token(0)));
+    const std::byte* rows[kSplits];
+#pragma unroll
+    for (int source = 0; source < kSplits; ++source)
+      rows[source] = inbox_.part(source, own_token(0));
+    Split::await_others();
+    await_predecessor();
+
+    Ending::Fetched fetched[kTurns];
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn)
+      fetched[turn] = ending.template fetch<kKind>(places[turn]);
+    if (p_.normalise) sum_squares();
+    inbox_.await_parts();
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const bool exists = turn * kTokensAtOnce < rows_left;
+      Ending::Sums sums = {};
+      float squares = 0;
+#pragma unroll
+      for (int source = 0; source < kSplits; ++source) {
+        const auto* row =
+            reinterpret_cast<const float4*>(rows[source] + turn * kTokensAtOnce * kRowBytes);
+        const float4 part = exists ? row[finisher() % kThreadsPerToken] : float4{};
+        sums[0][0] += part.x;
+        sums[0][1] += part.y;
+        sums[1][0] += part.z;
+        sums[1][1] += part.w;
+        squares += exists && p_.normalise ? row[kThreadsPerToken].x : 0;
+      }
+      const float factor = p_.normalise ? inverse_root(squares * p_.inverse_k + p_.epsilon) : 1;
+      ending.template finish<kKind>(places[turn], exists, sums, factor, fetched[turn]);
+    }
+  }
+
+  __device__ static float inverse_root(float x) {
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+
+  static constexpr int kRowBytes = kSumBytes + kInboxPadding;
+
+  const LinearProblem& p_;
+  Shared& shared_;
+  LinearRing<kFeatures, 2> ring_;
+  int tokens_;
+  Inbox<kRowBytes> inbox_;
+};
+
+/// Two to a multiprocessor, so that the next kernel's block can start beside this one's.
+template <typename B>
+__global__ void __launch_bounds__(kThreads, 2)
+    short_linear(const __grid_constant__ LinearMaps maps,
+                 const __grid_constant__ LinearProblem problem, int tile_tokens) {
+  __shared__ Shared shared;
+  B(maps, problem, shared, tile_tokens).run();
+}
+
+template <size_t... kShapes>
+auto kernel_for(const Tiling& tiling, std::index_sequence<kShapes...> /*shapes*/) {
+  constexpr std::array kKernels{
+      short_linear<Block<kShortShapes[kShapes].features, kShortShapes[kShapes].splits>>...};
+  return kKernels.at(std::ranges::find(kShortShapes, ShortShape{tiling.features, tiling.splits}) -
+                     kShortShapes.begin());
+}
+
+}  // namespace
+
+void enqueue_short(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call) {
+  launch_split(call.queue.stream,
+               kernel_for(tiling, std::make_index_sequence<kShortShapes.size()>()),
+               grid_of(op, tiling), true, kThreads, shared_bytes(tiling), maps_of(op, tiling, call),
+               problem_of(op, tiling, call), tiling.tokens);
+}
+
+}  // namespace accelbench::hopper

@@ -1,0 +1,18 @@
+#include <fmt/core.h>
+
+#include "backends/cuda/hopper/kernels.hpp"
+
+namespace accelbench::hopper {
+
+std::string describe(const Tiling& tiling) {
+  std::string text = fmt::format("{}x{}, {} splits, {} stages", tiling.features, tiling.tokens,
+                                 tiling.splits, tiling.stages);
+  if (tiling.keys > 0) text += fmt::format(" of {} keys", tiling.keys);
+  if (tiling.value_parts > 1) text += fmt::format(", values in {} parts", tiling.value_parts);
+  if (tiling.resident) text += ", resident";
+  if (tiling.prefetch_rate > 0)
+    text += fmt::format(", prefetching {} B/cycle", tiling.prefetch_rate);
+  return text;
+}
+
+}  // namespace accelbench::hopper
