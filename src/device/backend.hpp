@@ -22,6 +22,8 @@ class Backend : public Handle {
   virtual std::vector<LibraryInfo> libraries() = 0;
   /// Throws Unsupported.
   virtual std::unique_ptr<Tracer> start_tracing() = 0;
+  /// Called on every rank, before any communicator is made, if some ranks share a device.
+  virtual void allow_shared_devices(int /*rank*/, bool /*on_one_host*/) {}
 };
 
 struct BackendOptions {

@@ -13,6 +13,9 @@ namespace accelbench {
 /// Keeps host memory page-locked and visible to every device of a back end.
 class Pin : public Handle {};
 
+class Communicator;
+class Exchange;
+
 class Device : public Handle {
  public:
   virtual const DeviceInfo& info() const = 0;
@@ -26,6 +29,16 @@ class Device : public Handle {
 
   /// Lets this device copy straight into `peer`'s memory. Throws Unsupported if it cannot.
   virtual void connect(Device& peer) = 0;
+
+  /// Collective. `ranks` is not kept. `deadline` bounds each `Communicator::wait`, in seconds.
+  /// Throws Unsupported on every rank if one lacks the library.
+  virtual std::unique_ptr<Communicator> create_communicator(Exchange& ranks, double deadline) = 0;
+
+  /// Bytes with which another process of this host can open the buffer. Every such process must
+  /// destroy what it opened before the owner does: `ranks::SharedBuffers` sees to that. Both throw
+  /// Unsupported.
+  virtual std::string export_buffer(Buffer& buffer) = 0;
+  virtual std::unique_ptr<Buffer> open_buffer(const std::string& exported) = 0;
 
   /// Throws Unsupported, with the reason, if the device has none.
   virtual std::shared_ptr<Sensors> sensors() = 0;

@@ -19,6 +19,12 @@ struct Benchmark {
   /// UsageError if the values do not go together.
   void (*resolve)(Fields& params) = nullptr;
   Outcome (*run)(Context& context) = nullptr;
+  /// Whether all ranks run each case together, for one record. The case's parameters then include
+  /// `ranks`, their number, which `resolve` sees too.
+  bool on_all_ranks = false;
+  /// Asked when local ranks would share an accelerator. If it says so, one process runs the case,
+  /// with a group of one, and plays all `ranks` itself.
+  bool (*emulates_ranks)(const Fields& params) = nullptr;
 
   /// Null if it has none by that name.
   const Parameter* parameter(std::string_view parameter_name) const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -10,8 +11,12 @@
 
 namespace accelbench {
 
+class Communicator;
 class Device;
 struct Conditions;
+namespace ranks {
+class Group;
+}
 
 /// What the harness gives a running case.
 class Context {
@@ -22,6 +27,11 @@ class Context {
     bool tracing = false;
     /// Told each phase, so that a hang or crash can be placed.
     std::function<void(const char* phase)> announce;
+    /// Null for a group of one.
+    ranks::Group* group = nullptr;
+    /// Where the group's communicator is kept from case to case; null to keep it for this one.
+    std::unique_ptr<Communicator>* communicator = nullptr;
+    double timeout = 300;
   };
 
   Context(Fields params, std::vector<Device*> devices, Options options);
@@ -31,15 +41,26 @@ class Context {
   Device& device() const { return *devices_.front(); }
   const std::vector<Device*>& devices() const { return devices_; }
 
-  /// Call before allocating. Throws DoesNotFit, with what is needed and what there is.
+  /// Every rank for a benchmark that is `on_all_ranks`; otherwise this process alone.
+  ranks::Group& group() const { return *options_.group; }
+  /// The group's, on this rank's device. The first call is collective.
+  Communicator& communicator();
+  /// The case's limit in seconds, for the deadlines of other communicators and of device waits.
+  double timeout() const { return options_.timeout; }
+
+  /// Call before allocating. Throws DoesNotFit, with what is needed and what there is. In a group it
+  /// is collective, takes one rank's needs, and counts the ranks that share a device or a host.
   void require_memory(double bytes_on_each_device, double bytes_on_host = 0) const;
 
   /// Warms up, poisons the outputs, then samples under telemetry until the rule says stop.
-  /// Afterwards the phase is "checking".
+  /// Afterwards the phase is "checking". In a group it is collective: a barrier precedes each
+  /// sample, a sample's time is its slowest rank's, and all ranks take the same number.
   Timing measure(const TimedWork& work, StopRule rule = {});
 
   /// Whether to flip a bit of the output before checking it.
   bool must_corrupt() const { return options_.injection.kind == Injection::Kind::corrupt; }
+  /// Empty on ranks that it spares. A benchmark that emulates ranks asks it which one it `strikes`.
+  const Injection& injection() const { return options_.injection; }
 
   void enter_phase(const char* phase);
   /// Ends the last phase, and returns the host's spans if tracing.
@@ -53,6 +74,8 @@ class Context {
   Fields params_;
   std::vector<Device*> devices_;
   Options options_;
+  std::unique_ptr<ranks::Group> group_of_one_;
+  std::unique_ptr<Communicator> own_communicator_;
   std::vector<Conditions> conditions_;
   const char* phase_ = nullptr;
   double phase_start_ = 0;

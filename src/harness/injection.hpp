@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 namespace accelbench {
@@ -10,10 +11,14 @@ struct Injection {
 
   Kind kind = Kind::none;
   double percent = 0;  // for `slow`
+  /// Without one, `hang` and `crash` strike rank 0 of a group, and the others every rank.
+  std::optional<int> rank;
 
   /// Reads `corrupt|slow:PERCENT|hang|crash[@RANK]`, or nothing. Throws UsageError.
   static Injection parse(std::string_view text);
   std::string text() const;
+
+  bool strikes(int this_rank) const;
 
   /// These strike only a run's first case, so that the rest show the run recovering.
   bool ends_worker() const { return kind == Kind::hang || kind == Kind::crash; }

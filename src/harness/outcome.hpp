@@ -12,7 +12,18 @@ namespace accelbench {
 
 /// What the timed loop saw. Times are seconds for one call.
 struct Timing {
+  /// One value for each sample.
+  struct Part {
+    std::string name;
+    /// The largest on any rank.
+    std::vector<double> slowest;
+    std::vector<double> own;
+  };
+
+  /// In a group, the slowest rank's.
   std::vector<double> samples;
+  std::vector<double> own_samples;
+  std::vector<Part> parts;
   int64_t calls_per_sample = 1;
   /// The very first call, with whatever it had to load.
   double cold_start = 0;
@@ -28,6 +39,7 @@ struct Timing {
   bool cache_hot = false;
 
   double median() const;
+  const Part& part(std::string_view name) const;
 };
 
 struct Check {
@@ -64,7 +76,7 @@ struct RooflineStage {
   double bytes = 0;
 };
 
-/// One device's part in a case of several.
+/// One device's part in a case of several, or an emulated rank's.
 struct Member {
   int device = 0;
   std::vector<Metric> metrics;
@@ -77,7 +89,8 @@ struct Link {
   std::vector<Metric> metrics;
 };
 
-/// What a benchmark returns. The harness adds the `time` metric, and makes it a record.
+/// What a benchmark returns. The harness adds the `time` metric, and makes it a record. In a group
+/// the record has rank 0's outcome, with every rank's check, links and `own_` fields.
 struct Outcome {
   Timing timing;
   Check check;
@@ -92,7 +105,12 @@ struct Outcome {
   /// A model's results, as rows of numbers.
   std::map<std::string, std::vector<std::vector<double>>> outputs;
   std::vector<Member> members;
+  /// Their ends are device indices, or in a group ranks.
   std::vector<Link> links;
+  /// This rank's entry under `ranks`. `diagnose` judges it by `compute_time`, or by `time` less
+  /// `wait_time`. Without any, it has the median of its own samples as `time`.
+  std::vector<Metric> own_metrics;
+  Fields own_implementation;
 };
 
 }  // namespace accelbench

@@ -41,15 +41,22 @@ struct TimedWork {
   /// Spoils the outputs after warm-up, so that only timed work can pass the check.
   std::function<void()> poison;
   int64_t calls_per_sample = 1;
+  /// Names for other times that each sample gives, and the seconds of each in the latest one.
+  std::vector<std::string> parts;
+  std::function<std::vector<double>()> seconds_of_parts;
 };
 
+/// Each element's largest value on any rank, which is how ranks come to the same decisions.
+using Slowest = std::function<std::vector<double>(const std::vector<double>& own)>;
+
 /// Returns a typical sample's seconds, and notes the warm-up in `timing`.
-double warm_up(const TimedWork& work, const StopRule& rule, Timing& timing);
+double warm_up(const TimedWork& work, const StopRule& rule, Timing& timing,
+               const Slowest& slowest = std::identity{});
 
 /// Throws DeviceError if a sample takes no time, which cannot be true.
 /// `rest` is called to wait out each of the rule's rests.
 void take_samples(const TimedWork& work, const StopRule& rule, double slowdown,
                   double typical_seconds, const std::function<void(double seconds)>& rest,
-                  Timing& timing);
+                  Timing& timing, const Slowest& slowest = std::identity{});
 
 }  // namespace accelbench
