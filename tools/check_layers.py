@@ -8,7 +8,7 @@ import sys
 SOURCE = pathlib.Path(__file__).resolve().parents[1] / "src"
 # A folder may include those before it, unless it is narrowed below. Nothing includes a back end.
 ORDER = [
-    *("core", "ops", "device", "models", "results", "importers", "analysis", "report"),
+    *("core", "ops", "device", "ranks", "models", "results", "importers", "analysis", "report"),
     *("host", "harness", "benchmarks", "cli"),
 ]
 NARROWED = {
@@ -19,7 +19,7 @@ NARROWED = {
     "report": {"core", "results", "analysis"},
     "host": {"core"},
 }
-VENDOR_HEADER = re.compile(r"cuda|cublas|cudnn|cupti|nccl|nvml|hip/|rocblas|rccl|pjrt|cblas")
+VENDOR_HEADER = re.compile(r"cuda|cublas|cudnn|cupti|nccl|nvml|hip/|rocblas|rccl|pjrt|cblas|mpi")
 
 
 def problems_in(path: pathlib.Path) -> list[str]:

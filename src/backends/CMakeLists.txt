@@ -1,2 +1,3 @@
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(mpi)

@@ -10,6 +10,7 @@
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "harness/child_process.hpp"
+#include "harness/rank_worker.hpp"
 #include "harness/run.hpp"
 #include "harness/worker.hpp"
 
@@ -58,6 +59,11 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
               [&](const std::string& name) { options.backend = lower_case(name); });
   text_option("--devices", "LIST", "Indices, ranges or UUIDs, as in 0,2-3; all by default",
               [&](const std::string& list) { options.devices = list; });
+  run->add_option_function<int>(
+         "--ranks", [&](int count) { options.ranks = count; },
+         "Start this many ranks on this host (default 1); under mpirun or srun, leave it out")
+      ->check(CLI::Range(1, 65536).description(""))
+      ->type_name("N");
   run->add_option("--set", options.settings, "Override a parameter; lists multiply")
       ->type_name("KEY=V1,V2");
   run->add_option_function<int>(
@@ -77,7 +83,7 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
   run->add_flag("--resume", options.resume, "Finish the run in --out");
   run->add_flag("--dry-run", options.dry_run, "Show the cases, and run nothing");
   run->add_option("--inject", options.injection,
-                  "A fire drill: corrupt, slow:PERCENT, hang or crash")
+                  "A fire drill: corrupt, slow:PERCENT, hang or crash, and @RANK to choose where")
       ->type_name("FAULT");
   add_profile(run, options.profile);
   run->footer(kExitCodes);
@@ -182,6 +188,9 @@ std::string describe_unexpected(const CLI::App& app) {
 
 int dispatch(int count, char** words) {
   if (count == 2 && std::string_view(words[1]) == kWorkerCommand) return serve_as_worker();
+  if (count == 3 && std::string_view(words[1]) == kRankCommand) {
+    if (const auto launcher = ranks::Launcher::of_this_process()) return serve_as_rank(*launcher, words[2]);
+  }
   catch_signals();
 
   CLI::App app("How fast an AI accelerator is, and whether it computes correctly.", "accelbench");

@@ -17,22 +17,28 @@ const std::vector<std::string>& backend_names() {
   return names;
 }
 
-std::unique_ptr<Backend> load_backend(const std::string& name, int simulated_devices) {
-  const std::string file = install::plugin(name);
+void* plugin_symbol(const std::string& plugin, const char* name) {
+  const std::string file = install::plugin(plugin);
   if (access(file.c_str(), F_OK) != 0) throw Unsupported("this build has no plug-in for it");
 
-  // OpenMP reads this as it loads. Its default spin makes short parallel loops a hundred times
-  // slower when other work shares the cores.
-  setenv("GOMP_SPINCOUNT", "3000", /*replace=*/0);
   const SharedLibrary library(file);
   auto* version = library.find<decltype(accelbench_plugin_version)>("accelbench_plugin_version");
-  auto* create = library.find<decltype(accelbench_create_backend)>("accelbench_create_backend");
-  if (version == nullptr || create == nullptr)
+  void* entry = library.find<void>(name);
+  if (version == nullptr || entry == nullptr)
     throw Unsupported(file + " is not an accelbench plug-in");
   if (version() != install::version()) {
     throw Unsupported(fmt::format("{} belongs to accelbench {}, and this is {}", file, version(),
                                   install::version()));
   }
+  return entry;
+}
+
+std::unique_ptr<Backend> load_backend(const std::string& name, int simulated_devices) {
+  // OpenMP reads this as it loads. Its default spin makes short parallel loops a hundred times
+  // slower when other work shares the cores.
+  setenv("GOMP_SPINCOUNT", "3000", /*replace=*/0);
+  auto* create =
+      plugin_entry<decltype(accelbench_create_backend)>(name, "accelbench_create_backend");
   return std::unique_ptr<Backend>(create({.simulated_devices = simulated_devices}));
 }
 

@@ -15,6 +15,8 @@ struct Span {
   int track = 0;
   double start = 0;
   double end = 0;
+  /// -1 unless the run has several ranks.
+  int rank = -1;
 };
 
 }  // namespace accelbench

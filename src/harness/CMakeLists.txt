@@ -1,1 +1,1 @@
-add_layer(harness USES device results report host yaml)
+add_layer(harness USES ranks results report host yaml)

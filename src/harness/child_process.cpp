@@ -25,16 +25,23 @@ constexpr double kSecondsToDie = 10;
 volatile std::sig_atomic_t interrupted = 0;
 
 /// Runs between fork and exec, so it only makes system calls.
-[[noreturn]] void become(char* const* command, pid_t parent, int socket, int socket_number,
-                         int output) {
+[[noreturn]] void become(char* const* command, char* const* environment, pid_t parent, int socket,
+                         int socket_number, int output) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const int kept_socket = fcntl(socket, F_DUPFD_CLOEXEC, socket_number + 1);
   if (getppid() == parent && dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0 &&
-      dup2(kept_socket, socket_number) >= 0) {
-    execv(command[0], command);
+      (socket_number == ChildProcess::kNoSocket || dup2(kept_socket, socket_number) >= 0)) {
+    execve(command[0], command, environment);
   }
   _exit(127);
+}
+
+/// Ends in a null pointer.
+std::vector<char*> pointers_to(const std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) pointers[i] = const_cast<char*>(words[i].c_str());
+  return pointers;
 }
 
 /// Empty at the end of the stream, or if it breaks.
@@ -60,7 +67,12 @@ void catch_signals() {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
-ChildProcess::ChildProcess(const std::vector<std::string>& command, int socket_in_child) {
+void throw_if_interrupted() {
+  if (interrupted != 0) throw Interrupted{};
+}
+
+ChildProcess::ChildProcess(const std::vector<std::string>& command, int socket_in_child,
+                           const std::vector<std::string>& environment) {
   std::array sockets{-1, -1};
   std::array pipe{-1, -1};
   const bool connected = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) == 0 &&
@@ -70,18 +82,29 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command, int socket_i
   const Descriptor childs_socket(sockets[1]);
   const Descriptor childs_output(pipe[1]);
 
-  std::vector<char*> words(command.size() + 1);
-  for (size_t i = 0; i < command.size(); ++i) words[i] = const_cast<char*>(command[i].c_str());
+  const std::vector<char*> words = pointers_to(command);
+  const std::vector<char*> variables = pointers_to(environment);
   const pid_t parent = getpid();
   if (connected) process_ = fork();
   if (process_ < 0) throw UsageError("cannot start a worker: " + last_system_error());
   if (process_ == 0)
-    become(words.data(), parent, childs_socket.get(), socket_in_child, childs_output.get());
+    become(words.data(), environment.empty() ? environ : variables.data(), parent, childs_socket.get(), socket_in_child, childs_output.get());
   setpgid(process_, process_);  // whichever side runs first
 }
 
 ChildProcess::~ChildProcess() {
   if (process_ > 0) stop(0);
+}
+
+void ChildProcess::await_socket(const std::function<Descriptor()>& accept, double deadline,
+                                const Listener& listener) {
+  closed_ = true;
+  for (bool exited = false; closed_ && !exited && host_seconds() < deadline;) {
+    throw_if_interrupted();
+    exited = await_exit(0, listener);
+    socket_ = accept();
+    closed_ = !socket_.is_open();
+  }
 }
 
 void ChildProcess::send(const std::string& line) {
@@ -114,7 +137,7 @@ std::optional<std::string> ChildProcess::receive(double deadline, const Listener
       return line;
     }
     searched = received_.size();
-    if (interrupted != 0) throw Interrupted{};
+    throw_if_interrupted();
     const double left = deadline - host_seconds();
     if (closed_ || left <= 0) return std::nullopt;
     pump(static_cast<int>(std::min<double>(kTickMilliseconds, left * 1e3 + 1)), listener);

@@ -16,6 +16,7 @@ struct Interrupted {};
 
 /// Turns those signals into Interrupted, and failed writes into errors rather than signals.
 void catch_signals();
+void throw_if_interrupted();
 
 /// A program that exchanges lines over a socket. It has its own process group, which ends with
 /// this object, and it dies with this process.
@@ -24,10 +25,20 @@ class ChildProcess {
   /// Given what the child prints, and nothing ten times a second while it is silent.
   using Listener = std::function<void(std::string_view printed)>;
 
-  ChildProcess(const std::vector<std::string>& command, int socket_in_child);
+  /// For a child that connects by itself: see `await_socket`.
+  static constexpr int kNoSocket = -1;
+
+  /// With no environment it has this process's.
+  ChildProcess(const std::vector<std::string>& command, int socket_in_child,
+               const std::vector<std::string>& environment = {});
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
+
+  /// Calls `accept` until it gives a socket. If the child ends or the deadline passes first, it has
+  /// closed.
+  void await_socket(const std::function<Descriptor()>& accept, double deadline,
+                    const Listener& listener);
 
   void send(const std::string& line);
 

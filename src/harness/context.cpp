@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <utility>
@@ -12,8 +13,11 @@
 #include "core/error.hpp"
 #include "core/processor.hpp"
 #include "core/units.hpp"
+#include "device/communicator.hpp"
 #include "device/device.hpp"
 #include "harness/telemetry.hpp"
+#include "host/description.hpp"
+#include "ranks/group.hpp"
 
 namespace accelbench {
 namespace {
@@ -32,10 +36,20 @@ void strike(const Injection& injection) {
   if (injection.kind == Injection::Kind::crash) {
     const rlimit no_core_file{};
     setrlimit(RLIMIT_CORE, &no_core_file);
-    std::signal(SIGSEGV, SIG_DFL);
     std::raise(SIGSEGV);
   }
   while (injection.kind == Injection::Kind::hang) pause();
+}
+
+/// Adds a sample's own and slowest times, each the whole followed by its parts.
+void keep_sample(const std::vector<double>& own, const std::vector<double>& slowest, int64_t calls,
+                 Timing& timing) {
+  const auto count = static_cast<double>(calls);
+  timing.own_samples.push_back(own.front() / count);
+  for (size_t i = 0; i < timing.parts.size(); ++i) {
+    timing.parts[i].own.push_back(own.at(i + 1) / count);
+    timing.parts[i].slowest.push_back(slowest.at(i + 1) / count);
+  }
 }
 
 }  // namespace
@@ -45,38 +59,61 @@ Context::Context(Fields params, std::vector<Device*> devices, Options options)
       devices_(std::move(devices)),
       options_(std::move(options)),
       conditions_(devices_.size()) {
+  if (options_.group == nullptr) {
+    group_of_one_ = std::make_unique<ranks::Group>(
+        ranks::Place{host::name(), devices_.empty() ? 0 : device().info().index});
+    options_.group = group_of_one_.get();
+  }
+  if (options_.communicator == nullptr) options_.communicator = &own_communicator_;
   enter_phase("set-up");
 }
 
 Context::~Context() = default;
 
+Communicator& Context::communicator() {
+  std::unique_ptr<Communicator>& kept = *options_.communicator;
+  if (!kept) kept = device().create_communicator(group(), timeout());
+  return *kept;
+}
+
 void Context::require_memory(double bytes_on_each_device, double bytes_on_host) const {
-  for (Device* each : devices_) {
-    if (each->info().is_host) {
-      bytes_on_host += bytes_on_each_device;
-    } else {
-      require_room(bytes_on_each_device, each->free_memory(),
-                   fmt::format("memory on device {}", each->info().index));
+  const std::vector<ranks::Place>& places = group().places();
+  const auto on_device = static_cast<double>(std::ranges::count(places, places[group().rank()]));
+  const auto on_host = static_cast<double>(group().ranks_on_node().size());
+  group().agree([&] {
+    for (Device* each : devices_) {
+      if (each->info().is_host) {
+        bytes_on_host += bytes_on_each_device;
+      } else {
+        require_room(bytes_on_each_device * on_device, each->free_memory(),
+                     fmt::format("memory on device {}", each->info().index));
+      }
     }
-  }
-  require_room(bytes_on_host, available_host_memory(), "host memory");
+    require_room(bytes_on_host * on_host, available_host_memory(), "host memory");
+  });
 }
 
 Timing Context::measure(const TimedWork& work, StopRule rule) {
-  TimedWork traced = work;
-  if (options_.tracing) {
-    rule = {.fewest_samples = 1, .most_samples = 3, .warm_up_seconds = 0};
-    traced.sample = [&](double delay) {
-      const double start = host_seconds();
-      const double seconds = work.sample(delay);
-      add_span("sample", start);
-      return seconds;
-    };
-  }
-
+  if (options_.tracing) rule = {.fewest_samples = 1, .most_samples = 3, .warm_up_seconds = 0};
   Timing timing;
+  for (const std::string& name : work.parts) timing.parts.push_back({name});
+  bool is_warm = false;
+  const Slowest slowest = [this](const std::vector<double>& own) { return group().largest(own); };
+  TimedWork together = work;
+  together.sample = [&](double delay) {
+    group().barrier();
+    const double start = host_seconds();
+    std::vector<double> own{work.sample(delay)};
+    add_span("sample", start);
+    if (!work.parts.empty()) std::ranges::copy(work.seconds_of_parts(), std::back_inserter(own));
+    const std::vector<double> longest = slowest(own);
+    if (is_warm) keep_sample(own, longest, work.calls_per_sample, timing);
+    return longest.front();
+  };
+
   enter_phase("warm-up");
-  const double typical_seconds = warm_up(traced, rule, timing);
+  const double typical_seconds = warm_up(together, rule, timing, slowest);
+  is_warm = true;
   work.poison();
 
   enter_phase("timing");
@@ -95,7 +132,7 @@ Timing Context::measure(const TimedWork& work, StopRule rule) {
     wait_seconds(seconds);
     for (auto& entry : samplers) entry.second.set_resting(false);
   };
-  take_samples(traced, rule, options_.injection.percent / 100, typical_seconds, rest, timing);
+  take_samples(together, rule, options_.injection.percent / 100, typical_seconds, rest, timing, slowest);
   for (auto& [i, sampler] : samplers) sampler.finish(conditions_[i]);
   enter_phase("checking");
   return timing;

@@ -18,6 +18,8 @@ struct Injection {
   static Injection parse(std::string_view text);
   std::string text() const;
 
+  /// Throws UsageError if a run of this many ranks lacks the one that is named.
+  void fit_to(int ranks);
   bool strikes(int this_rank) const;
 
   /// These strike only a run's first case, so that the rest show the run recovering.

@@ -25,8 +25,8 @@ class DeviceList {
   /// Throws UsageError.
   explicit DeviceList(const std::string& text);
 
-  /// How many devices a back end that simulates them must offer.
-  int simulated_count() const;
+  /// How many devices a back end that simulates them must offer: for "all", one for each rank.
+  int simulated_count(int ranks_on_host) const;
   /// The indices, in the order given. Throws UsageError if one is absent or named twice.
   std::vector<int> choose_from(const Inventory& inventory) const;
 

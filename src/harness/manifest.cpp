@@ -9,7 +9,6 @@
 #include "core/error.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
-#include "host/description.hpp"
 
 namespace accelbench {
 namespace {
@@ -33,19 +32,26 @@ auto from_manifest(const std::string& folder, Read read) {
 }
 
 /// What must not change within a run, each as a line that can be shown.
-std::vector<std::string> identity_of(const std::string& host_name, const Plan& plan,
-                                     const Inventory& inventory) {
-  std::vector<std::string> lines{"host " + host_name, "back end " + plan.backend,
-                                 fmt::format("{} launches", plan.launches)};
-  for (const int index : plan.devices) {
-    const bool exists = index >= 0 && index < std::ssize(inventory.devices);
-    lines.push_back(fmt::format(
-        "device {} {}", index,
-        exists ? trim(inventory.devices[index].name + " " + inventory.devices[index].uuid)
-               : "(absent)"));
+std::vector<std::string> identity_of(const Plan& plan, const std::vector<HostReport>& hosts) {
+  std::vector<std::string> lines{fmt::format("{} ranks", std::max<size_t>(plan.ranks.size(), 1))};
+  for (const HostReport& host : hosts) lines.push_back("host " + host.name());
+  lines.insert(lines.end(), {"back end " + plan.backend, fmt::format("{} launches", plan.launches)});
+  for (size_t rank = 0; rank < plan.ranks.size(); ++rank)
+    lines.push_back(fmt::format("rank {} on device {} of {}", rank, plan.ranks[rank].device,
+                                plan.ranks[rank].host));
+  const std::vector<HostDevices> used = devices_by_host(plan.ranks);
+  for (size_t i = 0; i < hosts.size(); ++i) {
+    const std::vector<DeviceInfo>& devices = hosts[i].inventory.devices;
+    const std::string where = hosts.size() > 1 ? " on " + hosts[i].name() : "";
+    for (const int index : i < used.size() ? used[i].devices : plan.devices) {
+      const bool exists = index >= 0 && index < std::ssize(devices);
+      lines.push_back(fmt::format(
+          "device {} {}{}", index,
+          exists ? trim(devices[index].name + " " + devices[index].uuid) : "(absent)", where));
+    }
+    for (const LibraryInfo& library : hosts[i].inventory.libraries)
+      lines.push_back(fmt::format("{} {}{}", library.name, library.version, where));
   }
-  for (const LibraryInfo& library : inventory.libraries)
-    lines.push_back(library.name + " " + library.version);
   for (const Case& work : plan.cases) lines.push_back("case " + work.key());
   return lines;
 }
@@ -53,12 +59,11 @@ std::vector<std::string> identity_of(const std::string& host_name, const Plan& p
 }  // namespace
 
 Json make_manifest(const std::vector<std::string>& command, const Plan& plan,
-                   const Inventory& inventory) {
-  Json this_host = json_of(host::describe());
-  this_host.update(json_of(inventory));
-  this_host["environment"] = json_of(host::relevant_environment());
+                   const std::vector<HostReport>& hosts) {
+  Json described = Json::array();
+  for (const HostReport& host : hosts) described.push_back(json_of(host));
   return {{"schema", kSchemaVersion}, {"version", install::version()},     {"command", command},
-          {"started", now_in_utc()},  {"hosts", Json::array({this_host})}, {"plan", json_of(plan)}};
+          {"started", now_in_utc()},  {"hosts", std::move(described)}, {"plan", json_of(plan)}};
 }
 
 Plan plan_in(const Json& manifest, const std::string& folder) {
@@ -66,13 +71,13 @@ Plan plan_in(const Json& manifest, const std::string& folder) {
 }
 
 void require_same_run(const Json& manifest, const std::string& folder, const Plan& plan,
-                      const Inventory& inventory) {
+                      const std::vector<HostReport>& hosts) {
   const std::vector<std::string> before = from_manifest(folder, [&] {
-    const Json& first_host = manifest.at("hosts").at(0);
-    return identity_of(first_host.at("name"), plan_from(manifest.at("plan")),
-                       inventory_from(first_host));
+    std::vector<HostReport> earlier;
+    for (const Json& host : manifest.at("hosts")) earlier.push_back(host_report_from(host));
+    return identity_of(plan_from(manifest.at("plan")), earlier);
   });
-  const std::vector<std::string> now = identity_of(host::name(), plan, inventory);
+  const std::vector<std::string> now = identity_of(plan, hosts);
   const auto [had, has] = std::ranges::mismatch(before, now);
   if (had == before.end() && has == now.end()) return;
   throw UsageError(fmt::format("cannot resume {}: that run had {} where this one has {}", folder,

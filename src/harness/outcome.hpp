@@ -40,6 +40,8 @@ struct Timing {
 
   double median() const;
   const Part& part(std::string_view name) const;
+  /// For work that is timed in rounds: a sample of the whole is one sample of each.
+  void add_in_series(const Timing& round);
 };
 
 struct Check {

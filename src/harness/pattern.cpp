@@ -25,15 +25,16 @@ void for_stretches(int64_t bytes, const std::function<void(int64_t first, int64_
   });
 }
 
-void compare_with_pattern(const Synthetic& pattern, int64_t offset, const std::byte* data,
-                          int64_t bytes, int64_t origin, const std::string& what, Check& check) {
+int64_t first_difference(
+    const std::byte* data, int64_t bytes,
+    const std::function<void(int64_t first, std::byte* to, int64_t count)>& write_expected) {
   std::mutex mutex;
   int64_t first_bad = bytes;
   for_stretches(bytes, [&](int64_t first, int64_t count) {
     std::array<std::byte, 8 * kKiB> expected;
     for (int64_t at = first; at < first + count; at += std::ssize(expected)) {
       const int64_t length = std::min(std::ssize(expected), first + count - at);
-      pattern.write_bytes(offset + at, expected.data(), length);
+      write_expected(at, expected.data(), length);
       if (std::memcmp(data + at, expected.data(), static_cast<size_t>(length)) == 0) continue;
       const std::lock_guard lock(mutex);
       first_bad = std::min(
@@ -41,6 +42,15 @@ void compare_with_pattern(const Synthetic& pattern, int64_t offset, const std::b
       return;
     }
   });
+  return first_bad;
+}
+
+void compare_with_pattern(const Synthetic& pattern, int64_t offset, const std::byte* data,
+                          int64_t bytes, int64_t origin, const std::string& what, Check& check) {
+  const int64_t first_bad =
+      first_difference(data, bytes, [&](int64_t first, std::byte* to, int64_t count) {
+        pattern.write_bytes(offset + first, to, count);
+      });
   check.compared += bytes;
   if (first_bad == bytes) return;
   std::byte expected{};

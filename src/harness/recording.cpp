@@ -7,7 +7,6 @@
 
 #include "core/statistics.hpp"
 #include "core/units.hpp"
-#include "host/description.hpp"
 
 namespace accelbench {
 namespace {
@@ -21,17 +20,7 @@ Json device_extras(const DeviceInfo& device) {
   return extras;
 }
 
-Json json_of(const Check& check) {
-  Json json = {{"method", check.method},
-               {"compared", check.compared},
-               {"error", check.error},
-               {"limit", check.limit}};
-  if (!check.errors.empty()) json["errors"] = json_of(check.errors);
-  if (check.written > 0) json["written"] = check.written;
-  return json;
-}
-
-Json json_of(const Timing& timing) {
+Json summary_of(const Timing& timing) {
   return {{"timer", timing.timer},
           {"calls_per_sample", timing.calls_per_sample},
           {"rest", timing.rest},
@@ -51,37 +40,20 @@ Json percentiles_of(const std::vector<double>& samples) {
   return json;
 }
 
-Json json_of(const Conditions& conditions) {
-  Json json = {{"readings", conditions.readings}};
-  if (!conditions.problem.empty()) json["problem"] = conditions.problem;
-  if (conditions.readings > 0) json["seconds"] = conditions.seconds;
-  for (const auto& [name, values] : conditions.gauges) {
-    json[name] = {{"min", std::ranges::min(values)},
-                  {"median", median(values)},
-                  {"max", std::ranges::max(values)}};
-  }
-  for (const auto& [name, rise] : conditions.counters) json[name] = rise;
-  if (conditions.throttle_reasons) json["throttle_reasons"] = *conditions.throttle_reasons;
-  return json;
-}
-
-void add_group(const Job& job, const Inventory& inventory, const Outcome& outcome,
-               const std::vector<Conditions>& conditions, Json& rest) {
+void add_members(const Job& job, const Inventory& inventory, const Outcome& outcome,
+                 const std::vector<Conditions>& conditions, Json& rest) {
   for (const Member& member : outcome.members) {
-    const DeviceInfo& device = inventory.devices.at(member.device);
-    Json identity = {{"index", device.index}, {"name", device.name}};
-    identity.update(device_extras(device));
-    rest["ranks"].push_back(
-        {{"host", host::name()},
-         {"device", std::move(identity)},
-         {"metrics", json_of(member.metrics)},
-         {"implementation", json_of(member.implementation)},
-         {"telemetry", json_of(conditions.at(std::ranges::find(job.devices, member.device) -
-                                             job.devices.begin()))}});
+    Json entry = Json::object();
+    if (job.kind != Job::Kind::alone) entry["rank"] = &member - outcome.members.data();
+    const auto position = std::ranges::find(job.devices, member.device) - job.devices.begin();
+    entry.update({{"host", job.host},
+                  {"device", identity_of(inventory.devices.at(member.device))},
+                  {"metrics", json_of(member.metrics)},
+                  {"implementation", json_of(member.implementation)},
+                  {"telemetry", json_of(conditions.at(position))}});
+    rest["ranks"].push_back(std::move(entry));
   }
-  for (const Link& link : outcome.links)
-    rest["matrix"].push_back(
-        {{"from", link.from}, {"to", link.to}, {"metrics", json_of(link.metrics)}});
+  if (!outcome.links.empty()) rest["matrix"] = json_of(outcome.links);
 }
 
 /// Why the figures cannot be true, or nothing.
@@ -99,13 +71,52 @@ std::string impossibility(const std::vector<Metric>& metrics, const Json& ceilin
 
 }  // namespace
 
+Json json_of(const Check& check) {
+  Json json = {{"method", check.method},
+               {"compared", check.compared},
+               {"error", check.error},
+               {"limit", check.limit}};
+  if (!check.errors.empty()) json["errors"] = json_of(check.errors);
+  if (check.written > 0) json["written"] = check.written;
+  return json;
+}
+
+Json json_of(const Conditions& conditions) {
+  Json json = {{"readings", conditions.readings}};
+  if (!conditions.problem.empty()) json["problem"] = conditions.problem;
+  if (conditions.readings > 0) json["seconds"] = conditions.seconds;
+  for (const auto& [name, values] : conditions.gauges) {
+    json[name] = {{"min", std::ranges::min(values)},
+                  {"median", median(values)},
+                  {"max", std::ranges::max(values)}};
+  }
+  for (const auto& [name, rise] : conditions.counters) json[name] = rise;
+  if (conditions.throttle_reasons) json["throttle_reasons"] = *conditions.throttle_reasons;
+  return json;
+}
+
+Json json_of(const std::vector<Link>& links) {
+  Json json = Json::array();
+  for (const Link& link : links)
+    json.push_back({{"from", link.from}, {"to", link.to}, {"metrics", json_of(link.metrics)}});
+  return json;
+}
+
+Json identity_of(const DeviceInfo& device) {
+  Json identity = {{"index", device.index}, {"name", device.name}};
+  identity.update(device_extras(device));
+  return identity;
+}
+
+void mark_emulated(Record& record) { record.rest["emulated"] = true; }
+
 Record record_without_figures(const Job& job, const Inventory& inventory, Status status,
                               std::string reason) {
   const DeviceInfo& device = inventory.devices.at(job.devices.front());
   Record record{.benchmark = job.work.benchmark,
                 .params = job.work.params,
                 .backend = inventory.backend,
-                .host = host::name(),
+                .host = job.host,
                 .device_index = device.index,
                 .device_name = device.name,
                 .launch = job.launch,
@@ -113,6 +124,7 @@ Record record_without_figures(const Job& job, const Inventory& inventory, Status
                 .reason = std::move(reason),
                 .rest = {{"label", job.work.label}, {"device", device_extras(device)}}};
   if (job.work.optional) record.rest["optional"] = true;
+  if (job.kind == Job::Kind::emulated) mark_emulated(record);
   if (job.injection.kind != Injection::Kind::none) record.rest["injected"] = job.injection.text();
   return record;
 }
@@ -152,9 +164,14 @@ Record record_of(const Job& job, const Inventory& inventory, const Outcome& outc
   record.metrics = std::move(metrics);
   if (!ceiling.empty()) record.rest["ceiling"] = std::move(ceiling);
   record.rest["work"] = json_of(outcome.work);
-  record.rest["timing"] = json_of(outcome.timing);
+  record.rest["timing"] = summary_of(outcome.timing);
   record.rest["percentiles"] = percentiles_of(outcome.timing.samples);
-  add_group(job, inventory, outcome, conditions, record.rest);
+  for (const Timing::Part& part : outcome.timing.parts) {
+    const std::string name = part.name + "_time";
+    if (record.metric(name) != nullptr)
+      record.rest["metrics"][name]["percentiles"] = percentiles_of(part.slowest);
+  }
+  add_members(job, inventory, outcome, conditions, record.rest);
   record.rest["samples"] = outcome.timing.samples;
   return record;
 }

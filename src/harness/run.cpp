@@ -6,9 +6,10 @@
 #include <unordered_set>
 
 #include "core/text.hpp"
+#include "harness/crew.hpp"
 #include "harness/manifest.hpp"
+#include "harness/rank_worker.hpp"
 #include "harness/run_summary.hpp"
-#include "harness/supervisor.hpp"
 #include "harness/trace.hpp"
 #include "host/description.hpp"
 #include "report/case_summary.hpp"
@@ -25,6 +26,7 @@ double duration_of(const Case& work) {
 }
 
 std::string device_list_of(const Plan& plan) {
+  if (!plan.device_list.empty()) return plan.device_list;
   std::vector<std::string> indices;
   for (const int index : plan.devices) indices.push_back(std::to_string(index));
   return join(indices, ",");
@@ -33,8 +35,10 @@ std::string device_list_of(const Plan& plan) {
 class Run {
  public:
   /// Everything that can be refused is refused here, before any case runs.
-  explicit Run(const RunOptions& options)
+  Run(const RunOptions& options, const std::optional<ranks::Launcher>& launcher)
       : options_(options),
+        launcher_(launcher),
+        crew_(launcher),
         injection_(Injection::parse(options.injection)),
         expectations_(analysis::Expectations::load(options.profile)) {
     std::optional<Plan> earlier;
@@ -50,33 +54,46 @@ class Run {
       RunFolder::require_unused(*options.out);
     }
     make_plan(earlier);
-    if (earlier)
-      require_same_run(folder_->manifest(), folder_->path(), plan_, supervisor_->inventory());
+    if (earlier || !options.dry_run) crew_.prepare_for(plan_);
+    if (earlier) require_same_run(folder_->manifest(), folder_->path(), plan_, crew_.roster().hosts);
   }
 
   ExitCode execute() {
     if (options_.dry_run) {
-      print_plan(plan_, supervisor_->inventory(), remaining_jobs());
+      print_plan(plan_, crew_.roster(), remaining_jobs());
       return ExitCode::passed;
     }
     if (!folder_) {
-      Json manifest = make_manifest(options_.command, plan_, supervisor_->inventory());
+      Json manifest = make_manifest(options_.command, plan_, crew_.roster().hosts);
       manifest.update(translation_);
       folder_ = RunFolder::create(options_.out.value_or(RunFolder::default_path(host::name())),
                                   std::move(manifest));
     }
+    crew_.use_folder(folder_->path());
     bool interrupted = false;
     try {
       measure();
-      if (options_.trace) trace();
+      interrupted = !remaining_jobs().empty();
+      if (options_.trace && !crew_.is_spent()) trace();
     } catch (const Interrupted&) {
       interrupted = true;
     }
-    supervisor_->retire_worker();
-    return print_summary(plan_, supervisor_->inventory(), *folder_, expectations_, interrupted);
+    // A launcher may kill this process when its ranks leave, so they stay until it has finished.
+    if (!launcher_) crew_.dismiss();
+    return print_summary(plan_, crew_.roster(), *folder_, expectations_, interrupted);
   }
 
  private:
+  int count_ranks(const std::optional<Plan>& earlier) const {
+    if (!launcher_)
+      return options_.ranks.value_or(earlier ? std::max<int>(static_cast<int>(earlier->ranks.size()), 1) : 1);
+    if (options_.ranks.value_or(launcher_->size) != launcher_->size) {
+      throw UsageError(fmt::format("--ranks is {}, but the launcher started {} ({}); leave it out",
+                                   options_.ranks.value_or(0), launcher_->size, launcher_->variable));
+    }
+    return launcher_->size;
+  }
+
   void make_plan(const std::optional<Plan>& earlier) {
     const bool same_cases = earlier && options_.arguments.empty() && options_.settings.empty();
     const std::optional<Selection> selection =
@@ -85,17 +102,24 @@ class Run {
       note_translation("notes", selection->notes());
       note_translation("left_out", selection->left_out());
     }
-    const DeviceList devices(options_.devices.value_or(earlier ? device_list_of(*earlier) : "all"));
+    const std::string devices = options_.devices.value_or(earlier ? device_list_of(*earlier) : "all");
+    const int ranks = count_ranks(earlier);
+    injection_.fit_to(ranks);
 
-    supervisor_ = supervise(options_.backend.value_or(earlier ? earlier->backend : "auto"),
-                            devices.simulated_count());
-    const Inventory& inventory = supervisor_->inventory();
+    crew_.assemble(options_.backend.value_or(earlier ? earlier->backend : "auto"), devices, ranks);
+    const Roster& roster = crew_.roster();
+    const Inventory& inventory = roster.hosts.front().inventory;
     plan_ = {.backend = inventory.backend,
-             .devices = devices.choose_from(inventory),
+             .devices = ranks > 1 ? devices_by_host(roster.places).front().devices
+                                  : DeviceList(devices).choose_from(inventory),
              .launches = options_.launches.value_or(earlier ? earlier->launches : 1)};
+    if (ranks > 1) {
+      plan_.ranks = roster.places;
+      plan_.device_list = devices;
+    }
     plan_.cases = same_cases ? earlier->cases
                              : selection->cases(inventory.devices.front().is_host,
-                                                static_cast<int>(plan_.devices.size()));
+                                                static_cast<int>(plan_.devices.size()), ranks);
 
     for (const Case& work : plan_.cases) {
       benchmark_named(work.benchmark);
@@ -134,28 +158,46 @@ class Run {
     return jobs;
   }
 
-  JobResult run_job(const Job& job, report::Progress& progress) {
-    progress.begin(fmt::format(
-        "{}{} {}{}{}", job.tracing ? "trace of " : "", job.work.benchmark, job.work.label,
-        plan_.devices.size() > 1 && job.devices.size() == 1
-            ? fmt::format(", device {}", job.devices.front())
-            : "",
-        plan_.launches > 1 && !job.tracing ? fmt::format(", launch {}", job.launch) : ""));
-    return supervisor_->run(job, timeout_of(job.work), progress);
+  std::string title_of(const Job& job) const {
+    const bool one_of_several = job.kind == Job::Kind::alone && job.devices.size() == 1 && plan_.devices.size() > 1;
+    const bool one_host_of_several = job.kind == Job::Kind::alone && crew_.roster().hosts.size() > 1;
+    return fmt::format(
+        "{}{} {}{}{}{}", job.tracing ? "trace of " : "", job.work.benchmark, job.work.label,
+        one_host_of_several ? ", " + job.host : "",
+        one_of_several ? fmt::format(", device {}", job.devices.front()) : "",
+        plan_.launches > 1 && !job.tracing ? fmt::format(", launch {}", job.launch) : "");
+  }
+
+  /// Gives `take` each result, with `progress` at its job, until the jobs or the crew are spent.
+  template <typename Take>
+  void run_jobs(const std::vector<Job>& all, report::Progress& progress, Take take) {
+    std::deque<Job> jobs(all.begin(), all.end());
+    for (int launch = all.empty() ? 0 : all.front().launch; !jobs.empty() && !crew_.is_spent();) {
+      std::vector<Job> round = Crew::take_round(jobs);
+      // A launch is a fresh process: that is what makes launches independent.
+      if (std::exchange(launch, round.front().launch) != round.front().launch) crew_.start_afresh();
+      for (Job& job : round) {
+        job.timeout = timeout_of(job.work);
+        if (!job.tracing && (job.kind == Job::Kind::together || injection_.strikes(job.rank)))
+          job.injection = injection_;
+      }
+      progress.begin(title_of(round.front()));
+      for (JobResult& result : crew_.run(round, progress)) {
+        const Job& job = *std::ranges::find(round, result.record.host, &Job::host);
+        if (round.size() > 1) progress.begin(title_of(job));
+        take(job, result);
+      }
+    }
   }
 
   void measure() {
-    std::vector<Job> jobs = remaining_jobs();
+    const std::vector<Job> jobs = remaining_jobs();
     report::Progress progress(folder_->records().size() + jobs.size(), folder_->records().size());
-    for (size_t i = 0; i < jobs.size(); ++i) {
-      Job& job = jobs[i];
-      // A launch is a fresh process: that is what makes launches independent.
-      if (i > 0 && job.launch != jobs[i - 1].launch) supervisor_->retire_worker();
-      job.injection = injection_;
-      JobResult result = run_job(job, progress);
-      if (injection_.ends_worker() && result.record.status != Status::unsupported) injection_ = {};
+    run_jobs(jobs, progress, [&](const Job& job, JobResult& result) {
+      if (job.injection.ends_worker() && result.record.status != Status::unsupported) injection_ = {};
 
       if (result.does_not_fit && plan_.cases.size() == 1 && folder_->records().empty()) {
+        crew_.dismiss();
         if (!options_.resume) folder_->discard();
         throw UsageError(fmt::format("{} {} does not fit: {}", job.work.benchmark, job.work.label,
                                      result.record.reason));
@@ -164,12 +206,12 @@ class Run {
       const Record& record = folder_->records().back();
       progress.end(report::describe_outcome(record),
                    record.status == Status::failed || record.status == Status::error);
-    }
+    });
   }
 
   /// Runs each passed case again, briefly and in a new process, after every figure is on disk.
   void trace() {
-    supervisor_->retire_worker();
+    crew_.start_afresh();
     std::unordered_set<std::string> passed;
     for (const Record& record : folder_->records()) {
       if (record.status == Status::passed) passed.insert(key_of(record));
@@ -179,30 +221,33 @@ class Run {
 
     std::vector<Span> spans;
     report::Progress progress(jobs.size(), 0);
-    for (Job& job : jobs) {
-      job.tracing = true;
-      JobResult result = run_job(job, progress);
+    for (Job& job : jobs) job.tracing = true;
+    run_jobs(jobs, progress, [&](const Job& /*job*/, JobResult& result) {
       std::ranges::move(result.spans, std::back_inserter(spans));
       progress.end(result.spans.empty() ? report::describe_outcome(result.record)
                                         : fmt::format("{} spans", result.spans.size()),
                    result.spans.empty());
-    }
-    replace_file(folder_->path() + "/trace.json",
-                 render_trace(spans, host::name(), supervisor_->inventory().devices));
+    });
+    replace_file(folder_->path() + "/trace.json", render_trace(spans, crew_.roster()));
   }
 
   const RunOptions& options_;
+  std::optional<ranks::Launcher> launcher_;
+  Crew crew_;
   Injection injection_;
   analysis::Expectations expectations_;
   /// What run.json says of another tool's suite.
   Json translation_ = Json::object();
   std::optional<RunFolder> folder_;
-  std::unique_ptr<Supervisor> supervisor_;
   Plan plan_;
 };
 
 }  // namespace
 
-ExitCode run(const RunOptions& options) { return Run(options).execute(); }
+ExitCode run(const RunOptions& options) {
+  const std::optional<ranks::Launcher> launcher = ranks::Launcher::of_this_process();
+  if (launcher && launcher->rank != 0) return static_cast<ExitCode>(serve_as_rank(*launcher, ""));
+  return Run(options, launcher).execute();
+}
 
 }  // namespace accelbench

@@ -16,6 +16,7 @@ struct RunOptions {
   std::vector<std::string> settings;
   std::optional<std::string> backend;
   std::optional<std::string> devices;
+  std::optional<int> ranks;
   std::optional<int> launches;
   std::optional<double> timeout;
   std::optional<std::string> out;
@@ -27,8 +28,8 @@ struct RunOptions {
   bool dry_run = false;
 };
 
-/// Plans and runs, with results on standard output and progress on standard error. Throws
-/// UsageError.
+/// Plans and runs, with results on standard output and progress on standard error. Under a launcher,
+/// rank 0 does that and the others work for it. Throws UsageError.
 ExitCode run(const RunOptions& options);
 
 }  // namespace accelbench

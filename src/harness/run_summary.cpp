@@ -6,10 +6,10 @@
 #include <map>
 #include <unordered_map>
 
+#include "analysis/cases.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
-#include "host/description.hpp"
 #include "report/diagnosis.hpp"
 #include "report/document.hpp"
 #include "report/terminal.hpp"
@@ -19,9 +19,13 @@ namespace {
 
 using report::Colour;
 
-std::string heading(const Plan& plan, const Inventory& inventory, const report::Style& style) {
+std::string heading(const Plan& plan, const Roster& roster, const report::Style& style) {
+  const Inventory& inventory = roster.hosts.front().inventory;
+  std::string where = printable(roster.hosts.front().name());
+  if (roster.hosts.size() > 1) where += " and " + analysis::counted(roster.hosts.size() - 1, "other host");
+  if (!plan.ranks.empty()) where += fmt::format(", {} ranks", plan.ranks.size());
   std::string text = style.paint(fmt::format("accelbench {} on {}, {} back end", install::version(),
-                                             printable(host::name()), plan.backend),
+                                             where, plan.backend),
                                  Colour::bold) +
                      "\n";
   for (const int index : plan.devices) {
@@ -119,7 +123,7 @@ std::string diagnose_and_report(const RunFolder& folder, const analysis::Expecta
 
 }  // namespace
 
-void print_plan(const Plan& plan, const Inventory& inventory, const std::vector<Job>& jobs) {
+void print_plan(const Plan& plan, const Roster& roster, const std::vector<Job>& jobs) {
   const auto style = report::Style::of(STDOUT_FILENO);
   report::Table table({{"Benchmark"},
                        {"Case"},
@@ -129,21 +133,23 @@ void print_plan(const Plan& plan, const Inventory& inventory, const std::vector<
   for (const Job& job : jobs) {
     std::vector<std::string> devices;
     for (const int index : job.devices) devices.push_back(std::to_string(index));
-    table.add({job.work.benchmark, job.work.label, join(devices, ","),
+    const std::string host = roster.hosts.size() > 1 ? job.host + ":" : "";
+    const bool on_all = job.kind == Job::Kind::together && !plan.ranks.empty();
+    table.add({job.work.benchmark, job.work.label, on_all ? "all" : host + join(devices, ","),
                plan.launches > 1 ? std::to_string(job.launch) : "",
                job.work.optional ? "optional" : ""});
   }
   write_all(
       STDOUT_FILENO,
-      heading(plan, inventory, style) + table.render(style) +
+      heading(plan, roster, style) + table.render(style) +
           fmt::format("\nDry run: {} to measure; nothing was run or written.\n", jobs.size()));
 }
 
-ExitCode print_summary(const Plan& plan, const Inventory& inventory, const RunFolder& folder,
+ExitCode print_summary(const Plan& plan, const Roster& roster, const RunFolder& folder,
                        const analysis::Expectations& expectations, bool interrupted) {
   const auto style = report::Style::of(STDOUT_FILENO);
   const Tally tally(plan, folder);
-  std::string text = heading(plan, inventory, style) +
+  std::string text = heading(plan, roster, style) +
                      report::render_results(folder.records(), style) +
                      diagnose_and_report(folder, expectations, style);
   text += fmt::format("\n{}\nResults: {}\n", verdict(tally, style), printable(folder.path()));

@@ -2,18 +2,18 @@
 
 #include "analysis/expectations.hpp"
 #include "core/error.hpp"
-#include "harness/inventory.hpp"
 #include "harness/plan.hpp"
+#include "harness/roster.hpp"
 #include "results/run_folder.hpp"
 
 namespace accelbench {
 
 /// For `--dry-run`: what would run, and where.
-void print_plan(const Plan& plan, const Inventory& inventory, const std::vector<Job>& jobs);
+void print_plan(const Plan& plan, const Roster& roster, const std::vector<Job>& jobs);
 
 /// Prints the results, their diagnosis and what they add up to, which is also the exit code, and
 /// leaves a report in the folder.
-ExitCode print_summary(const Plan& plan, const Inventory& inventory, const RunFolder& folder,
+ExitCode print_summary(const Plan& plan, const Roster& roster, const RunFolder& folder,
                        const analysis::Expectations& expectations, bool interrupted);
 
 }  // namespace accelbench

@@ -63,12 +63,13 @@ Fields combination(const Entry& entry, size_t number) {
   return given;
 }
 
-Case make_case(const Entry& entry, const Fields& given, int device_count) {
+Case make_case(const Entry& entry, const Fields& given, int device_count, int ranks) {
   const Benchmark& benchmark = *entry.benchmark;
   Case made{.benchmark = benchmark.name,
             .params = benchmark.with_defaults(given),
             .optional = entry.optional};
   if (made.params.is("devices", "all")) made.params.set("devices", int64_t{device_count});
+  if (benchmark.on_all_ranks) made.params.set("ranks", int64_t{ranks});
   try {
     if (benchmark.resolve != nullptr) benchmark.resolve(made.params);
   } catch (const UsageError& error) {
@@ -84,6 +85,7 @@ Case make_case(const Entry& entry, const Fields& given, int device_count) {
     if (parameter.always_shown || changed)
       shown.push_back(parameter.name + "=" + parameter.format(value));
   }
+  if (benchmark.on_all_ranks) shown.push_back(fmt::format("ranks={}", ranks));
   made.label = join(shown, " ");
   return made;
 }
@@ -134,10 +136,11 @@ void Selection::apply(const std::string& setting) {
     }
     applied = true;
   }
+  if (!applied && key == "ranks") throw UsageError("the number of ranks is set by --ranks");
   if (!applied) throw UsageError(unknown_word("parameter", key, {valid.begin(), valid.end()}));
 }
 
-std::vector<Case> Selection::cases(bool on_cpu, int device_count) const {
+std::vector<Case> Selection::cases(bool on_cpu, int device_count, int ranks) const {
   const Entry::Only excluded = on_cpu ? Entry::Only::accelerator : Entry::Only::cpu;
   double total = 0;
   for (const Entry& entry : entries_) {
@@ -153,7 +156,7 @@ std::vector<Case> Selection::cases(bool on_cpu, int device_count) const {
   for (const Entry& entry : entries_) {
     for (size_t number = 0;
          entry.only != excluded && number < static_cast<size_t>(combinations_of(entry)); ++number) {
-      Case made = make_case(entry, combination(entry, number), device_count);
+      Case made = make_case(entry, combination(entry, number), device_count, ranks);
       const auto [known, is_new] = position.try_emplace(made.key(), cases.size());
       if (is_new) {
         cases.push_back(std::move(made));

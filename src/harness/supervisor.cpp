@@ -1,7 +1,6 @@
 #include "harness/supervisor.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -12,7 +11,6 @@
 #include "core/text.hpp"
 #include "device/loader.hpp"
 #include "harness/recording.hpp"
-#include "harness/trace.hpp"
 #include "harness/worker.hpp"
 #include "host/description.hpp"
 #include "report/progress.hpp"
@@ -20,10 +18,7 @@
 namespace accelbench {
 namespace {
 
-// A cold driver on a full node can take a minute to start.
-constexpr double kStartSeconds = 180;
 constexpr double kLeaveSeconds = 10;
-constexpr size_t kPrintedKept = 400;
 constexpr const char* kStarting = "starting";
 
 bool hides_nvidia_devices() {
@@ -35,21 +30,11 @@ bool hides_nvidia_devices() {
 
 Supervisor::Supervisor(std::string backend, int simulated_devices)
     : backend_(std::move(backend)), simulated_devices_(simulated_devices) {
-  listener_ = [this](std::string_view printed) {
-    last_printed_.append(printed);
-    last_printed_.erase(0, last_printed_.size() - std::min(last_printed_.size(), kPrintedKept));
-    if (progress_ == nullptr) {
-      write_all(STDERR_FILENO, printed);
-      return;
-    }
-    if (!printed.empty()) progress_->pass_on(printed);
-    progress_->show(phase_);
-  };
   inventory_ = start_worker();
 }
 
 Inventory Supervisor::start_worker() {
-  phase_ = kStarting;
+  output_.phase = kStarting;
   worker_ = std::make_unique<ChildProcess>(
       std::vector<std::string>{install::executable(), kWorkerCommand}, kWorkerSocket);
   worker_->send(dump({{"backend", backend_}, {"simulated_devices", simulated_devices_}}));
@@ -60,41 +45,37 @@ Inventory Supervisor::start_worker() {
 
 std::optional<Json> Supervisor::receive(double deadline) {
   try {
-    const std::optional<std::string> line = worker_->receive(deadline, listener_);
+    const std::optional<std::string> line = worker_->receive(deadline, output_.listener());
     return line ? std::optional(parse_json(*line, "the worker's message")) : std::nullopt;
   } catch (const Interrupted&) {
     worker_.reset();
-    progress_ = nullptr;
+    output_.progress = nullptr;
     throw;
   }
 }
 
-std::string Supervisor::post_mortem(double patience) {
+std::string Supervisor::post_mortem(double patience, int rank) {
   const bool crashed = worker_->has_closed();
-  const std::string ending = worker_->stop(crashed ? kLeaveSeconds : 0, listener_);
+  const std::string ending = worker_->stop(crashed ? kLeaveSeconds : 0, output_.listener());
   worker_.reset();
-  const std::string who = fmt::format("the worker (host {}, rank 0)", host::name());
-  std::string account =
-      crashed ? fmt::format("crash: {} {} in phase '{}'", who, ending, phase_)
+  const std::string who = fmt::format("the worker (host {}, rank {})", host::name(), rank);
+  return (crashed ? fmt::format("crash: {} {} in phase '{}'", who, ending, output_.phase)
               : fmt::format("hang: {} passed its timeout of {} s in phase '{}', and {}", who,
-                            patience, phase_, ending);
-  if (!trim(last_printed_).empty())
-    account += "; it last printed: " + printable(trim(last_printed_));
-  return account;
+                            patience, output_.phase, ending)) + output_.last_words();
 }
 
 void Supervisor::retire_worker() {
-  if (worker_) worker_->stop(kLeaveSeconds, listener_);
+  if (worker_) worker_->stop(kLeaveSeconds, output_.listener());
   worker_.reset();
 }
 
-JobResult Supervisor::run(const Job& job, double timeout, report::Progress& progress) {
-  progress_ = &progress;
-  last_printed_.clear();
+JobResult Supervisor::run(const Job& job, report::Progress& progress) {
+  output_.progress = &progress;
+  output_.last_printed.clear();
   const auto finish = [&](JobResult result) {
     // A device's errors are often sticky, so the next job gets a clean process.
     if (result.record.status == Status::error) retire_worker();
-    progress_ = nullptr;
+    output_.progress = nullptr;
     return result;
   };
   const auto error = [&](std::string reason) {
@@ -110,19 +91,16 @@ JobResult Supervisor::run(const Job& job, double timeout, report::Progress& prog
     }
   }
 
-  phase_ = kStarting;
+  output_.phase = kStarting;
   worker_->send(dump({{"job", json_of(job)}}));
   double deadline = host_seconds() + kStartSeconds;
   while (std::optional<Json> message = receive(deadline)) {
-    if (message->contains("record")) {
-      return finish({record_from(std::move(message->at("record"))), message->at("does_not_fit"),
-                     spans_from(message->at("spans"))});
-    }
-    if (phase_ == kStarting) deadline = host_seconds() + timeout;
-    phase_ = message->at("phase");
-    progress.show(phase_);
+    if (message->contains("record")) return finish(job_result_from(std::move(*message)));
+    if (output_.phase == kStarting) deadline = host_seconds() + job.timeout;
+    output_.phase = message->at("phase");
+    progress.show(output_.phase);
   }
-  return error(post_mortem(phase_ == kStarting ? kStartSeconds : timeout));
+  return error(post_mortem(output_.phase == kStarting ? kStartSeconds : job.timeout, job.rank));
 }
 
 std::unique_ptr<Supervisor> supervise(const std::string& backend, int simulated_devices) {

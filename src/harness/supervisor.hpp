@@ -2,22 +2,12 @@
 
 #include <memory>
 
-#include "device/span.hpp"
-#include "harness/child_process.hpp"
 #include "harness/inventory.hpp"
+#include "harness/job_result.hpp"
 #include "harness/plan.hpp"
+#include "harness/worker_output.hpp"
 
 namespace accelbench {
-
-namespace report {
-class Progress;
-}
-
-struct JobResult {
-  Record record;
-  bool does_not_fit = false;
-  std::vector<Span> spans;
-};
 
 /// Runs jobs in a worker process, so that a crash or hang costs one job. It loads no plug-in
 /// itself.
@@ -32,7 +22,7 @@ class Supervisor {
   const Inventory& inventory() const { return inventory_; }
 
   /// Always gives a record. The timeout starts once the job's devices are open.
-  JobResult run(const Job& job, double timeout, report::Progress& progress);
+  JobResult run(const Job& job, report::Progress& progress);
 
   /// The next job gets a new process.
   void retire_worker();
@@ -41,15 +31,12 @@ class Supervisor {
   Inventory start_worker();
   std::optional<Json> receive(double deadline);
   /// Ends a worker that has stopped answering, and says what happened to it.
-  std::string post_mortem(double patience);
+  std::string post_mortem(double patience, int rank = 0);
 
   std::string backend_;
   int simulated_devices_;
   std::unique_ptr<ChildProcess> worker_;
-  std::string phase_;
-  std::string last_printed_;
-  report::Progress* progress_ = nullptr;
-  ChildProcess::Listener listener_;
+  WorkerOutput output_;
   Inventory inventory_;
 };
 

@@ -39,12 +39,12 @@ const char* StopRule::reached(const std::vector<double>& samples, double elapsed
   return nullptr;
 }
 
-double warm_up(const TimedWork& work, const StopRule& rule, Timing& timing) {
+double warm_up(const TimedWork& work, const StopRule& rule, Timing& timing, const Slowest& slowest) {
   const Stopwatch clock;
   double seconds = work.sample(0);
   timing.cold_start = seconds / static_cast<double>(work.calls_per_sample);
   timing.warm_up_samples = 1;
-  while (clock.seconds() <
+  while (slowest({clock.seconds()}).front() <
          (timing.warm_up_samples < 2 ? rule.most_seconds : rule.warm_up_seconds)) {
     seconds = work.sample(0);
     ++timing.warm_up_samples;
@@ -55,7 +55,7 @@ double warm_up(const TimedWork& work, const StopRule& rule, Timing& timing) {
 
 void take_samples(const TimedWork& work, const StopRule& rule, double slowdown,
                   double typical_seconds, const std::function<void(double seconds)>& rest,
-                  Timing& timing) {
+                  Timing& timing, const Slowest& slowest) {
   timing.calls_per_sample = work.calls_per_sample;
   const Stopwatch clock;
   const char* limit = nullptr;
@@ -69,7 +69,7 @@ void take_samples(const TimedWork& work, const StopRule& rule, double slowdown,
     // Follows the undelayed time slowly, so that one stall does not swell the next delay.
     typical_seconds = std::clamp(seconds - delay, typical_seconds / 2, typical_seconds * 1.1);
     timing.samples.push_back(seconds / static_cast<double>(work.calls_per_sample));
-    limit = rule.reached(timing.samples, clock.seconds());
+    limit = rule.reached(timing.samples, slowest({clock.seconds()}).front());
   }
   timing.stopped_by = limit;
 }

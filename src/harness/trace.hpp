@@ -4,18 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "device/device_info.hpp"
 #include "device/span.hpp"
-#include "results/json.hpp"
+#include "harness/roster.hpp"
 
 namespace accelbench {
 
 Json json_of(const std::vector<Span>& spans);
 std::vector<Span> spans_from(const Json& json);
 
-/// Chrome's trace format, which Perfetto opens: a process for the host and for each device, and a
-/// thread for each stream.
-std::string render_trace(const std::vector<Span>& spans, const std::string& host,
-                         const std::vector<DeviceInfo>& devices);
+/// Chrome's trace format, which Perfetto opens: a process for the host and for each device, or with
+/// several ranks for each rank, and a thread for each stream.
+std::string render_trace(const std::vector<Span>& spans, const Roster& roster);
 
 }  // namespace accelbench

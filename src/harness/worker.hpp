@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 namespace accelbench {
 
 /// The hidden command that the supervisor starts workers with.
@@ -12,6 +14,13 @@ constexpr const char* kWorkerCommand = "worker";
 ///     {"backend", "simulated_devices"}   {"inventory"}
 ///     {"job"}                            {"phase"} ..., then {"record", "does_not_fit", "spans"}
 constexpr int kWorkerSocket = 3;
+
+/// A cold driver on a full node can take a minute to start.
+constexpr double kStartSeconds = 180;
+
+/// Empty once the socket has closed. The supervisor sends one message and then waits, so nothing
+/// follows the newline.
+std::string receive_line(int socket);
 
 /// Loads the back end that it is told to, and runs jobs until the socket closes.
 int serve_as_worker();

@@ -43,6 +43,7 @@ class Group final : public Exchange {
   int rank() const override { return exchange_->rank(); }
   int size() const override { return exchange_->size(); }
   const std::vector<Place>& places() const { return places_; }
+  void set_places(std::vector<Place> places);
   /// Hosts are numbered in the order of their first ranks.
   int node_of(int rank) const { return nodes_.at(rank); }
   int node_count() const;

@@ -18,7 +18,7 @@ Outcome memory_at(double gigabytes_a_second) {
 }
 
 Record record_on(const DeviceInfo& device, const Outcome& outcome) {
-  return record_of({.work = {"kernel.memory"}, .devices = {0}},
+  return record_of({.work = {"kernel.memory"}, .devices = {0}, .host = "here"},
                    {.backend = "cuda", .devices = {device}}, outcome, {Conditions{}},
                    Ceilings::shipped());
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/communicator.hpp"
 #include "backends/cpu/kernels.hpp"
 #include "backends/cpu/stream.hpp"
 #include "backends/cpu/tracer.hpp"
@@ -16,6 +17,8 @@
 
 namespace accelbench::cpu {
 namespace {
+
+constexpr const char* kNoSharing = "the cpu back end shares no memory between processes";
 
 class CpuKernel final : public Kernel {
  public:
@@ -60,6 +63,14 @@ class CpuDevice final : public Device {
     return std::make_unique<Pin>();
   }
   void connect(Device& /*peer*/) override {}
+
+  std::unique_ptr<Communicator> create_communicator(Exchange& ranks, double /*deadline*/) override {
+    return make_communicator(ranks);
+  }
+  std::string export_buffer(Buffer& /*buffer*/) override { throw Unsupported(kNoSharing); }
+  std::unique_ptr<Buffer> open_buffer(const std::string& /*exported*/) override {
+    throw Unsupported(kNoSharing);
+  }
 
  private:
   std::unique_ptr<Kernel> plan(const ops::Op& op) override {

@@ -71,6 +71,17 @@ else()
   message(STATUS "Building without cuDNN: kernel.attention impl=vendor will be unsupported")
 endif()
 
+find_path(NCCL_INCLUDE nccl.h HINTS ${header_hints})
+find_library(NCCL_LIBRARY nccl HINTS "${CUDAToolkit_LIBRARY_DIR}")
+if(NCCL_INCLUDE AND NCCL_LIBRARY)
+  add_plugin(cuda-nccl SOURCES nccl_module.cpp ../gpu/nccl/communicator.cpp ../gpu/nccl/network_log.cpp
+             USES CUDA::cudart "${NCCL_LIBRARY}")
+  target_include_directories(plugin-cuda-nccl PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+  target_include_directories(plugin-cuda-nccl SYSTEM PRIVATE "${NCCL_INCLUDE}")
+else()
+  message(STATUS "Building without NCCL: collectives on cuda will be unsupported")
+endif()
+
 get_filename_component(cupti_home "${CUDAToolkit_BIN_DIR}/../extras/CUPTI" ABSOLUTE)
 find_path(CUPTI_INCLUDE cupti.h HINTS ${header_hints} "${cupti_home}/include")
 find_library(CUPTI_LIBRARY cupti HINTS "${CUDAToolkit_LIBRARY_DIR}" "${cupti_home}/lib64")

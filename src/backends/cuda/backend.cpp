@@ -62,7 +62,7 @@ std::string uuid_of(int index, const cudaDeviceProp& properties, bool partition)
                      hex(6, 2), hex(8, 2), hex(10, 6));
 }
 
-DeviceInfo describe(int index, const cudaDeviceProp& properties) {
+DeviceInfo describe(int index, const cudaDeviceProp& properties, bool has_peers) {
   const std::string name = properties.name;
   const bool partition = name.find(" MIG ") != std::string::npos;
   DeviceInfo info{
@@ -78,6 +78,9 @@ DeviceInfo describe(int index, const cudaDeviceProp& properties) {
                   {"multiprocessors", int64_t{properties.multiProcessorCount}}}};
   try {
     info.details.merge(card_settings(info.pci_address));
+    // A card that is lent out alone has its links switched off on purpose.
+    if (const auto links = has_peers && !partition ? peer_links(info.pci_address) : std::nullopt)
+      info.details.set("peer_links", *links);
   } catch (const Unsupported& problem) {
     info.details.set("settings_unknown", problem.what());
   }
@@ -99,7 +102,7 @@ class CudaBackend final : public Backend {
     for (int index = 0; index < count; ++index) {
       cudaDeviceProp properties{};
       check(cudaGetDeviceProperties(&properties, index), "describing a device");
-      devices_.push_back(describe(index, properties));
+      devices_.push_back(describe(index, properties, /*has_peers=*/count > 1));
       cards_.push_back({.index = index,
                         .multiprocessors = properties.multiProcessorCount,
                         .capability = properties.major * 10 + properties.minor});
@@ -127,10 +130,20 @@ class CudaBackend final : public Backend {
              .path = library_path_of(reinterpret_cast<void*>(&cudaRuntimeGetVersion))},
             blas_library(),
             optional_library("cuDNN", [] { return cudnn_module().library(); }),
-            optional_library("CUPTI", [] { return cupti_module().library(); })};
+            optional_library("CUPTI", [] { return cupti_module().library(); }),
+            optional_library("NCCL", [] { return nccl_module().library(); })};
   }
 
   std::unique_ptr<Tracer> start_tracing() override { return cupti_module().start_tracing(); }
+
+  /// NCCL refuses two ranks on one card, unless each seems to be on a host of its own.
+  void allow_shared_devices(int rank, bool on_one_host) override {
+    setenv("NCCL_HOSTID", fmt::format("accelbench-rank-{}", rank).c_str(), /*replace=*/1);
+    if (!on_one_host) return;
+    setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/1);
+    setenv("NCCL_NET", "Socket", /*replace=*/1);
+    setenv("NCCL_IB_DISABLE", "1", /*replace=*/1);
+  }
 
  private:
   std::vector<DeviceInfo> devices_;

@@ -32,6 +32,21 @@ class CudaPin final : public Pin {
   std::byte* memory_;
 };
 
+/// NCCL would wait for ever for a rank that lacks it, so the ranks compare notes first.
+std::unique_ptr<Communicator> connect_ranks(Exchange& ranks, int device, double deadline) {
+  std::string problem;
+  try {
+    nccl_module();
+  } catch (const Unsupported& missing) {
+    problem = missing.what();
+  }
+  int32_t last_without = problem.empty() ? -1 : ranks.rank();
+  ranks.all_reduce(&last_without, &last_without, 1, DType::int32, Reduction::max);
+  if (!problem.empty()) throw Unsupported(problem);
+  if (last_without >= 0) throw Unsupported(fmt::format("rank {} has no NCCL", last_without));
+  return nccl_module().connect(ranks, device, deadline);
+}
+
 class CudaDevice final : public Device {
  public:
   CudaDevice(DeviceInfo info, const Card& card) : info_(std::move(info)), card_(card) {}
@@ -69,6 +84,28 @@ class CudaDevice final : public Device {
     const cudaError_t status = cudaDeviceEnablePeerAccess(other, 0);
     cudaGetLastError();
     if (status != cudaErrorPeerAccessAlreadyEnabled) check(status, "enabling peer access");
+  }
+
+  std::unique_ptr<Communicator> create_communicator(Exchange& ranks, double deadline) override {
+    return connect_ranks(ranks, card_.index, deadline);
+  }
+
+  std::string export_buffer(Buffer& buffer) override {
+    select(card_.index);
+    cudaIpcMemHandle_t handle{};
+    if (const cudaError_t status = cudaIpcGetMemHandle(&handle, address({&buffer}));
+        status != cudaSuccess) {
+      cudaGetLastError();
+      throw Unsupported(fmt::format("device {} cannot share memory between processes: {}",
+                                    card_.index, cudaGetErrorString(status)));
+    }
+    return {handle.reserved, sizeof handle.reserved};
+  }
+
+  std::unique_ptr<Buffer> open_buffer(const std::string& exported) override {
+    cudaIpcMemHandle_t handle{};
+    exported.copy(handle.reserved, sizeof handle.reserved);
+    return std::make_unique<CudaBuffer>(card_.index, handle);
   }
 
  private:

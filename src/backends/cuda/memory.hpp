@@ -27,16 +27,29 @@ class CudaBuffer final : public Buffer {
     check(status, "allocating device memory");
   }
 
+  /// Another process's memory.
+  CudaBuffer(int device, const cudaIpcMemHandle_t& handle) : device_(device), borrowed_(true) {
+    select(device);
+    const cudaError_t status = cudaIpcOpenMemHandle(&data_, handle, cudaIpcMemLazyEnablePeerAccess);
+    if (status == cudaSuccess) return;
+    cudaGetLastError();
+    throw Unsupported(fmt::format(
+        "device {} cannot open another rank's memory: {}. The ranks of a host need peer access, "
+        "all its devices visible, and one IPC namespace",
+        device, cudaGetErrorString(status)));
+  }
+
   ~CudaBuffer() override {
     if (data_ == nullptr) return;
     cudaSetDevice(device_);
-    cudaFree(data_);
+    borrowed_ ? cudaIpcCloseMemHandle(data_) : cudaFree(data_);
   }
 
   std::byte* data() const { return static_cast<std::byte*>(data_); }
 
  private:
   int device_;
+  bool borrowed_ = false;
   void* data_ = nullptr;
 };
 

@@ -35,4 +35,9 @@ CuptiModule& cupti_module() {
   return *module;
 }
 
+NcclModule& nccl_module() {
+  static auto* module = static_cast<NcclModule*>(load_module("cuda-nccl", "NCCL"));
+  return *module;
+}
+
 }  // namespace accelbench::cuda

@@ -4,8 +4,9 @@
 
 #include "backends/cuda/card.hpp"
 #include "device/backend.hpp"
+#include "device/communicator.hpp"
 
-// cuDNN and CUPTI are each linked by a small module of their own, loaded on first use, so a host
+// cuDNN, CUPTI and NCCL are each linked by a small module of their own, loaded on first use, so a host
 // that lacks one loses only what needs it.
 namespace accelbench::cuda {
 
@@ -22,9 +23,16 @@ class CuptiModule : public Handle {
   virtual std::unique_ptr<Tracer> start_tracing() = 0;
 };
 
-// Both throw Unsupported, with the reason.
+class NcclModule : public Handle {
+ public:
+  virtual LibraryInfo library() const = 0;
+  virtual std::unique_ptr<Communicator> connect(Exchange& ranks, int device, double deadline) = 0;
+};
+
+// Each throws Unsupported, with the reason.
 CudnnModule& cudnn_module();
 CuptiModule& cupti_module();
+NcclModule& nccl_module();
 
 }  // namespace accelbench::cuda
 

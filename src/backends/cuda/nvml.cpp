@@ -154,6 +154,17 @@ Fields card_settings(const std::string& pci_address) {
   return settings;
 }
 
+std::optional<int64_t> peer_links(const std::string& pci_address) {
+  nvmlDevice_t card = card_at(pci_address);
+  std::optional<int64_t> up;
+  for (unsigned link = 0; link < NVML_NVLINK_MAX_LINKS; ++link) {
+    nvmlEnableState_t state{};
+    if (NVML_CALL(nvmlDeviceGetNvLinkState, card, link, &state))
+      up = up.value_or(0) + (state == NVML_FEATURE_ENABLED ? 1 : 0);
+  }
+  return up;
+}
+
 std::shared_ptr<Sensors> card_sensors(const std::string& pci_address) {
   return std::make_shared<NvmlSensors>(card_at(pci_address));
 }

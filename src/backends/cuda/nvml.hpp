@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "device/device_info.hpp"
@@ -15,6 +16,9 @@ LibraryInfo driver_library();
 
 /// Settings that explain a result: the power cap, top clocks, link, ECC and firmware.
 Fields card_settings(const std::string& pci_address);
+
+/// How many NVLinks are up; nothing for a card that has none.
+std::optional<int64_t> peer_links(const std::string& pci_address);
 
 std::shared_ptr<Sensors> card_sensors(const std::string& pci_address);
 

@@ -1,24 +1,9 @@
-#include <algorithm>
-
 #include "benchmarks/transfer/transfer.hpp"
 #include "core/error.hpp"
 #include "core/statistics.hpp"
 
 namespace accelbench::transfer {
 namespace {
-
-/// A sample of the whole matrix is one sample of each round.
-void add_round(const Timing& round, Timing& whole) {
-  if (whole.samples.empty()) {
-    whole = round;
-    return;
-  }
-  whole.samples.resize(std::min(whole.samples.size(), round.samples.size()));
-  std::ranges::transform(whole.samples, round.samples, whole.samples.begin(), std::plus{});
-  whole.cold_start += round.cold_start;
-  whole.warm_up_samples += round.warm_up_samples;
-  whole.warm_up_seconds += round.warm_up_seconds;
-}
 
 /// In round `r` each device sends to the one `r` places on, so each sends once and receives once.
 Outcome run(Context& context) {
@@ -39,7 +24,7 @@ Outcome run(Context& context) {
     std::vector<Route> routes;
     for (size_t i = 0; i < count; ++i) routes.push_back({devices[i], devices[(i + round) % count]});
     const Measurement measured = measure_routes(context, routes);
-    add_round(measured.timing, outcome.timing);
+    outcome.timing.add_in_series(measured.timing);
     outcome.check.add(measured.check);
     outcome.implementation = measured.implementation;
     for (size_t i = 0; i < count; ++i) {

@@ -1,0 +1,179 @@
+#include "backends/gpu/nccl/communicator.hpp"
+
+#include <fmt/core.h>
+
+#include <thread>
+#include <utility>
+
+#include "backends/gpu/nccl/network_log.hpp"
+#include "core/clock.hpp"
+#include "core/error.hpp"
+#include "core/shared_library.hpp"
+#include "core/text.hpp"
+#include "nccl_platform.hpp"
+
+namespace accelbench::gpu::nccl {
+namespace {
+
+std::string describe(ncclResult_t status, const char* doing) {
+  const std::string_view detail = trim(ncclGetLastError(nullptr));
+  return fmt::format("{} {}: {}{}{}", kLibrary, doing, ncclGetErrorString(status),
+                     detail.empty() ? "" : "; ", detail);
+}
+
+ncclDataType_t type_of(DType dtype) {
+  switch (dtype) {
+    case DType::fp32:
+      return ncclFloat32;
+    case DType::bf16:
+      return ncclBfloat16;
+    case DType::int32:
+      return ncclInt32;
+    case DType::byte:
+      return ncclUint8;
+    default:
+      throw Unsupported(fmt::format("ranks cannot reduce {}", name_of(dtype)));
+  }
+}
+
+ncclRedOp_t op_of(Reduction reduction) {
+  if (reduction == Reduction::sum) return ncclSum;
+  return reduction == Reduction::average ? ncclAvg : ncclMax;
+}
+
+class NcclCommunicator final : public Communicator {
+ public:
+  NcclCommunicator(Exchange& ranks, int device, double deadline)
+      : rank_(ranks.rank()), size_(ranks.size()), device_(device), deadline_(deadline) {
+    start_network_log();
+    select(device_);
+    struct {
+      ncclUniqueId id;
+      ncclResult_t status;
+    } meeting{};
+    if (rank_ == 0) meeting.status = ncclGetUniqueId(&meeting.id);
+    ranks.broadcast(&meeting, sizeof meeting, 0);
+    check(meeting.status, "set-up on rank 0");
+    if (const ncclResult_t status = ncclCommInitRank(&handle_, size_, meeting.id, rank_);
+        status != ncclSuccess)
+      throw DeviceError(describe(status, "set-up"));
+  }
+
+  ~NcclCommunicator() override {
+    if (handle_ != nullptr) ncclCommDestroy(handle_);
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+
+  void all_reduce(Stream& stream, View to, View from, int64_t count, DType dtype,
+                  Reduction reduction) override {
+    check(ncclAllReduce(address(from), address(to), count, type_of(dtype), op_of(reduction),
+                        handle(), queue_of(stream).stream),
+          "all-reduce");
+  }
+
+  void reduce_scatter(Stream& stream, View to, View from, int64_t count_each, DType dtype,
+                      Reduction reduction) override {
+    check(ncclReduceScatter(address(from), address(to), count_each, type_of(dtype),
+                            op_of(reduction), handle(), queue_of(stream).stream),
+          "reduce-scatter");
+  }
+
+  void all_gather(Stream& stream, View to, View from, int64_t bytes_each) override {
+    check(ncclAllGather(address(from), address(to), bytes_each, ncclUint8, handle(),
+                        queue_of(stream).stream),
+          "all-gather");
+  }
+
+  /// As sends and receives, which every version has.
+  void all_to_all(Stream& stream, View to, View from, int64_t bytes_each) override {
+    std::vector<DeviceMessage> sends(size_);
+    std::vector<DeviceMessage> receives(size_);
+    for (int peer = 0; peer < size_; ++peer) {
+      sends[peer] = {peer, from.at(peer * bytes_each), bytes_each};
+      receives[peer] = {peer, to.at(peer * bytes_each), bytes_each};
+    }
+    send_receive(stream, sends, receives);
+  }
+
+  void broadcast(Stream& stream, View to, View from, int64_t bytes, int root) override {
+    check(ncclBroadcast(address(rank_ == root ? from : to), address(to), bytes, ncclUint8, root,
+                        handle(), queue_of(stream).stream),
+          "broadcast");
+  }
+
+  void send_receive(Stream& stream, std::span<const DeviceMessage> sends,
+                    std::span<const DeviceMessage> receives) override {
+    ncclComm_t ranks = handle();
+    const auto queue = queue_of(stream).stream;
+    // A group that has begun must end, whatever fails inside it.
+    ncclResult_t status = ncclGroupStart();
+    for (const DeviceMessage& each : sends) {
+      if (status == ncclSuccess && each.bytes > 0)
+        status = ncclSend(address(each.data), each.bytes, ncclUint8, each.peer, ranks, queue);
+    }
+    for (const DeviceMessage& each : receives) {
+      if (status == ncclSuccess && each.bytes > 0)
+        status = ncclRecv(address(each.data), each.bytes, ncclUint8, each.peer, ranks, queue);
+    }
+    const ncclResult_t ended = ncclGroupEnd();
+    check(status == ncclSuccess ? ended : status, "send and receive");
+  }
+
+  void wait(Stream& stream) override {
+    const Stopwatch waited;
+    for (bool idle = false; !idle; std::this_thread::yield()) {
+      idle = is_idle(stream);
+      ncclResult_t status = ncclSuccess;
+      check(ncclCommGetAsyncError(handle(), &status), "status");
+      check(status, "communication");
+      if (!idle && waited.seconds() > deadline_)
+        abort(fmt::format("{} did not finish in {} s", kLibrary, deadline_));
+    }
+  }
+
+  Fields implementation() const override {
+    Fields fields{{"library", kLibrary}};
+    fields.merge(network_facts());
+    return fields;
+  }
+
+ private:
+  ncclComm_t handle() const {
+    if (handle_ == nullptr) throw DeviceError(fmt::format("{} has already failed", kLibrary));
+    return handle_;
+  }
+
+  void check(ncclResult_t status, const char* doing) {
+    if (status != ncclSuccess) abort(describe(status, doing));
+  }
+
+  /// Ends the kernels that wait for other ranks, without which no stream could be destroyed.
+  [[noreturn]] void abort(const std::string& reason) {
+    if (handle_ != nullptr) ncclCommAbort(std::exchange(handle_, nullptr));
+    throw DeviceError(reason);
+  }
+
+  int rank_;
+  int size_;
+  int device_;
+  double deadline_;
+  ncclComm_t handle_ = nullptr;
+};
+
+}  // namespace
+
+LibraryInfo library() {
+  int version = 0;
+  ncclGetVersion(&version);
+  return {.name = kLibrary,
+          .version = fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100),
+          .path = library_path_of(reinterpret_cast<void*>(&ncclGetVersion))};
+}
+
+std::unique_ptr<Communicator> connect(Exchange& ranks, int device, double deadline) {
+  return std::make_unique<NcclCommunicator>(ranks, device, deadline);
+}
+
+}  // namespace accelbench::gpu::nccl

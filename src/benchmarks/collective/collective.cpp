@@ -1,0 +1,59 @@
+#include "benchmarks/collective/collective.hpp"
+
+#include "core/units.hpp"
+#include "device/device.hpp"
+#include "harness/group_timing.hpp"
+#include "ranks/group.hpp"
+
+namespace accelbench::collective {
+
+Parameter size_parameter(std::string help) {
+  return accelbench::size_parameter("size", "64MiB", std::move(help), 64 * kGiB).shown();
+}
+
+void describe(const Communicator& communicator, Outcome& outcome) {
+  outcome.own_implementation = communicator.implementation();
+  for (const auto& [name, value] : outcome.own_implementation) {
+    if (name != "nic") outcome.implementation.set(name, value);
+  }
+}
+
+Outcome measure(Context& context, const Call& call) {
+  const ranks::Group& group = context.group();
+  Communicator& communicator = context.communicator();
+  int64_t output_bytes = 0;
+  for (const Stretch& stretch : call.output) output_bytes += stretch.bytes;
+  const std::unique_ptr<Stream> stream = context.device().create_stream();
+  Slots slots(context, *stream, {call.dtype, group.size()}, call.input_bytes, output_bytes);
+
+  const auto enqueue_calls = [&] {
+    for (int64_t i = 0; i < slots.calls(); ++i)
+      call.enqueue(communicator, *stream, slots.output(i), slots.input(i));
+  };
+  Outcome outcome{.timing = measure_together(context, *stream,
+                                             {.steps = {{.enqueue = enqueue_calls}},
+                                              .poison = [&] { slots.poison(); },
+                                              .calls_per_sample = slots.calls(),
+                                              .communicator = &communicator})};
+  outcome.timing.cache_hot = slots.fit_in_cache();
+  outcome.check = slots.check(call.output);
+
+  const auto bytes = static_cast<double>(std::max(call.input_bytes, output_bytes));
+  const double seconds = outcome.timing.median();
+  outcome.metrics = {bandwidth_metric(bytes, seconds, "algorithm_bandwidth")};
+  // One rank has no bus, and its figure is that of a copy.
+  outcome.metrics.insert(group.size() > 1 ? outcome.metrics.begin() : outcome.metrics.end(),
+                         bandwidth_metric(bytes * call.bus_factor, seconds, "bus_bandwidth"));
+  outcome.own_metrics = own_metrics(outcome.timing);
+  outcome.work = {{"bytes", bytes},
+                  {"bus_factor", call.bus_factor},
+                  {"byte_convention",
+                   "nccl-tests: size over time is the algorithm bandwidth, and times bus_factor "
+                   "the bus bandwidth"}};
+  if (call.bounded_by_link && group.size() > 1 && group.node_count() == 1 && !group.is_emulated())
+    outcome.limit = {"bus_bandwidth", "peer_link"};
+  describe(communicator, outcome);
+  return outcome;
+}
+
+}  // namespace accelbench::collective

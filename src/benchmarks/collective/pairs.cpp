@@ -1,0 +1,101 @@
+#include "benchmarks/collective/collective.hpp"
+#include "core/error.hpp"
+#include "core/statistics.hpp"
+#include "device/device.hpp"
+#include "harness/group_timing.hpp"
+#include "ranks/group.hpp"
+#include "ranks/pairing.hpp"
+
+namespace accelbench::collective {
+namespace {
+
+/// There are two passes for each rank, so each is brief.
+constexpr StopRule kPassRule{.fewest_samples = 5,
+                             .most_samples = 20,
+                             .most_seconds = 0.25,
+                             .samples_for_noise = 5,
+                             .seconds_for_noise = 0,
+                             .warm_up_seconds = 0};
+
+class Matrix {
+ public:
+  explicit Matrix(Context& context)
+      : context_(context),
+        rank_(context.group().rank()),
+        size_(context.params().integer("size")),
+        communicator_(context.communicator()),
+        stream_(context.device().create_stream()),
+        slots_(context, *stream_, {}, size_, size_) {}
+
+  /// One direction of every pair of a round. The receiver times and checks it.
+  void add_pass(int partner, bool upwards) {
+    const bool takes_part = partner != rank_;
+    const bool receives = takes_part && (partner < rank_) == upwards;
+    const auto enqueue = [&] {
+      for (int64_t i = 0; takes_part && i < slots_.calls(); ++i) {
+        const DeviceMessage message{partner, receives ? slots_.output(i) : slots_.input(i), size_};
+        communicator_.send_receive(*stream_, {&message, receives ? 0U : 1U},
+                                   {&message, receives ? 1U : 0U});
+      }
+    };
+    const Timing timing = measure_together(context_, *stream_,
+                                           {.steps = {{.enqueue = enqueue}},
+                                            .poison = [&] { slots_.poison(); },
+                                            .calls_per_sample = slots_.calls(),
+                                            .communicator = &communicator_},
+                                           kPassRule);
+    outcome_.timing.add_in_series(timing);
+    if (!receives) return;
+    outcome_.check.add(slots_.check({{partner, 0, size_}}));
+    const double seconds = median(timing.own_samples);
+    seconds_receiving_ += seconds;
+    outcome_.links.push_back(
+        {partner, rank_, {time_metric(seconds), bandwidth_metric(static_cast<double>(size_), seconds)}});
+  }
+
+  Outcome finish() {
+    const int ranks = context_.group().size();
+    const double bytes_to_each = static_cast<double>(size_) * (ranks - 1);
+    outcome_.timing.cache_hot = slots_.fit_in_cache();
+    outcome_.metrics = {bandwidth_metric(bytes_to_each * ranks, outcome_.timing.median())};
+    outcome_.own_metrics = {time_metric(seconds_receiving_),
+                            bandwidth_metric(bytes_to_each, seconds_receiving_)};
+    outcome_.work = {{"bytes", bytes_to_each * ranks},
+                     {"byte_convention", "payload, over all ordered pairs"}};
+    describe(communicator_, outcome_);
+    return std::move(outcome_);
+  }
+
+ private:
+  Context& context_;
+  int rank_;
+  int64_t size_;
+  Communicator& communicator_;
+  std::unique_ptr<Stream> stream_;
+  Slots slots_;
+  Outcome outcome_;
+  double seconds_receiving_ = 0;
+};
+
+Outcome run(Context& context) {
+  const int rank = context.group().rank();
+  const int size = context.group().size();
+  if (size < 2) throw Unsupported("the case needs 2 ranks, and the run has 1; add --ranks");
+  Matrix matrix(context);
+  for (int round = 0; round < ranks::rounds_of_pairs(size); ++round) {
+    for (const bool upwards : {true, false})
+      matrix.add_pass(ranks::partner_of(rank, round, size), upwards);
+  }
+  return matrix.finish();
+}
+
+const Registration kPairs({
+    .name = "collective.pairs",
+    .summary = "Sends from every rank to every other, in rounds of disjoint pairs: the matrix",
+    .parameters = {size_parameter("each message")},
+    .run = run,
+    .on_all_ranks = true,
+});
+
+}  // namespace
+}  // namespace accelbench::collective

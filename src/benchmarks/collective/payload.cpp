@@ -1,0 +1,137 @@
+#include "benchmarks/collective/payload.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "core/units.hpp"
+#include "device/device.hpp"
+#include "harness/context.hpp"
+#include "harness/pattern.hpp"
+#include "harness/readback.hpp"
+#include "ranks/group.hpp"
+
+namespace accelbench::collective {
+namespace {
+
+// A sample is this many calls, as in nccl-tests, while they stay within this many bytes.
+constexpr int64_t kMostCalls = 20;
+constexpr int64_t kSampleBytes = 256 * kMiB;
+constexpr int64_t kHostSampleBytes = 8 * kMiB;
+constexpr int64_t kStagingBytes = 32 * kMiB;
+constexpr int64_t kBlock = 4096;
+
+Synthetic sequence_of(int64_t call, int rank) {
+  return Synthetic::named("collective", rank * kMostCalls + call);
+}
+
+std::string describe_difference(const Payload& payload, int64_t call, int source, int64_t offset,
+                                const std::byte* found) {
+  std::array<std::byte, 4> expected{};
+  payload.write(call, source, offset, expected.data(), size_of(payload.dtype));
+  if (payload.dtype == DType::byte)
+    return fmt::format("byte {} from rank {} is {:#04x}, expected {:#04x}", offset, source,
+                       static_cast<int>(*found), static_cast<int>(expected[0]));
+  std::array<float, 2> values{};
+  decode(payload.dtype, found, &values[0], 1);
+  decode(payload.dtype, expected.data(), &values[1], 1);
+  return fmt::format("element {} of the sum is {}, expected {}", offset / size_of(payload.dtype),
+                     values[0], values[1]);
+}
+
+}  // namespace
+
+void Payload::write(int64_t call, int rank, int64_t offset, std::byte* to, int64_t bytes) const {
+  if (dtype == DType::byte) return sequence_of(call, rank).write_bytes(offset, to, bytes);
+
+  const int significant_bits = dtype == DType::bf16 ? 8 : 24;
+  const int bits = std::max(
+      significant_bits - static_cast<int>(std::bit_width(static_cast<unsigned>(ranks - 1))), 1);
+  const Synthetic low = sequence_of(call, rank == kEveryRank ? 0 : rank);
+  const Synthetic high = sequence_of(call, rank == kEveryRank ? ranks : rank + 1);
+  const auto whole = [&](const Synthetic& h, int64_t index) {
+    return static_cast<int32_t>(h.word(index) >> (64 - bits));
+  };
+  const int64_t first = offset / size_of(dtype);
+  const int64_t count = bytes / size_of(dtype);
+  std::array<float, kBlock> values;
+  for (int64_t at = 0; at < count; at += kBlock) {
+    const int64_t length = std::min(kBlock, count - at);
+    for (int64_t i = 0; i < length; ++i)
+      values[i] = static_cast<float>(whole(high, first + at + i) - whole(low, first + at + i));
+    encode(dtype, values.data(), to + at * size_of(dtype), length);
+  }
+}
+
+int64_t Slots::stride_of(int64_t bytes) { return round_up(bytes, 256); }
+
+Slots::Slots(Context& context, Stream& stream, Payload payload, int64_t input_bytes,
+             int64_t output_bytes)
+    : context_(context),
+      stream_(stream),
+      payload_(payload),
+      input_bytes_(input_bytes),
+      output_bytes_(output_bytes),
+      calls_(std::clamp<int64_t>((context.device().info().is_host ? kHostSampleBytes : kSampleBytes) /
+                                     std::max(input_bytes, output_bytes),
+                                 1, kMostCalls)) {
+  context.require_memory(
+      static_cast<double>(calls_ * (stride_of(input_bytes) + stride_of(output_bytes))),
+      kStagingBytes);
+  context.group().agree([&] {
+    inputs_ = context.device().allocate(calls_ * stride_of(input_bytes));
+    outputs_ = context.device().allocate(calls_ * stride_of(output_bytes));
+    fill_inputs();
+  });
+}
+
+void Slots::fill_inputs() {
+  const Pages staging(std::min(input_bytes_, kStagingBytes), PageSize::huge);
+  for (int64_t call = 0; call < calls_; ++call) {
+    for (int64_t at = 0; at < input_bytes_; at += kStagingBytes) {
+      const int64_t piece = std::min(kStagingBytes, input_bytes_ - at);
+      for_stretches(piece, [&](int64_t first, int64_t count) {
+        payload_.write(call, context_.group().rank(), at + first, staging.data() + first, count);
+      });
+      stream_.write(input(call).at(at), staging.data(), piece);
+    }
+  }
+}
+
+bool Slots::fit_in_cache() const {
+  return calls_ * (input_bytes_ + output_bytes_) < 2 * context_.device().info().cache_bytes;
+}
+
+void Slots::poison() {
+  stream_.fill(output(0), kPoisonByte, calls_ * stride_of(output_bytes_));
+  stream_.synchronize();
+}
+
+Check Slots::check(const std::vector<Stretch>& expected) {
+  if (context_.must_corrupt()) flip_bit(stream_, output(calls_ - 1).at(output_bytes_ / 2), 0);
+  Check check{.method = "every byte of every call's output, bit for bit"};
+  Readback readback(context_.device(), stream_, output_bytes_);
+  for (int64_t call = 0; call < calls_; ++call) {
+    int64_t start = 0;
+    for (const Stretch& stretch : expected) {
+      const auto compare = [&](int64_t at, const std::byte* data, int64_t bytes) {
+        const int64_t offset = stretch.offset + at;
+        int64_t bad = first_difference(data, bytes, [&](int64_t first, std::byte* to, int64_t count) {
+          payload_.write(call, stretch.source, offset + first, to, count);
+        });
+        check.compared += bytes;
+        if (bad == bytes) return;
+        bad -= bad % size_of(payload_.dtype);
+        check.error = 1;
+        check.fail(describe_difference(payload_, call, stretch.source, offset + bad, data + bad));
+      };
+      readback.visit(output(call).at(start), stretch.bytes, compare);
+      start += stretch.bytes;
+    }
+  }
+  return check;
+}
+
+}  // namespace accelbench::collective

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <vector>
+
+#include "core/dtype.hpp"
+#include "device/stream.hpp"
+#include "harness/outcome.hpp"
+
+namespace accelbench {
+class Context;
+}
+
+namespace accelbench::collective {
+
+/// Stands for a rank, in a stretch that holds the sum over all of them.
+constexpr int kEveryRank = -1;
+
+/// What each rank sends in each call of a sample. Any rank can work out any other's, and their sum.
+///
+/// As `byte` it is a pattern of all bits. Otherwise rank r's element is h(r + 1) - h(r), for seeded
+/// whole numbers h. So the sum is h(ranks) - h(0), whatever the number of ranks, and h is as wide as
+/// keeps every partial sum exact in the type, so a sum must match bit for bit in any order.
+struct Payload {
+  DType dtype = DType::byte;
+  int ranks = 1;
+
+  /// `offset` and `bytes` are whole elements.
+  void write(int64_t call, int rank, int64_t offset, std::byte* to, int64_t bytes) const;
+};
+
+/// A part of an output: what `source` had at `offset` in its input.
+struct Stretch {
+  int source = 0;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
+/// A rank's input and output for each call of a sample, apart, so that every call is checked.
+class Slots {
+ public:
+  /// Collective. It fills the inputs.
+  Slots(Context& context, Stream& stream, Payload payload, int64_t input_bytes,
+        int64_t output_bytes);
+
+  int64_t calls() const { return calls_; }
+  View input(int64_t call) const { return {inputs_.get(), call * stride_of(input_bytes_)}; }
+  View output(int64_t call) const { return {outputs_.get(), call * stride_of(output_bytes_)}; }
+  bool fit_in_cache() const;
+
+  void poison();
+  /// Every output should be these stretches, one after another. It plants `--inject corrupt`.
+  Check check(const std::vector<Stretch>& expected);
+
+ private:
+  static int64_t stride_of(int64_t bytes);
+  void fill_inputs();
+
+  Context& context_;
+  Stream& stream_;
+  Payload payload_;
+  int64_t input_bytes_;
+  int64_t output_bytes_;
+  int64_t calls_;
+  std::unique_ptr<Buffer> inputs_;
+  std::unique_ptr<Buffer> outputs_;
+};
+
+}  // namespace accelbench::collective

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+
+#include "device/backend.hpp"
+#include "device/communicator.hpp"
+#include "harness/group_record.hpp"
+
+namespace accelbench {
+
+/// The part of a worker that loads a back end and runs benchmarks on it.
+class JobRunner {
+ public:
+  using Announce = std::function<void(const char* phase)>;
+
+  /// The inventory says if loading failed.
+  JobRunner(const std::string& backend, int simulated_devices, Announce announce);
+
+  /// Jobs name devices by their index here.
+  const Inventory& inventory() const { return inventory_; }
+  /// For a rank: takes its host's numbering of devices, and prepares for ranks that share one.
+  void take_place(const Roster& roster, int rank);
+
+  /// This process's share of a job: all of it, unless `group` has other ranks. It never throws.
+  Share run(const Job& job, ranks::Group* group = nullptr);
+
+  /// The next job opens its devices and connects its ranks afresh.
+  void close_devices();
+
+ private:
+  std::vector<Device*> open(const Job& job, const ranks::Group* group);
+  std::unique_ptr<Tracer> start_tracing();
+  void measure(const Job& job, ranks::Group* group, Share& share);
+
+  Announce announce_;
+  Inventory inventory_;
+  std::unique_ptr<Backend> backend_;
+  std::map<int, std::unique_ptr<Device>> opened_;
+  std::unique_ptr<Communicator> communicator_;
+  bool warned_of_tracing_ = false;
+};
+
+}  // namespace accelbench

@@ -1,0 +1,220 @@
+#include "harness/rank_supervisor.hpp"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "core/clock.hpp"
+#include "core/error.hpp"
+#include "core/install.hpp"
+#include "harness/mpirun.hpp"
+#include "harness/rank_worker.hpp"
+#include "harness/worker.hpp"
+#include "report/progress.hpp"
+
+namespace accelbench {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double kTickSeconds = 0.1;
+constexpr double kLeaveSeconds = 30;
+constexpr double kSecondsToLeaveAfterFault = 5;
+// For ranks to post their notes, once their own clocks say that the case is overdue.
+constexpr double kRollCallSeconds = 3;
+// A launcher that is stopped signals its ranks one after another.
+constexpr double kSecondsBetweenSignals = 1;
+
+std::string fresh_folder(const std::string& path) {
+  std::error_code error;
+  fs::remove_all(path, error);
+  fs::create_directory(path, error);
+  if (error) throw UsageError(fmt::format("cannot create {}: {}", path, error.message()));
+  return fs::absolute(path);
+}
+
+void sleep_unless_interrupted(double seconds) {
+  const Stopwatch slept;
+  do {
+    wait_seconds(kTickSeconds);
+    throw_if_interrupted();
+  } while (slept.seconds() < seconds);
+}
+
+}  // namespace
+
+RankSupervisor::RankSupervisor(int ranks) : size_(ranks), is_launchers_(false) {}
+
+RankSupervisor::RankSupervisor(const ranks::Launcher& launcher)
+    : size_(launcher.size), is_launchers_(true) {
+  launch();
+}
+
+RankSupervisor::~RankSupervisor() { stop(); }
+
+void RankSupervisor::launch() {
+  const LocalListener& listener = listener_.emplace();
+  const std::vector<std::string> rank{install::executable(), kRankCommand, listener.path()};
+  if (is_launchers_) {
+    child_ = std::make_unique<ChildProcess>(rank, ChildProcess::kNoSocket);
+  } else {
+    const Invocation mpirun = local_mpirun(size_, rank, listener.folder());
+    child_ =
+        std::make_unique<ChildProcess>(mpirun.command, ChildProcess::kNoSocket, mpirun.environment);
+    board_ = fresh_folder(listener.folder() + "/board");
+  }
+  child_->await_socket([&] { return listener.accept(); }, host_seconds() + kStartSeconds,
+                       output_.listener());
+}
+
+Roster RankSupervisor::seat_ranks() {
+  output_.phase = "starting";
+  if (!child_) launch();
+  is_busy_ = true;
+  child_->send(dump(seating_request_));
+  const std::optional<Json> reply = receive(host_seconds() + kStartSeconds);
+  if (!reply) {
+    throw UsageError(fmt::format(
+        "the {} ranks did not start{}{}", size_,
+        child_->has_closed() ? "" : fmt::format(" in {} s", kStartSeconds), output_.last_words()));
+  }
+  is_busy_ = false;
+  if (reply->contains("problem")) throw UsageError(reply->at("problem").get<std::string>());
+  for (const Json& each : reply->at("processes")) processes_.push_back({each.at(0), each.at(1)});
+  return roster_from(reply->at("roster"));
+}
+
+const Roster& RankSupervisor::assemble(const std::string& backend, const std::string& device_list) {
+  seating_request_ = {{"backend", backend}, {"devices", device_list}};
+  roster_ = seat_ranks();
+  return roster_;
+}
+
+void RankSupervisor::keep_board_in(const std::string& run_folder) {
+  if (is_launchers_) board_ = fresh_folder(run_folder + "/.ranks");
+}
+
+bool RankSupervisor::sees_fault() const {
+  return child_->has_closed() || (!board_.empty() && has_ending(board_)) ||
+         std::ranges::any_of(processes_, &host::ProcessId::is_gone);
+}
+
+std::optional<Json> RankSupervisor::receive(double deadline) {
+  do {
+    const double until = std::min(deadline, host_seconds() + kTickSeconds);
+    if (const std::optional<std::string> line = child_->receive(until, output_.listener()))
+      return parse_json(*line, "rank 0's message");
+  } while (host_seconds() < deadline && !sees_fault());
+  return std::nullopt;
+}
+
+Blame RankSupervisor::investigate(std::optional<double> timeout) {
+  Scene scene{.places = roster_.places, .timeout = timeout};
+  // The launcher will soon kill the other ranks too, so the first look is the one that counts.
+  const auto look_for_gone = [&] {
+    for (int rank = 0; rank < size_; ++rank) {
+      if (processes_[rank].is_gone()) scene.gone.push_back(rank);
+    }
+  };
+  look_for_gone();
+  if (scene.gone.empty() && child_->has_closed()) scene.gone = {0};
+
+  const Stopwatch waited;
+  const auto has_answered = [](const auto& note) { return note && note->overdue; };
+  do {
+    scene.notes.clear();
+    for (int rank = 0; rank < size_; ++rank) scene.notes.push_back(read_note(board_, rank));
+    if (!timeout || std::ranges::all_of(scene.notes, has_answered)) break;
+    sleep_unless_interrupted(kTickSeconds);
+  } while (waited.seconds() < kRollCallSeconds);
+
+  Blame blame = assign_blame(scene);
+  if (blame.ending == RankNote::Ending::stopped) sleep_unless_interrupted(kSecondsBetweenSignals);
+  if (blame.ranks.empty()) blame.reason += output_.last_words();
+  return blame;
+}
+
+std::vector<JobResult> RankSupervisor::results_of_fault(const std::vector<Job>& jobs,
+                                                        const Blame& blame) const {
+  std::vector<Job> blamed = jobs;
+  std::erase_if(blamed,
+                [&](const Job& job) { return std::ranges::count(blame.ranks, job.rank) == 0; });
+  const Status status =
+      blame.ending == RankNote::Ending::unsupported ? Status::unsupported : Status::error;
+  // A fault always leaves a record, even if it struck a rank that had no job.
+  if (blamed.empty()) blamed = blame.ranks.empty() ? jobs : std::vector{jobs.front()};
+  std::vector<JobResult> results;
+  results.reserve(blamed.size());
+  for (const Job& job : blamed)
+    results.push_back({record_without_figures(job, roster_, status, blame.reason)});
+  return results;
+}
+
+std::vector<JobResult> RankSupervisor::run(const std::vector<Job>& jobs,
+                                           report::Progress& progress) {
+  struct ShowsProgress {
+    WorkerOutput& output;
+    ~ShowsProgress() { output.progress = nullptr; }
+  } const shows{output_};
+  output_ = {.progress = &progress, .phase = "starting"};
+  try {
+    if (!child_ && seat_ranks().places != roster_.places)
+      throw UsageError("the devices have changed since the run began");
+  } catch (const UsageError& error) {
+    stop();
+    return results_of_fault(jobs, {.reason = error.what()});
+  }
+
+  const double timeout = jobs.front().timeout;
+  Json request = {{"timeout", timeout}, {"board", board_}, {"afresh", std::exchange(afresh_, false)}};
+  for (const Job& job : jobs) request["jobs"].push_back(json_of(job));
+  is_busy_ = true;
+  child_->send(dump(request));
+
+  std::vector<JobResult> results;
+  const double deadline = host_seconds() + timeout;
+  while (std::optional<Json> message = receive(deadline)) {
+    if (message->contains("results")) {
+      for (Json& each : message->at("results")) results.push_back(job_result_from(std::move(each)));
+      is_busy_ = false;
+      break;
+    }
+    output_.phase = message->at("phase");
+    progress.show(output_.phase);
+  }
+  if (is_busy_)
+    results = results_of_fault(jobs, investigate(sees_fault() ? std::nullopt : std::optional(timeout)));
+
+  // A device's errors are often sticky. A launcher's ranks stay until the record is safe.
+  const auto is_error = [](const JobResult& each) { return each.record.status == Status::error; };
+  if (is_busy_ || std::ranges::any_of(results, is_error)) {
+    is_spent_ = is_launchers_;
+    if (!is_launchers_) stop();
+  }
+  return results;
+}
+
+void RankSupervisor::start_afresh() {
+  afresh_ = is_launchers_;
+  if (!is_launchers_) stop();
+}
+
+void RankSupervisor::stop() {
+  const auto take_board_away = [&] {
+    std::error_code error;
+    // In one step, so that no rank can add a note meanwhile.
+    if (!board_.empty()) fs::rename(board_, board_ + "-gone", error);
+    if (!board_.empty()) fs::remove_all(std::exchange(board_, "") + "-gone", error);
+  };
+  // What a launcher prints about the ranks that it then loses would only mislead.
+  if (is_busy_) take_board_away();
+  if (child_ && is_busy_) child_->stop(kSecondsToLeaveAfterFault);
+  if (child_ && !is_busy_) child_->stop(kLeaveSeconds, output_.listener());
+  take_board_away();
+  child_.reset();
+  listener_.reset();
+  processes_.clear();
+  is_busy_ = false;
+}
+
+}  // namespace accelbench

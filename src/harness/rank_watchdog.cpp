@@ -1,0 +1,142 @@
+#include "harness/rank_watchdog.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <csignal>
+#include <cstring>
+
+#include "core/clock.hpp"
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "host/description.hpp"
+
+namespace accelbench {
+namespace {
+
+using Ending = RankNote::Ending;
+
+constexpr std::chrono::milliseconds kTick{50};
+// The board may be on a file system that a thousand ranks share.
+constexpr double kSecondsBetweenLooks = 0.5;
+// Time for rank 0 to write the record and the report.
+constexpr unsigned kLingerSeconds = 30;
+
+std::atomic<int> fatal_signal = 0;
+std::atomic<int> stop_signal = 0;
+
+void on_fatal_signal(int signal) {
+  fatal_signal = signal;
+  alarm(kLingerSeconds);  // in case the crash has stopped the watchdog too
+  while (true) pause();
+}
+
+std::string describe(int signal) { return fmt::format("signal {} ({})", signal, strsignal(signal)); }
+
+/// Other threads may be stuck in a driver, so nothing is torn down.
+[[noreturn]] void leave(ExitCode code) { _exit(static_cast<int>(code)); }
+
+}  // namespace
+
+RankWatchdog::RankWatchdog(int rank, std::shared_ptr<ranks::Process> process)
+    : rank_(rank),
+      parent_(getppid()),
+      process_(std::move(process)),
+      deadline_(HUGE_VAL),
+      thread_([this] { watch(); }) {
+  for (const int signal : {SIGINT, SIGTERM})
+    std::signal(signal, [](int caught) { stop_signal = caught; });
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+RankWatchdog::~RankWatchdog() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  closing_changed_.notify_all();
+  thread_.join();
+}
+
+void RankWatchdog::catch_signals() {
+  for (const int signal : {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL})
+    std::signal(signal, on_fatal_signal);
+}
+
+void RankWatchdog::begin(const std::string& phase, double seconds, const std::string& board) {
+  const std::lock_guard lock(mutex_);
+  note_.phase = phase;
+  note_.overdue = false;
+  note_is_posted_ = false;
+  due_ending_.reset();
+  deadline_ = host_seconds() + seconds;
+  if (board == board_) return;
+  board_ = board;
+  board_was_there_ = access(board_.c_str(), F_OK) == 0;
+  post();
+}
+
+void RankWatchdog::enter_phase(const std::string& phase) {
+  const std::lock_guard lock(mutex_);
+  note_.phase = phase;
+  note_is_posted_ = false;
+}
+
+void RankWatchdog::give_up_after(double grace, Ending ending, const std::string& cause) {
+  const std::lock_guard lock(mutex_);
+  due_ending_ = {host_seconds() + grace, {.ending = ending, .cause = cause}};
+}
+
+void RankWatchdog::watch() {
+  std::unique_lock lock(mutex_);
+  while (!closing_changed_.wait_for(lock, kTick, [this] { return closing_; })) look();
+}
+
+void RankWatchdog::look() {
+  const double now = host_seconds();
+  const auto end_with = [&](Ending ending, const std::string& cause) {
+    if (note_.ending <= ending) return;
+    note_.ending = ending;
+    note_.cause = cause;
+    note_.time =
+        std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+    post();
+    // Rank 0 cannot say it if it cannot see this board.
+    if (!board_was_there_ && ending != Ending::stopped)
+      write_all(STDERR_FILENO, fmt::format("accelbench: rank {} (host {}), in phase '{}': {}\n",
+                                           rank_, host::name(), note_.phase, cause));
+  };
+  if (fatal_signal != 0) end_with(Ending::crashed, describe(fatal_signal));
+  if (due_ending_ && now > due_ending_->first)
+    end_with(due_ending_->second.ending, due_ending_->second.cause);
+  if (stop_signal != 0) {
+    end_with(Ending::stopped, describe(stop_signal));
+    leave(ExitCode::incomplete);
+  }
+  if (now > deadline_ && !std::exchange(note_.overdue, true)) note_is_posted_ = false;
+  if (!note_is_posted_) post();
+
+  if (getppid() != parent_) leave(ExitCode::failed);
+  if (now > deadline_ + kLingerSeconds) {
+    write_all(STDERR_FILENO,
+              fmt::format("accelbench: rank {} (host {}) timed out in phase '{}', after {} calls on "
+                          "the group, while {}waiting for another rank\n",
+                          rank_, host::name(), note_.phase, process_->calls.load(),
+                          process_->waiting > 0 ? "" : "not "));
+    leave(ExitCode::failed);
+  }
+  if (board_was_there_ && now > next_look_at_board_) {
+    next_look_at_board_ = now + kSecondsBetweenLooks;
+    if (access(board_.c_str(), F_OK) != 0) leave(ExitCode::failed);
+  }
+}
+
+void RankWatchdog::post() {
+  note_.calls = process_->calls;
+  note_.waiting = process_->waiting > 0;
+  if (!board_.empty()) post_note(board_, rank_, note_);
+  note_is_posted_ = true;
+}
+
+}  // namespace accelbench

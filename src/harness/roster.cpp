@@ -1,0 +1,123 @@
+#include "harness/roster.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/error.hpp"
+#include "host/description.hpp"
+
+namespace accelbench {
+namespace {
+
+/// The device's index on its host, which gains it if it is new.
+int enrol(DeviceInfo device, std::vector<DeviceInfo>& known) {
+  if (device.uuid.empty()) return device.index;
+  const auto same = std::ranges::find(known, device.uuid, &DeviceInfo::uuid);
+  if (same != known.end()) return same->index;
+  device.index = static_cast<int>(known.size());
+  return known.emplace_back(std::move(device)).index;
+}
+
+void mark_shared_devices(Roster& roster) {
+  // All of a host's CPU devices are one processor.
+  const auto processor_of = [&](int rank) {
+    const DeviceInfo& device = roster.device_of(rank);
+    return std::pair(roster.places[rank].host, device.is_host ? -1 : device.index);
+  };
+  std::map<std::pair<std::string, int>, int> users;
+  for (int rank = 0; rank < std::ssize(roster.places); ++rank) ++users[processor_of(rank)];
+  for (int rank = 0; rank < std::ssize(roster.places); ++rank)
+    roster.places[rank].shares_device = users[processor_of(rank)] > 1;
+}
+
+}  // namespace
+
+HostReport HostReport::of_this_host(Inventory inventory) {
+  return {host::describe(), host::relevant_environment(), std::move(inventory)};
+}
+
+Json json_of(const HostReport& host) {
+  Json json = json_of(host.facts);
+  json.update(json_of(host.inventory));
+  json["environment"] = json_of(host.environment);
+  return json;
+}
+
+HostReport host_report_from(const Json& json) {
+  HostReport host{.environment = fields_from(json.value("environment", Json::object())),
+                  .inventory = inventory_from(json)};
+  Json facts = json;
+  for (const char* field : {"backend", "problem", "devices", "libraries", "environment"})
+    facts.erase(field);
+  host.facts = fields_from(facts);
+  host.facts.set("name", json.at("name").get<std::string>());
+  return host;
+}
+
+Roster Roster::assemble(const std::vector<HostReport>& seen_by_rank, const DeviceList& devices) {
+  Roster roster;
+  std::map<std::string, std::pair<size_t, size_t>> position_and_ranks;
+  for (const HostReport& seen : seen_by_rank) {
+    const auto [entry, is_new] =
+        position_and_ranks.try_emplace(seen.name(), roster.hosts.size(), 0);
+    if (is_new) roster.hosts.push_back(seen);
+    auto& [position, ranks_so_far] = entry->second;
+    try {
+      if (!seen.inventory.problem.empty()) {
+        throw UsageError(fmt::format("the {} back end is not available: {}", seen.inventory.backend,
+                                     seen.inventory.problem));
+      }
+      const std::vector<int> chosen = devices.choose_from(seen.inventory);
+      const DeviceInfo& own = seen.inventory.devices.at(chosen[ranks_so_far++ % chosen.size()]);
+      roster.places.push_back({seen.name(), enrol(own, roster.hosts[position].inventory.devices)});
+    } catch (const UsageError& error) {
+      if (seen_by_rank.size() == 1) throw;
+      throw UsageError(
+          fmt::format("rank {} (host {}): {}", roster.places.size(), seen.name(), error.what()));
+    }
+  }
+  mark_shared_devices(roster);
+  return roster;
+}
+
+const Inventory& Roster::inventory_of(const std::string& host) const {
+  const auto found = std::ranges::find(hosts, host, &HostReport::name);
+  if (found == hosts.end()) throw UsageError("the run has no host " + host);
+  return found->inventory;
+}
+
+const DeviceInfo& Roster::device_of(int rank) const {
+  const ranks::Place& place = places.at(rank);
+  return inventory_of(place.host).devices.at(place.device);
+}
+
+Json json_of(const std::vector<ranks::Place>& places) {
+  Json json = Json::array();
+  for (const ranks::Place& place : places)
+    json.push_back(
+        {{"host", place.host}, {"device", place.device}, {"shares_device", place.shares_device}});
+  return json;
+}
+
+std::vector<ranks::Place> places_from(const Json& json) {
+  std::vector<ranks::Place> places;
+  for (const Json& place : json)
+    places.push_back({place.at("host"), place.at("device"), place.at("shares_device")});
+  return places;
+}
+
+Json json_of(const Roster& roster) {
+  Json hosts = Json::array();
+  for (const HostReport& host : roster.hosts) hosts.push_back(json_of(host));
+  return {{"hosts", std::move(hosts)}, {"places", json_of(roster.places)}};
+}
+
+Roster roster_from(const Json& json) {
+  Roster roster{.places = places_from(json.at("places"))};
+  for (const Json& host : json.at("hosts")) roster.hosts.push_back(host_report_from(host));
+  return roster;
+}
+
+}  // namespace accelbench

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "harness/inventory.hpp"
+#include "ranks/group.hpp"
+
+namespace accelbench {
+
+/// One host as a worker found it.
+struct HostReport {
+  /// Its name, hardware and system.
+  Fields facts;
+  Fields environment;
+  Inventory inventory;
+
+  static HostReport of_this_host(Inventory inventory);
+  const std::string& name() const { return facts.text("name"); }
+};
+
+/// An entry of run.json's `hosts`.
+Json json_of(const HostReport& host);
+HostReport host_report_from(const Json& json);
+
+/// A run's hosts, and where each rank is.
+struct Roster {
+  /// In the order of their first ranks.
+  std::vector<HostReport> hosts;
+  std::vector<ranks::Place> places;
+
+  /// Deals the listed devices out among each host's ranks in turn, given what each rank sees.
+  /// Where a launcher shows a host's ranks different devices, the host has them all, numbered
+  /// afresh. Throws UsageError, naming the host.
+  static Roster assemble(const std::vector<HostReport>& seen_by_rank, const DeviceList& devices);
+
+  const Inventory& inventory_of(const std::string& host) const;
+  const DeviceInfo& device_of(int rank) const;
+};
+
+Json json_of(const std::vector<ranks::Place>& places);
+std::vector<ranks::Place> places_from(const Json& json);
+Json json_of(const Roster& roster);
+Roster roster_from(const Json& json);
+
+}  // namespace accelbench

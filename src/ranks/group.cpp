@@ -1,0 +1,229 @@
+#include "ranks/group.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+
+#include "core/error.hpp"
+#include "ranks/solo.hpp"
+
+namespace accelbench::ranks {
+namespace {
+
+/// In the order in which they win, when ranks fail in different ways.
+enum class Failure { none, unsupported, does_not_fit, usage, other };
+
+template <typename Address>
+std::vector<Message<Address*>> messages_of(Address* data, std::span<const int64_t> rows,
+                                           int64_t row_bytes) {
+  using Byte = std::conditional_t<std::is_const_v<Address>, const std::byte, std::byte>;
+  std::vector<Message<Address*>> messages;
+  messages.reserve(rows.size());
+  auto* next = static_cast<Byte*>(data);
+  for (const int64_t count : rows) {
+    messages.push_back({static_cast<int>(messages.size()), next, count * row_bytes});
+    next += count * row_bytes;
+  }
+  return messages;
+}
+
+}  // namespace
+
+/// Notes one call for as long as it lasts.
+class Group::Call {
+ public:
+  Call(const Group& group, bool by_every_rank = true) : process_(*group.process_) {
+    if (group.is_whole_ && by_every_rank) ++process_.calls;
+    ++process_.waiting;
+  }
+  ~Call() { --process_.waiting; }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+ private:
+  Process& process_;
+};
+
+Group::Group(Place place)
+    : Group(solo_exchange(), {std::move(place)}, std::make_shared<Process>()) {}
+
+Group::Group(std::unique_ptr<Exchange> exchange, std::vector<Place> places,
+             std::shared_ptr<Process> process)
+    : exchange_(std::move(exchange)), process_(std::move(process)) {
+  set_places(std::move(places));
+}
+
+void Group::set_places(std::vector<Place> places) {
+  places_ = std::move(places);
+  nodes_.clear();
+  std::map<std::string_view, int> numbers;
+  for (const Place& place : places_)
+    nodes_.push_back(numbers.try_emplace(place.host, numbers.size()).first->second);
+}
+
+int Group::node_count() const { return std::ranges::max(nodes_) + 1; }
+
+std::vector<int> Group::ranks_on_node() const {
+  std::vector<int> neighbours;
+  for (int other = 0; other < size(); ++other) {
+    if (node_of(other) == node_of(rank())) neighbours.push_back(other);
+  }
+  return neighbours;
+}
+
+bool Group::is_emulated() const { return std::ranges::any_of(places_, &Place::shares_device); }
+
+std::string Group::name_of(int rank) const {
+  return fmt::format("rank {} (host {})", rank, places_.at(rank).host);
+}
+
+void Group::barrier() {
+  const Call call(*this);
+  exchange_->barrier();
+}
+
+void Group::idle_barrier() {
+  const Call call(*this);
+  exchange_->idle_barrier();
+}
+
+void Group::broadcast(void* data, int64_t bytes, int root) {
+  const Call call(*this);
+  exchange_->broadcast(data, bytes, root);
+}
+
+void Group::all_gather(void* to, const void* from, int64_t bytes_each) {
+  const Call call(*this);
+  exchange_->all_gather(to, from, bytes_each);
+}
+
+void Group::all_to_all(void* to, const void* from, int64_t bytes_each) {
+  const Call call(*this);
+  exchange_->all_to_all(to, from, bytes_each);
+}
+
+void Group::all_reduce(void* to, const void* from, int64_t count, DType dtype,
+                       Reduction reduction) {
+  const Call call(*this);
+  exchange_->all_reduce(to, from, count, dtype, reduction);
+}
+
+void Group::reduce_scatter(void* to, const void* from, int64_t count_each, DType dtype,
+                           Reduction reduction) {
+  const Call call(*this);
+  exchange_->reduce_scatter(to, from, count_each, dtype, reduction);
+}
+
+void Group::send_receive(std::span<const HostSend> sends, std::span<const HostReceive> receives) {
+  const Call call(*this, /*by_every_rank=*/false);
+  exchange_->send_receive(sends, receives);
+}
+
+std::unique_ptr<Group> Group::split(int colour) {
+  const std::vector<int> colours = values_of_all(colour);
+  std::vector<Place> members;
+  for (int other = 0; other < size(); ++other) {
+    if (colours[other] == colour) members.push_back(places_[other]);
+  }
+  const Call call(*this);
+  // MPI takes no negative colour, so the first rank that has it stands for it.
+  const auto first = static_cast<int>(std::ranges::find(colours, colour) - colours.begin());
+  auto part = std::make_unique<Group>(exchange_->subset(first), std::move(members), process_);
+  part->is_whole_ = false;
+  return part;
+}
+
+void Group::all_to_all_rows(void* to, std::span<const int64_t> rows_from_each, const void* from,
+                            std::span<const int64_t> rows_to_each, int64_t row_bytes) {
+  const Call call(*this);
+  exchange_->send_receive(messages_of(from, rows_to_each, row_bytes),
+                          messages_of(to, rows_from_each, row_bytes));
+}
+
+std::vector<int64_t> Group::swap_counts(std::span<const int64_t> to_each) {
+  std::vector<int64_t> from_each(size());
+  all_to_all(from_each.data(), to_each.data(), sizeof(int64_t));
+  return from_each;
+}
+
+std::vector<double> Group::largest(const std::vector<double>& own) {
+  std::vector<double> all(own.size() * size());
+  all_gather(all.data(), own.data(), static_cast<int64_t>(own.size() * sizeof(double)));
+  std::vector<double> result = own;
+  for (size_t i = 0; i < all.size(); ++i) {
+    // NaN wins, so that every rank sees it.
+    double& kept = result[i % own.size()];
+    if (all[i] > kept || std::isnan(all[i])) kept = all[i];
+  }
+  return result;
+}
+
+std::string Group::broadcast_text(std::string text, int root) {
+  int64_t length = std::ssize(text);
+  broadcast(&length, sizeof length, root);
+  text.resize(length);
+  broadcast(text.data(), length, root);
+  return text;
+}
+
+std::vector<std::string> Group::all_gather_text(const std::string& own) {
+  const std::vector<int64_t> lengths = values_of_all(int64_t{std::ssize(own)});
+  const int64_t longest = std::ranges::max(lengths);
+  std::string all(longest * size(), '\0');
+  all.replace(longest * rank(), own.size(), own);
+  all_gather(all.data(), all.data() + longest * rank(), longest);
+  std::vector<std::string> texts(size());
+  for (int other = 0; other < size(); ++other)
+    texts[other] = all.substr(longest * other, lengths[other]);
+  return texts;
+}
+
+std::vector<std::string> Group::gather_text(const std::string& own, int root) {
+  const std::vector<int64_t> lengths = values_of_all(int64_t{std::ssize(own)});
+  std::vector<std::string> texts(rank() == root ? size() : 0);
+  std::vector<HostReceive> receives(texts.size());
+  for (int other = 0; other < std::ssize(texts); ++other) {
+    texts[other].resize(lengths[other]);
+    receives[other] = {other, texts[other].data(), lengths[other]};
+  }
+  const HostSend send{root, own.data(), std::ssize(own)};
+  send_receive({&send, 1}, receives);
+  return texts;
+}
+
+void Group::agree(const std::function<void()>& step) {
+  if (size() == 1) return step();
+  Failure failure = Failure::none;
+  std::string what;
+  const auto note = [&](Failure kind, const char* message) {
+    failure = kind;
+    what = message;
+  };
+  try {
+    step();
+  } catch (const DoesNotFit& problem) {
+    note(Failure::does_not_fit, problem.what());
+  } catch (const std::bad_alloc&) {
+    note(Failure::does_not_fit, "the host ran out of memory");
+  } catch (const Unsupported& problem) {
+    note(Failure::unsupported, problem.what());
+  } catch (const UsageError& problem) {
+    note(Failure::usage, problem.what());
+  } catch (const std::exception& problem) {
+    note(Failure::other, problem.what());
+  }
+
+  const std::vector<Failure> all = values_of_all(failure);
+  const auto worst = static_cast<int>(std::ranges::max_element(all) - all.begin());
+  if (all[worst] == Failure::none) return;
+  const std::string message = name_of(worst) + ": " + broadcast_text(what, worst);
+  if (all[worst] == Failure::does_not_fit) throw DoesNotFit(message);
+  if (all[worst] == Failure::unsupported) throw Unsupported(message);
+  if (all[worst] == Failure::usage) throw UsageError(message);
+  throw DeviceError(message);
+}
+
+}  // namespace accelbench::ranks
