@@ -127,7 +127,15 @@ install_browser() {
   fi
 }
 
+# Without MPI a run has one rank, and the tests of several are skipped.
+install_mpi() {
+  if is_debian && ! command -v mpicxx >/dev/null; then
+    install_packages libopenmpi-dev openmpi-bin || echo "Could not install Open MPI; a run will have one rank."
+  fi
+}
+
 install_needs
+install_mpi
 if [[ $goal == test ]]; then install_browser; fi
 if [[ -n $nvcc ]]; then fetch_cuda_headers; fi
 if [[ $goal == lint && ! -x build/linters/bin/mypy ]]; then

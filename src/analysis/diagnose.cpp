@@ -84,7 +84,8 @@ void add_notes(const std::vector<const Run*>& runs, std::vector<std::string>& no
     for (const Result& result : run->results) {
       unverified += result.status == Status::unverified ? 1 : 0;
       const Figure* bus = results::find_figure(result.self.figures, "bus_bandwidth");
-      if (bus == nullptr || result.work->benchmark != "collective.all_reduce") continue;
+      if (bus == nullptr || result.emulated || result.work->benchmark != "collective.all_reduce")
+        continue;
       double& fastest = fastest_all_reduce[result.self.model];
       fastest = std::max(fastest, bus->value);
     }

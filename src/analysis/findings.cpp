@@ -48,6 +48,10 @@ class Findings {
     Finding finding = finding_of(slow, evidence_.clues(slow.at));
     finding.device = slow.device;
     if (slow.subject == Subject::link) finding.peer = {slow.peer_host, slow.peer_device};
+    const Result& result = *slow.at.result;
+    if (slow.subject == Subject::device && slow.at.member != &result.self &&
+        result.work->params.find("ranks") != nullptr)
+      finding.symptom = fmt::format("rank {}: {}", slow.at.member - result.ranks.data(), slow.text);
     const std::string nic = results::text_in(*slow.at.member->implementation, "nic");
     if (!nic.empty()) finding.symptom += ", through the NIC " + nic;
     keep(std::move(finding), slow.at);

@@ -25,7 +25,9 @@ std::string run_command(const Result& result, bool spans_hosts) {
   std::vector<std::string> words{"accelbench", "run", result.work->benchmark};
   std::set<int> devices{result.self.device};
   for (const Member& rank : result.ranks) devices.insert(rank.device);
-  for (const results::Link& link : result.links) devices.insert({link.from, link.to});
+  for (const results::Link& link : result.links) {
+    if (!result.links_join_ranks()) devices.insert({link.from, link.to});
+  }
   std::vector<std::string> indices;
   indices.reserve(devices.size());
   for (const int device : devices) indices.push_back(std::to_string(device));

@@ -36,12 +36,13 @@ class Collector {
     for (const Member& rank : result.ranks)
       members += fmt::format("{} {}\n", rank.host, rank.device);
     const size_t hosts = hosts_of(result).size();
-    const std::string shape = fmt::format("{} ranks on {}", result.ranks.size(), hosts);
+    const std::string shape =
+        fmt::format("{} ranks on {} {}", result.ranks.size(), hosts, result.emulated);
     for (const Figure& figure : result.self.figures) {
       if (is_speed(figure))
         note({Subject::group, true, false, &figure}, shape, members, {}, {whole, figure.value});
     }
-    if (!result.links.empty()) return add_links(run, result, hosts > 1);
+    if (!result.links.empty()) return add_links(run, result);
     // Ranks that wait for each other share their group's fate, so only they are each other's peers.
     const std::string company = is_synchronous(*result.work) ? members : shape;
     const size_t pool = pools_.try_emplace(company, pools_.size()).first->second;
@@ -55,7 +56,10 @@ class Collector {
   /// Where a rank says how long it worked or waited, only its own work is held against it.
   void add_device(const Sighting& at, const std::string& pool, bool whole) {
     const std::vector<Figure>& figures = at.member->figures;
-    const std::string id = fmt::format("{} {}", at.member->host, at.member->device);
+    // Emulated ranks are several to a device.
+    const std::string id =
+        fmt::format("{} {} {}", at.member->host, at.member->device,
+                    at.result->emulated && !whole ? at.member - at.result->ranks.data() : 0);
     const Figure* compute = find_figure(figures, "compute_time");
     const Figure* wait = find_figure(figures, "wait_time");
     const Figure* time = find_figure(figures, "time");
@@ -72,11 +76,10 @@ class Collector {
     }
   }
 
-  /// A link's ends are device indices within a host, and ranks across hosts.
-  void add_links(const Run& run, const Result& result, bool spans_hosts) {
+  void add_links(const Run& run, const Result& result) {
+    const bool by_rank = result.links_join_ranks();
     const auto member_at = [&](int end) {
-      if (spans_hosts)
-        return end >= 0 && end < std::ssize(result.ranks) ? &result.ranks[end] : nullptr;
+      if (by_rank) return end >= 0 && end < std::ssize(result.ranks) ? &result.ranks[end] : nullptr;
       const auto found = std::ranges::find(result.ranks, end, &Member::device);
       return found == result.ranks.end() ? &result.self : &*found;
     };
@@ -87,8 +90,8 @@ class Collector {
       if (from == nullptr || to == nullptr || link.from == link.to || figure == nullptr ||
           !is_speed(*figure))
         continue;
-      const Place near{from->host, spans_hosts ? from->device : link.from};
-      const Place far{to->host, spans_hosts ? to->device : link.to};
+      const Place near{from->host, by_rank ? from->device : link.from};
+      const Place far{to->host, by_rank ? to->device : link.to};
       Contender ends{near, far};
       note({Subject::link, false, false, figure}, near.host == far.host ? "within" : "between",
            fmt::format("{} {} {} {}", near.host, near.device, far.host, far.device),

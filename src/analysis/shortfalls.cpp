@@ -48,8 +48,9 @@ class SeriesJudge {
   size_t judge(const Expectations& expectations, Coverage& coverage, std::vector<Shortfall>& all) {
     const Sighting& first = series_.contenders.front().readings.front().at;
     const Expectation* expectation =
-        series_.whole ? expectations.of(*first.member).find(*first.result, series_.figure->name)
-                      : nullptr;
+        series_.whole && !first.result->emulated
+            ? expectations.of(*first.member).find(*first.result, series_.figure->name)
+            : nullptr;
     if (expectation != nullptr)
       coverage.expectations.push_back(
           fmt::format("{} on {}: {} {}, {}", first.result->work->title(), first.member->model,
@@ -125,9 +126,11 @@ class SeriesJudge {
     const double slower = gap(values_[i], reference);
     // Simulated devices share one processor, so they disturb each other.
     const Sighting& at = series_.contenders[i].readings.front().at;
-    const bool many = values_.size() >= kEnoughPeers && !at.member->simulated;
+    const bool many =
+        values_.size() >= kEnoughPeers && !at.member->simulated && !at.result->emulated;
     const bool has_no_link =
-        at.member->simulated && at.result->work->benchmark.starts_with("transfer.");
+        (at.member->simulated && at.result->work->benchmark.starts_with("transfer.")) ||
+        (at.result->emulated && series_.subject == Subject::link);
     const double least = many ? kGapThatMatters : values_.size() > 2 ? kGapAmongFew : kPlainGap;
     if (slower <= least || slower <= kOutlierZ * deviation) return std::nullopt;
     const bool certain = values_.size() > 2 && !has_no_link &&

@@ -189,7 +189,8 @@ std::string describe_unexpected(const CLI::App& app) {
 int dispatch(int count, char** words) {
   if (count == 2 && std::string_view(words[1]) == kWorkerCommand) return serve_as_worker();
   if (count == 3 && std::string_view(words[1]) == kRankCommand) {
-    if (const auto launcher = ranks::Launcher::of_this_process()) return serve_as_rank(*launcher, words[2]);
+    if (const auto launcher = ranks::Launcher::of_this_process())
+      return serve_as_rank(*launcher, words[2]);
   }
   catch_signals();
 

@@ -12,7 +12,8 @@ using DeviceMessage = Message<View>;
 /// communicates at the same time needs its own. The first call of each kind and size may connect,
 /// allocate and wait for the other ranks, so make it outside a hold or a capture.
 ///
-/// Reductions take `fp32`, `bf16`, `int32` or `byte` (unsigned). They may round after each addition.
+/// Reductions take `fp32`, `bf16`, `int32` or `byte` (unsigned). They may round after each
+/// addition.
 class Communicator : public Handle {
  public:
   virtual int rank() const = 0;

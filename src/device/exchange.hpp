@@ -51,6 +51,6 @@ class Exchange : public Handle {
 
 }  // namespace accelbench
 
-/// What the MPI plug-in exports, beside its version. It starts MPI, which a process can do once, and
-/// MPI ends with the result. The caller owns that.
+/// What the MPI plug-in exports, beside its version. It starts MPI, which a process can do once,
+/// and MPI ends with the result. The caller owns that.
 extern "C" [[gnu::visibility("default")]] accelbench::Exchange* accelbench_join_ranks();

@@ -33,7 +33,8 @@ Fields Benchmark::with_defaults(const Fields& given) const {
     const Value* value = given.find(each.name);
     params.set(each.name, value != nullptr ? *value : each.default_value());
   }
-  if (on_all_ranks) params.set("ranks", given.find("ranks") != nullptr ? given.at("ranks") : int64_t{1});
+  if (on_all_ranks)
+    params.set("ranks", given.find("ranks") != nullptr ? given.at("ranks") : int64_t{1});
   return params;
 }
 

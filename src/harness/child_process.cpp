@@ -88,7 +88,8 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command, int socket_i
   if (connected) process_ = fork();
   if (process_ < 0) throw UsageError("cannot start a worker: " + last_system_error());
   if (process_ == 0)
-    become(words.data(), environment.empty() ? environ : variables.data(), parent, childs_socket.get(), socket_in_child, childs_output.get());
+    become(words.data(), environment.empty() ? environ : variables.data(), parent,
+           childs_socket.get(), socket_in_child, childs_output.get());
   setpgid(process_, process_);  // whichever side runs first
 }
 

@@ -132,7 +132,8 @@ Timing Context::measure(const TimedWork& work, StopRule rule) {
     wait_seconds(seconds);
     for (auto& entry : samplers) entry.second.set_resting(false);
   };
-  take_samples(together, rule, options_.injection.percent / 100, typical_seconds, rest, timing, slowest);
+  take_samples(together, rule, options_.injection.percent / 100, typical_seconds, rest, timing,
+               slowest);
   for (auto& [i, sampler] : samplers) sampler.finish(conditions_[i]);
   enter_phase("checking");
   return timing;

@@ -48,8 +48,8 @@ class Context {
   /// The case's limit in seconds, for the deadlines of other communicators and of device waits.
   double timeout() const { return options_.timeout; }
 
-  /// Call before allocating. Throws DoesNotFit, with what is needed and what there is. In a group it
-  /// is collective, takes one rank's needs, and counts the ranks that share a device or a host.
+  /// Call before allocating. Throws DoesNotFit, with what is needed and what there is. In a group
+  /// it is collective, takes one rank's needs, and counts the ranks that share a device or a host.
   void require_memory(double bytes_on_each_device, double bytes_on_host = 0) const;
 
   /// Warms up, poisons the outputs, then samples under telemetry until the rule says stop.

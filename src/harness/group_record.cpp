@@ -74,7 +74,7 @@ void add_places(const Roster& roster, Record& record) {
                        {"device", identity_of(roster.device_of(rank))},
                        {"metrics", Json::object()}});
   }
-  if (std::ranges::any_of(roster.places, &ranks::Place::shares_device)) mark_emulated(record);
+  note_emulation(std::ranges::any_of(roster.places, &ranks::Place::shares_device), record);
 }
 
 }  // namespace
@@ -128,7 +128,8 @@ JobResult result_of(const Job& job, const Roster& roster, Share first,
   Json& rest = result.record.rest;
   for (size_t rank = 0; rank < contributions.size(); ++rank) {
     const Json& own = contributions[rank];
-    for (const char* field : {"implementation", "telemetry"}) rest["ranks"][rank][field] = own[field];
+    for (const char* field : {"implementation", "telemetry"})
+      rest["ranks"][rank][field] = own[field];
     std::ranges::move(spans_from(own["spans"]), std::back_inserter(result.spans));
     if (result.record.metrics.empty()) continue;
     rest["ranks"][rank]["metrics"] = own["metrics"];

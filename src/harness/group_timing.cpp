@@ -94,13 +94,12 @@ Timing measure_together(Context& context, Stream& stream, const GroupWork& work,
   GroupSampler sampler(context, stream, work);
   context.enter_phase("connecting");
   sampler.run_untimed();
-  Timing timing =
-      context.measure({.sample = [&](double delay) { return sampler.sample(delay); },
-                       .poison = work.poison,
-                       .calls_per_sample = work.calls_per_sample,
-                       .parts = sampler.parts(),
-                       .seconds_of_parts = [&] { return sampler.seconds_of_parts(); }},
-                      rule);
+  Timing timing = context.measure({.sample = [&](double delay) { return sampler.sample(delay); },
+                                   .poison = work.poison,
+                                   .calls_per_sample = work.calls_per_sample,
+                                   .parts = sampler.parts(),
+                                   .seconds_of_parts = [&] { return sampler.seconds_of_parts(); }},
+                                  rule);
   timing.timer =
       work.held && !stream.hold_expired() ? "device events" : "device events, stream not held";
   return timing;

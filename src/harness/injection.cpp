@@ -66,8 +66,9 @@ std::string Injection::text() const {
 
 void Injection::fit_to(int ranks) {
   if (rank && *rank >= ranks) {
-    throw UsageError(fmt::format("--inject: there is no rank {}: this run has {}", *rank,
-                                 ranks == 1 ? "only rank 0" : fmt::format("ranks 0 to {}", ranks - 1)));
+    throw UsageError(
+        fmt::format("--inject: there is no rank {}: this run has {}", *rank,
+                    ranks == 1 ? "only rank 0" : fmt::format("ranks 0 to {}", ranks - 1)));
   }
   if (ranks == 1) rank.reset();
 }

@@ -35,7 +35,8 @@ auto from_manifest(const std::string& folder, Read read) {
 std::vector<std::string> identity_of(const Plan& plan, const std::vector<HostReport>& hosts) {
   std::vector<std::string> lines{fmt::format("{} ranks", std::max<size_t>(plan.ranks.size(), 1))};
   for (const HostReport& host : hosts) lines.push_back("host " + host.name());
-  lines.insert(lines.end(), {"back end " + plan.backend, fmt::format("{} launches", plan.launches)});
+  lines.insert(lines.end(),
+               {"back end " + plan.backend, fmt::format("{} launches", plan.launches)});
   for (size_t rank = 0; rank < plan.ranks.size(); ++rank)
     lines.push_back(fmt::format("rank {} on device {} of {}", rank, plan.ranks[rank].device,
                                 plan.ranks[rank].host));
@@ -62,7 +63,7 @@ Json make_manifest(const std::vector<std::string>& command, const Plan& plan,
                    const std::vector<HostReport>& hosts) {
   Json described = Json::array();
   for (const HostReport& host : hosts) described.push_back(json_of(host));
-  return {{"schema", kSchemaVersion}, {"version", install::version()},     {"command", command},
+  return {{"schema", kSchemaVersion}, {"version", install::version()}, {"command", command},
           {"started", now_in_utc()},  {"hosts", std::move(described)}, {"plan", json_of(plan)}};
 }
 

@@ -16,9 +16,18 @@ namespace accelbench {
 namespace {
 
 /// What an outer launcher leaves, which would make mpirun join or use that job.
-constexpr std::array kOuterJob{"SLURM_",        "PMI_",          "PMIX_",         "PBS_",
-                               "LSB_",          "OMPI_COMM_",    "OMPI_UNIVERSE", "OMPI_MCA_orte_",
-                               "OMPI_MCA_ess",  "OMPI_MCA_pmix", "OMPI_APP_CTX",  "OMPI_FIRST_RANKS",
+constexpr std::array kOuterJob{"SLURM_",
+                               "PMI_",
+                               "PMIX_",
+                               "PBS_",
+                               "LSB_",
+                               "OMPI_COMM_",
+                               "OMPI_UNIVERSE",
+                               "OMPI_MCA_orte_",
+                               "OMPI_MCA_ess",
+                               "OMPI_MCA_pmix",
+                               "OMPI_APP_CTX",
+                               "OMPI_FIRST_RANKS",
                                "OMPI_NUM_APP_CTX"};
 
 std::string find_mpirun() {

@@ -33,7 +33,8 @@ Case case_from(const Json& json) {
 std::string Job::key() const { return record_key(work, host, devices.front(), launch); }
 
 std::string key_of(const Record& record) {
-  return record_key({record.benchmark, record.params}, record.host, record.device_index, record.launch);
+  return record_key({record.benchmark, record.params}, record.host, record.device_index,
+                    record.launch);
 }
 
 std::vector<HostDevices> devices_by_host(const std::vector<ranks::Place>& places) {
@@ -51,8 +52,9 @@ std::vector<HostDevices> devices_by_host(const std::vector<ranks::Place>& places
 
 std::vector<Job> Plan::jobs_of_launch(int launch) const {
   const std::vector<HostDevices> hosts =
-      ranks.empty() ? std::vector<HostDevices>{{host::name(), devices, std::vector(devices.size(), 0)}}
-                    : devices_by_host(ranks);
+      ranks.empty()
+          ? std::vector<HostDevices>{{host::name(), devices, std::vector(devices.size(), 0)}}
+          : devices_by_host(ranks);
   std::vector<Job> jobs;
   for (const Case& work : cases) {
     const auto add = [&](const HostDevices& on, int64_t first, int64_t count, Job::Kind kind) {
@@ -85,10 +87,10 @@ Json json_of(const Job& job) {
           {"launch", job.launch},
           {"injection", job.injection.text()},
           {"tracing", job.tracing},
-{"kind", job.kind},
-{"host", job.host},
-{"rank", job.rank},
-{"timeout", job.timeout}};
+          {"kind", job.kind},
+          {"host", job.host},
+          {"rank", job.rank},
+          {"timeout", job.timeout}};
 }
 
 Job job_from(const Json& json) {
@@ -97,20 +99,21 @@ Job job_from(const Json& json) {
           .launch = json.at("launch"),
           .injection = Injection::parse(json.at("injection").get<std::string>()),
           .tracing = json.at("tracing"),
-.kind = json.at("kind"),
-.host = json.at("host"),
-.rank = json.at("rank"),
-.timeout = json.at("timeout")};
+          .kind = json.at("kind"),
+          .host = json.at("host"),
+          .rank = json.at("rank"),
+          .timeout = json.at("timeout")};
 }
 
 Json json_of(const Plan& plan) {
   Json cases = Json::array();
   for (const Case& work : plan.cases) cases.push_back(json_of_case(work));
   Json json = {{"backend", plan.backend},
-          {"devices", plan.devices},
-          {"launches", plan.launches},
-          {"cases", std::move(cases)}};
-  if (!plan.ranks.empty()) json.update({{"ranks", json_of(plan.ranks)}, {"device_list", plan.device_list}});
+               {"devices", plan.devices},
+               {"launches", plan.launches},
+               {"cases", std::move(cases)}};
+  if (!plan.ranks.empty())
+    json.update({{"ranks", json_of(plan.ranks)}, {"device_list", plan.device_list}});
   return json;
 }
 
@@ -118,8 +121,8 @@ Plan plan_from(const Json& json) {
   Plan plan{.backend = json.at("backend"),
             .devices = json.at("devices"),
             .launches = json.at("launches"),
-.ranks = places_from(json.value("ranks", Json::array())),
-.device_list = json.value("device_list", "")};
+            .ranks = places_from(json.value("ranks", Json::array())),
+            .device_list = json.value("device_list", "")};
   for (const Json& work : json.at("cases")) plan.cases.push_back(case_from(work));
   return plan;
 }

@@ -53,12 +53,12 @@ class Inquiry {
         ranks, {}, [&](int each) { return std::pair(note_of(each).ending, note_of(each).time); });
     const RankNote& note = note_of(rank);
     const bool by_signal = note.ending == Ending::crashed || note.ending == Ending::stopped;
-    return Blame{{rank},
-                 note.ending,
-                 by_signal ? fmt::format("crash: {} was killed by {}{}", names_of({rank}),
-                                         note.cause, phase_of(rank))
-                           : fmt::format("{} gave up{}: {}", names_of({rank}), phase_of(rank),
-                                         note.cause)};
+    return Blame{
+        {rank},
+        note.ending,
+        by_signal ? fmt::format("crash: {} was killed by {}{}", names_of({rank}), note.cause,
+                                phase_of(rank))
+                  : fmt::format("{} gave up{}: {}", names_of({rank}), phase_of(rank), note.cause)};
   }
 
   Blame hang(double timeout) const {
@@ -110,7 +110,8 @@ class Inquiry {
     std::vector<std::string> names;
     for (size_t i = 0; i < std::min(ranks.size(), kMostNamed); ++i)
       names.push_back(fmt::format("rank {} (host {})", ranks[i], scene_.places.at(ranks[i]).host));
-    if (ranks.size() > kMostNamed) names.push_back(fmt::format("{} more", ranks.size() - kMostNamed));
+    if (ranks.size() > kMostNamed)
+      names.push_back(fmt::format("{} more", ranks.size() - kMostNamed));
     return join(names, ", ");
   }
 

@@ -6,8 +6,8 @@
 
 #include "ranks/group.hpp"
 
-// Ranks cannot be asked over MPI which of them is stuck, so each keeps a small file in a folder, the
-// board. Taking the board away tells them to leave.
+// Ranks cannot be asked over MPI which of them is stuck, so each keeps a small file in a folder,
+// the board. Taking the board away tells them to leave.
 namespace accelbench {
 
 struct RankNote {

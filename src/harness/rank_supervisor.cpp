@@ -74,9 +74,9 @@ Roster RankSupervisor::seat_ranks() {
   child_->send(dump(seating_request_));
   const std::optional<Json> reply = receive(host_seconds() + kStartSeconds);
   if (!reply) {
-    throw UsageError(fmt::format(
-        "the {} ranks did not start{}{}", size_,
-        child_->has_closed() ? "" : fmt::format(" in {} s", kStartSeconds), output_.last_words()));
+    throw UsageError(fmt::format("the {} ranks did not start{}{}", size_,
+                                 child_->has_closed() ? "" : fmt::format(" in {} s", kStartSeconds),
+                                 output_.last_words()));
   }
   is_busy_ = false;
   if (reply->contains("problem")) throw UsageError(reply->at("problem").get<std::string>());
@@ -166,7 +166,8 @@ std::vector<JobResult> RankSupervisor::run(const std::vector<Job>& jobs,
   }
 
   const double timeout = jobs.front().timeout;
-  Json request = {{"timeout", timeout}, {"board", board_}, {"afresh", std::exchange(afresh_, false)}};
+  Json request = {
+      {"timeout", timeout}, {"board", board_}, {"afresh", std::exchange(afresh_, false)}};
   for (const Job& job : jobs) request["jobs"].push_back(json_of(job));
   is_busy_ = true;
   child_->send(dump(request));
@@ -183,7 +184,8 @@ std::vector<JobResult> RankSupervisor::run(const std::vector<Job>& jobs,
     progress.show(output_.phase);
   }
   if (is_busy_)
-    results = results_of_fault(jobs, investigate(sees_fault() ? std::nullopt : std::optional(timeout)));
+    results =
+        results_of_fault(jobs, investigate(sees_fault() ? std::nullopt : std::optional(timeout)));
 
   // A device's errors are often sticky. A launcher's ranks stay until the record is safe.
   const auto is_error = [](const JobResult& each) { return each.record.status == Status::error; };

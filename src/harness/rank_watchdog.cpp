@@ -32,7 +32,9 @@ void on_fatal_signal(int signal) {
   while (true) pause();
 }
 
-std::string describe(int signal) { return fmt::format("signal {} ({})", signal, strsignal(signal)); }
+std::string describe(int signal) {
+  return fmt::format("signal {} ({})", signal, strsignal(signal));
+}
 
 /// Other threads may be stuck in a driver, so nothing is torn down.
 [[noreturn]] void leave(ExitCode code) { _exit(static_cast<int>(code)); }
@@ -119,11 +121,12 @@ void RankWatchdog::look() {
 
   if (getppid() != parent_) leave(ExitCode::failed);
   if (now > deadline_ + kLingerSeconds) {
-    write_all(STDERR_FILENO,
-              fmt::format("accelbench: rank {} (host {}) timed out in phase '{}', after {} calls on "
-                          "the group, while {}waiting for another rank\n",
-                          rank_, host::name(), note_.phase, process_->calls.load(),
-                          process_->waiting > 0 ? "" : "not "));
+    write_all(
+        STDERR_FILENO,
+        fmt::format("accelbench: rank {} (host {}) timed out in phase '{}', after {} calls on "
+                    "the group, while {}waiting for another rank\n",
+                    rank_, host::name(), note_.phase, process_->calls.load(),
+                    process_->waiting > 0 ? "" : "not "));
     leave(ExitCode::failed);
   }
   if (board_was_there_ && now > next_look_at_board_) {

@@ -18,8 +18,8 @@ class RankWatchdog {
   RankWatchdog& operator=(const RankWatchdog&) = delete;
 
   /// After a crash the process then stays, with its note posted, until the board goes: a launcher
-  /// that saw it die would kill rank 0 before the record was written. Call it after MPI has started,
-  /// which sets handlers of its own.
+  /// that saw it die would kill rank 0 before the record was written. Call it after MPI has
+  /// started, which sets handlers of its own.
   static void catch_signals();
 
   /// Starts a stretch of work that should take less than `seconds`. The board may be empty.

@@ -72,7 +72,8 @@ class RankWorker {
     const std::vector<int>& cpus = host::Topology::of_this_host().everything().cpus;
     const std::array<int, 2> own{world_->node_of(world_->rank()), cpus.front()};
     const int64_t rivals = std::ranges::count(control_->values_of_all(own), own);
-    setenv("OMP_NUM_THREADS", std::to_string(std::max<int64_t>(std::ssize(cpus) / rivals, 1)).c_str(),
+    setenv("OMP_NUM_THREADS",
+           std::to_string(std::max<int64_t>(std::ssize(cpus) / rivals, 1)).c_str(),
            /*replace=*/0);
     runner_.emplace(backend, devices.simulated_count(neighbours), [this](const char* phase) {
       watchdog_.enter_phase(phase);

@@ -108,7 +108,11 @@ Json identity_of(const DeviceInfo& device) {
   return identity;
 }
 
-void mark_emulated(Record& record) { record.rest["emulated"] = true; }
+void note_emulation(bool emulated, Record& record) {
+  if (emulated) record.rest["emulated"] = true;
+  // There `compare` sees it.
+  record.rest["implementation"]["ranks"] = emulated ? "emulated" : "a device each";
+}
 
 Record record_without_figures(const Job& job, const Inventory& inventory, Status status,
                               std::string reason) {
@@ -124,7 +128,7 @@ Record record_without_figures(const Job& job, const Inventory& inventory, Status
                 .reason = std::move(reason),
                 .rest = {{"label", job.work.label}, {"device", device_extras(device)}}};
   if (job.work.optional) record.rest["optional"] = true;
-  if (job.kind == Job::Kind::emulated) mark_emulated(record);
+  if (job.kind == Job::Kind::emulated) note_emulation(true, record);
   if (job.injection.kind != Injection::Kind::none) record.rest["injected"] = job.injection.text();
   return record;
 }
@@ -133,7 +137,7 @@ Record record_of(const Job& job, const Inventory& inventory, const Outcome& outc
                  const std::vector<Conditions>& conditions, const Ceilings& ceilings) {
   Record record = record_without_figures(job, inventory, Status::failed, outcome.check.problem);
   record.rest["check"] = json_of(outcome.check);
-  record.rest["implementation"] = json_of(outcome.implementation);
+  record.rest["implementation"].update(json_of(outcome.implementation));
   record.rest["telemetry"] = json_of(conditions.front());
   if (!outcome.outputs.empty()) record.rest["outputs"] = outcome.outputs;
   if (!outcome.check.problem.empty()) return record;

@@ -14,8 +14,8 @@ Json json_of(const Conditions& conditions);
 Json json_of(const std::vector<Link>& links);
 Json identity_of(const DeviceInfo& device);
 
-/// For ranks that share a device, whose figures say nothing of real links.
-void mark_emulated(Record& record);
+/// Says whether several ranks shared a device, so that their figures say nothing of real links.
+void note_emulation(bool emulated, Record& record);
 
 /// The record of a job that gave no figures.
 Record record_without_figures(const Job& job, const Inventory& inventory, Status status,

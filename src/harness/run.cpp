@@ -55,7 +55,8 @@ class Run {
     }
     make_plan(earlier);
     if (earlier || !options.dry_run) crew_.prepare_for(plan_);
-    if (earlier) require_same_run(folder_->manifest(), folder_->path(), plan_, crew_.roster().hosts);
+    if (earlier)
+      require_same_run(folder_->manifest(), folder_->path(), plan_, crew_.roster().hosts);
   }
 
   ExitCode execute() {
@@ -86,10 +87,12 @@ class Run {
  private:
   int count_ranks(const std::optional<Plan>& earlier) const {
     if (!launcher_)
-      return options_.ranks.value_or(earlier ? std::max<int>(static_cast<int>(earlier->ranks.size()), 1) : 1);
+      return options_.ranks.value_or(
+          earlier ? std::max<int>(static_cast<int>(earlier->ranks.size()), 1) : 1);
     if (options_.ranks.value_or(launcher_->size) != launcher_->size) {
       throw UsageError(fmt::format("--ranks is {}, but the launcher started {} ({}); leave it out",
-                                   options_.ranks.value_or(0), launcher_->size, launcher_->variable));
+                                   options_.ranks.value_or(0), launcher_->size,
+                                   launcher_->variable));
     }
     return launcher_->size;
   }
@@ -102,7 +105,8 @@ class Run {
       note_translation("notes", selection->notes());
       note_translation("left_out", selection->left_out());
     }
-    const std::string devices = options_.devices.value_or(earlier ? device_list_of(*earlier) : "all");
+    const std::string devices =
+        options_.devices.value_or(earlier ? device_list_of(*earlier) : "all");
     const int ranks = count_ranks(earlier);
     injection_.fit_to(ranks);
 
@@ -159,8 +163,10 @@ class Run {
   }
 
   std::string title_of(const Job& job) const {
-    const bool one_of_several = job.kind == Job::Kind::alone && job.devices.size() == 1 && plan_.devices.size() > 1;
-    const bool one_host_of_several = job.kind == Job::Kind::alone && crew_.roster().hosts.size() > 1;
+    const bool one_of_several =
+        job.kind == Job::Kind::alone && job.devices.size() == 1 && plan_.devices.size() > 1;
+    const bool one_host_of_several =
+        job.kind == Job::Kind::alone && crew_.roster().hosts.size() > 1;
     return fmt::format(
         "{}{} {}{}{}{}", job.tracing ? "trace of " : "", job.work.benchmark, job.work.label,
         one_host_of_several ? ", " + job.host : "",
@@ -194,7 +200,8 @@ class Run {
     const std::vector<Job> jobs = remaining_jobs();
     report::Progress progress(folder_->records().size() + jobs.size(), folder_->records().size());
     run_jobs(jobs, progress, [&](const Job& job, JobResult& result) {
-      if (job.injection.ends_worker() && result.record.status != Status::unsupported) injection_ = {};
+      if (job.injection.ends_worker() && result.record.status != Status::unsupported)
+        injection_ = {};
 
       if (result.does_not_fit && plan_.cases.size() == 1 && folder_->records().empty()) {
         crew_.dismiss();

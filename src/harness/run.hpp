@@ -28,8 +28,8 @@ struct RunOptions {
   bool dry_run = false;
 };
 
-/// Plans and runs, with results on standard output and progress on standard error. Under a launcher,
-/// rank 0 does that and the others work for it. Throws UsageError.
+/// Plans and runs, with results on standard output and progress on standard error. Under a
+/// launcher, rank 0 does that and the others work for it. Throws UsageError.
 ExitCode run(const RunOptions& options);
 
 }  // namespace accelbench

@@ -22,7 +22,8 @@ using report::Colour;
 std::string heading(const Plan& plan, const Roster& roster, const report::Style& style) {
   const Inventory& inventory = roster.hosts.front().inventory;
   std::string where = printable(roster.hosts.front().name());
-  if (roster.hosts.size() > 1) where += " and " + analysis::counted(roster.hosts.size() - 1, "other host");
+  if (roster.hosts.size() > 1)
+    where += " and " + analysis::counted(roster.hosts.size() - 1, "other host");
   if (!plan.ranks.empty()) where += fmt::format(", {} ranks", plan.ranks.size());
   std::string text = style.paint(fmt::format("accelbench {} on {}, {} back end", install::version(),
                                              where, plan.backend),

@@ -60,8 +60,9 @@ std::string Supervisor::post_mortem(double patience, int rank) {
   worker_.reset();
   const std::string who = fmt::format("the worker (host {}, rank {})", host::name(), rank);
   return (crashed ? fmt::format("crash: {} {} in phase '{}'", who, ending, output_.phase)
-              : fmt::format("hang: {} passed its timeout of {} s in phase '{}', and {}", who,
-                            patience, output_.phase, ending)) + output_.last_words();
+                  : fmt::format("hang: {} passed its timeout of {} s in phase '{}', and {}", who,
+                                patience, output_.phase, ending)) +
+         output_.last_words();
 }
 
 void Supervisor::retire_worker() {

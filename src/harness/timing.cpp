@@ -39,7 +39,8 @@ const char* StopRule::reached(const std::vector<double>& samples, double elapsed
   return nullptr;
 }
 
-double warm_up(const TimedWork& work, const StopRule& rule, Timing& timing, const Slowest& slowest) {
+double warm_up(const TimedWork& work, const StopRule& rule, Timing& timing,
+               const Slowest& slowest) {
   const Stopwatch clock;
   double seconds = work.sample(0);
   timing.cold_start = seconds / static_cast<double>(work.calls_per_sample);

@@ -30,14 +30,16 @@ std::string name_of_process(const Span& span, const Roster& roster) {
 Json json_of(const std::vector<Span>& spans) {
   Json json = Json::array();
   for (const Span& span : spans)
-    json.push_back({span.name, span.category, span.device, span.track, span.start, span.end, span.rank});
+    json.push_back(
+        {span.name, span.category, span.device, span.track, span.start, span.end, span.rank});
   return json;
 }
 
 std::vector<Span> spans_from(const Json& json) {
   std::vector<Span> spans;
   for (const Json& span : json)
-    spans.push_back({span.at(0), span.at(1), span.at(2), span.at(3), span.at(4), span.at(5), span.at(6)});
+    spans.push_back(
+        {span.at(0), span.at(1), span.at(2), span.at(3), span.at(4), span.at(5), span.at(6)});
   return spans;
 }
 

@@ -6,7 +6,6 @@
 #include <cmath>
 #include <map>
 
-
 #include "core/error.hpp"
 #include "ranks/solo.hpp"
 

@@ -72,8 +72,7 @@ std::unique_ptr<Group> join(const Launcher& launcher, const std::string& host,
   std::unique_ptr<Exchange> exchange;
   try {
     if (!missing_mpi().empty()) throw Unsupported(missing_mpi());
-    exchange.reset(
-        plugin_entry<decltype(accelbench_join_ranks)>("mpi", "accelbench_join_ranks")());
+    exchange.reset(plugin_entry<decltype(accelbench_join_ranks)>("mpi", "accelbench_join_ranks")());
   } catch (const Unsupported& problem) {
     throw UsageError(fmt::format("{} ranks need MPI: {}", launcher.size, problem.what()));
   }

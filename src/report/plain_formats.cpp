@@ -19,24 +19,31 @@ Result as_record(const Result& whole, const std::vector<Figure>& figures) {
   return {.self = {.figures = figures}, .status = whole.status, .reason = whole.reason};
 }
 
-/// Keyed by the columns from `host` to `peer`.
-std::map<std::string, std::vector<Result>> parts_of(const analysis::CaseResults& cases) {
-  std::map<std::string, std::vector<Result>> parts;
-  const auto place = [](const Member& member, int device, const char* part,
-                        const std::string& peer) {
-    return fmt::format("{},{},{},{},{}", csv_text(member.host), device, csv_text(member.model),
-                       part, peer);
-  };
+/// The columns from `host` to `peer`, and `rank`.
+using Part = std::pair<std::string, std::string>;
+
+std::map<Part, std::vector<Result>> parts_of(const analysis::CaseResults& cases) {
+  std::map<Part, std::vector<Result>> parts;
   for (const Result* result : cases.results) {
+    const auto add = [&](const Member& member, int device, const char* part,
+                         const std::string& peer, const std::vector<Figure>& figures) {
+      const bool is_rank = &member != &result->self && result->links_join_ranks();
+      parts[{fmt::format("{},{},{},{},{}", csv_text(member.host), device, csv_text(member.model),
+                         part, peer),
+             is_rank ? std::to_string(&member - result->ranks.data()) : ""}]
+          .push_back(as_record(*result, figures));
+    };
     const Member& self = result->self;
-    parts[place(self, self.device, "case", "")].push_back(as_record(*result, self.figures));
+    add(self, self.device, "case", "", self.figures);
     for (const Member& rank : result->ranks) {
-      if (!rank.figures.empty())
-        parts[place(rank, rank.device, "rank", "")].push_back(as_record(*result, rank.figures));
+      if (!rank.figures.empty()) add(rank, rank.device, "rank", "", rank.figures);
     }
-    for (const results::Link& link : result->links)
-      parts[place(self, link.from, "link", std::to_string(link.to))].push_back(
-          as_record(*result, link.figures));
+    for (const results::Link& link : result->links) {
+      const bool by_rank =
+          result->links_join_ranks() && link.from >= 0 && link.from < std::ssize(result->ranks);
+      const Member& from = by_rank ? result->ranks[link.from] : self;
+      add(from, by_rank ? from.device : link.from, "link", std::to_string(link.to), link.figures);
+    }
   }
   return parts;
 }
@@ -46,7 +53,8 @@ void add_rows(const results::Run& run, std::string& text) {
     const std::string work =
         fmt::format("{},{},{}", csv_text(run.name), csv_text(cases.work.benchmark),
                     csv_text(cases.work.params.canonical()));
-    for (const auto& [place, launches] : parts_of(cases)) {
+    for (const auto& [columns, launches] : parts_of(cases)) {
+      const auto& [place, rank] = columns;
       analysis::CaseResults part;
       for (const Result& launch : launches) part.results.push_back(&launch);
       const Result& worst = part.broken() != nullptr ? *part.broken() : launches.front();
@@ -54,13 +62,14 @@ void add_rows(const results::Run& run, std::string& text) {
           run.published
               ? "published," + csv_text(run.published->conditions + " " + run.published->source)
               : fmt::format("{},{}", name_of(worst.status), csv_text(worst.reason));
-      if (part.metrics().empty()) text += fmt::format("{},{},,,,,,,,{}\n", work, place, status);
+      if (part.metrics().empty())
+        text += fmt::format("{},{},,,,,,,,{},{}\n", work, place, status, rank);
       for (const Figure* figure : part.metrics()) {
         const Spread spread = *spread_of(part.results, *figure);
-        text += fmt::format("{},{},{},{},{},{},{},{},{},{}\n", work, place, csv_text(figure->name),
-                            spread.median, csv_text(figure->unit),
+        text += fmt::format("{},{},{},{},{},{},{},{},{},{},{}\n", work, place,
+                            csv_text(figure->name), spread.median, csv_text(figure->unit),
                             figure->is_rate() ? "higher" : "lower", spread.least, spread.most,
-                            spread.count, status);
+                            spread.count, status, rank);
       }
     }
   }
@@ -87,7 +96,7 @@ std::string render_markdown(const Document& document) {
 std::string render_csv(const Document& document) {
   std::string text =
       "run,benchmark,params,host,device,model,part,peer,metric,value,unit,better,min,max,launches,"
-      "status,reason\n";
+      "status,reason,rank\n";
   for (const Side& side : document.sides) {
     for (const results::Run* run : side.runs) add_rows(*run, text);
   }

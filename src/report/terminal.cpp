@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "core/statistics.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "report/case_summary.hpp"
@@ -15,27 +16,43 @@ namespace {
 
 using Align = Table::Align;
 
+/// A larger group's members and links are left to the report.
+constexpr size_t kMostMembers = 16;
+
 Colour colour_of(Status status) {
   if (status == Status::passed) return Colour::green;
   return status == Status::failed || status == Status::error ? Colour::red : Colour::yellow;
 }
 
-std::string devices_of(const Record& record) {
+bool is_of_ranks(const Record& record) {
+  return record.params.find("ranks") != nullptr && record.rest.value("ranks", Json()).size() > 1;
+}
+
+std::string devices_of(const Record& record, bool with_host) {
+  if (is_of_ranks(record)) return "all";
   std::vector<std::string> indices;
   for (const Json& member : record.rest.value("ranks", Json::array()))
     indices.push_back(dump(member["device"]["index"]));
-  return indices.empty() ? std::to_string(record.device_index) : join(indices, ",");
+  return (with_host ? printable(record.host) + ":" : "") +
+         (indices.empty() ? std::to_string(record.device_index) : join(indices, ","));
 }
 
-std::string name_of_case(const Record& record, bool with_device) {
+/// Which parts of their place tell a run's records apart.
+struct Places {
+  bool devices = false;
+  bool hosts = false;
+};
+
+std::string name_of_case(const Record& record, Places shown) {
   const std::string name = record.benchmark + " " + record.label();
-  return printable(with_device ? name + " on device " + devices_of(record) : name);
+  return printable(shown.devices && !is_of_ranks(record)
+                       ? name + " on device " + devices_of(record, shown.hosts)
+                       : name);
 }
 
 class ResultsTable {
  public:
-  ResultsTable(const Style& style, bool shows_devices)
-      : ascii_(!style.terminal), shows_devices_(shows_devices) {}
+  ResultsTable(const Style& style, Places shown) : ascii_(!style.terminal), shown_(shown) {}
 
   void add(const CaseSummary& summary) {
     const Record& record = summary.worst();
@@ -46,13 +63,14 @@ class ResultsTable {
     const bool hot = record.rest.value("/timing/cache"_json_pointer, "") == "hot";
     table_.add({record.benchmark,
                 record.label() + (hot ? " (cache-hot)" : ""),
-                shows_devices_ ? devices_of(record) : "",
+                shown_.devices ? devices_of(record, shown_.hosts) : "",
                 text_of(summary.median_of("time")),
                 {spread ? fmt::format("{:.1f}%", 100 * *spread) : "", Colour::dim},
                 {text_of(rate), Colour::bold},
                 rated ? format_figure(ceiling) : "",
                 rated ? fmt::format("{:.0f}%", 100 * rate->value / ceiling.get<double>()) : "",
                 {std::string(name_of(record.status)), colour_of(record.status)}});
+    if (is_of_ranks(record)) add_awaited_rank(record);
     if (!rate) return;
     for (const Metric& other : record.metrics) {
       if (other.unit == rate->unit && other.name != rate->name)
@@ -79,22 +97,37 @@ class ResultsTable {
   }
 
   void add_members(const CaseSummary& summary, const std::string& rate) {
-    std::map<int, std::vector<Record>> launches_of_member;
+    std::map<size_t, std::vector<Record>> launches_of_member;
     for (const Record* launch : summary.launches) {
-      for (const Json& member : launch->rest.value("ranks", Json::array())) {
-        launches_of_member[member["device"]["index"]].push_back(
-            {.metrics = metrics_from(member["metrics"])});
+      const Json members = launch->rest.value("ranks", Json::array());
+      for (size_t i = 0; i < members.size() && members.size() <= kMostMembers; ++i) {
+        launches_of_member[i].push_back({.device_index = members[i]["device"]["index"],
+                                         .metrics = metrics_from(members[i]["metrics"])});
       }
     }
-    for (const auto& [device, launches] : launches_of_member) {
+    for (const auto& [position, launches] : launches_of_member) {
       const CaseSummary member = summarise(launches).front();
-      add_part("of which", std::to_string(device), text_of(member.median_of("time")),
+      if (!member.median_of(rate)) continue;
+      add_part(is_of_ranks(summary.worst()) ? fmt::format("rank {}", position) : "of which",
+               std::to_string(launches.front().device_index), text_of(member.median_of("time")),
                text_of(member.median_of(rate)));
     }
   }
 
+  /// Ranks that work in step are worth a line only if one holds the others up.
+  void add_awaited_rank(const Record& record) {
+    std::vector<double> working;
+    for (const Json& rank : record.rest["ranks"])
+      working.push_back(rank.value("/metrics/compute_time/value"_json_pointer, 0.0));
+    const auto slowest = std::ranges::max_element(working);
+    if (*slowest <= 1.1 * median(working)) return;
+    add_part(fmt::format("rank {} works {:.0f}% longer", slowest - working.begin(),
+                         100 * (*slowest / median(working) - 1)),
+             "", text_of(time_metric(*slowest)), "");
+  }
+
   bool ascii_;
-  bool shows_devices_;
+  Places shown_;
   Table table_{{{"Benchmark"},
                 {"Case"},
                 {"Device", Align::right},
@@ -106,10 +139,11 @@ class ResultsTable {
                 {"Status"}}};
 };
 
-std::string render_matrix(const Record& record, const Style& style) {
+std::string render_matrix(const Record& record, Places shown, const Style& style) {
   std::map<int, std::map<int, double>> bandwidth;
   for (const Json& link : record.rest["matrix"])
     bandwidth[link["from"]][link["to"]] = link["metrics"]["bandwidth"]["value"];
+  if (bandwidth.size() > kMostMembers) return "";
   std::vector<Table::Column> columns{{"from\\to", Align::right}};
   for (const auto& row : bandwidth) columns.push_back({std::to_string(row.first), Align::right});
   Table table(std::move(columns));
@@ -119,7 +153,8 @@ std::string render_matrix(const Record& record, const Style& style) {
       cells.emplace_back(to.contains(column.first) ? format_figure(to.at(column.first)) : "-");
     table.add(std::move(cells));
   }
-  return fmt::format("\n{}, GB/s in launch {}\n{}", name_of_case(record, false), record.launch,
+  return fmt::format("\n{}, GB/s in launch {}\n{}",
+                     name_of_case(record, {shown.hosts, shown.hosts}), record.launch,
                      table.render(style, "  "));
 }
 
@@ -155,14 +190,17 @@ class Notes {
   std::vector<Note> notes_;
 };
 
-void add_notes(const Record& record, bool with_device, Notes& notes) {
-  const std::string subject = name_of_case(record, with_device);
+void add_notes(const Record& record, Places shown, Notes& notes) {
+  const std::string subject = name_of_case(record, shown);
   if (record.status != Status::passed)
     notes.add(fmt::format("{}: {}", name_of(record.status), record.reason), subject,
               colour_of(record.status));
   if (record.rest.contains("injected"))
     notes.add("A fault was injected on purpose: " + record.rest.value("injected", ""), subject,
               Colour::yellow);
+  if (record.rest.contains("emulated"))
+    notes.add("Emulated: the ranks share a device, so these figures say nothing of real links",
+              subject, Colour::yellow);
   for (const Json& reason :
        record.rest.value("/telemetry/throttle_reasons"_json_pointer, Json::array())) {
     notes.add("Clocks were held back: " + reason.get<std::string>(), subject, Colour::none);
@@ -174,16 +212,20 @@ void add_notes(const Record& record, bool with_device, Notes& notes) {
 }  // namespace
 
 std::string render_results(const std::vector<Record>& records, const Style& style) {
-  const bool several_devices = std::ranges::any_of(records, [&](const Record& record) {
-    return record.device_index != records.front().device_index || record.rest.contains("ranks");
-  });
-  ResultsTable table(style, several_devices);
+  Places shown;
+  for (const Record& record : records) {
+    shown.hosts |= record.host != records.front().host;
+    shown.devices |= shown.hosts || record.device_index != records.front().device_index ||
+                     (record.rest.contains("ranks") && record.params.find("ranks") == nullptr);
+  }
+  ResultsTable table(style, shown);
   std::string matrices;
   Notes notes;
   for (const CaseSummary& summary : summarise(records)) {
     table.add(summary);
-    if (summary.worst().rest.contains("matrix")) matrices += render_matrix(summary.worst(), style);
-    add_notes(summary.worst(), several_devices, notes);
+    if (summary.worst().rest.contains("matrix"))
+      matrices += render_matrix(summary.worst(), shown, style);
+    add_notes(summary.worst(), shown, notes);
   }
   return table.render(style) + matrices + render_best_settings(records, style) +
          notes.render(style);

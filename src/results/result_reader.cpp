@@ -99,6 +99,7 @@ Result ResultReader::read_leniently(JsonView record) {
                 .optional = record["optional"].flag(),
                 .injected = record["injected"].is_text(),
                 .cache_hot = record["timing"]["cache"].view() == "hot",
+                .emulated = record["emulated"].flag(),
                 .bytes = counts["bytes"].number(),
                 .flops = counts["flops"].number(),
                 .conventions = shared(std::move(conventions)),

@@ -105,6 +105,12 @@ bool Case::agrees_with(const Case& other) const {
          });
 }
 
+bool Result::links_join_ranks() const {
+  return !ranks.empty() &&
+         (work->params.find("ranks") != nullptr ||
+          std::ranges::count(ranks, self.host, &Member::host) < std::ssize(ranks));
+}
+
 const Host& Run::host(const std::string& host_name) const {
   static const Host undescribed;
   const auto found = hosts.find(host_name);

@@ -99,6 +99,8 @@ struct Result {
   bool optional = false;
   bool injected = false;
   bool cache_hot = false;
+  /// Its ranks shared a device, so its figures say nothing of real links.
+  bool emulated = false;
   /// The hardware's limit for the headline figure, or 0, and its entry in devices.json.
   double ceiling = 0;
   std::string peak;
@@ -114,6 +116,8 @@ struct Result {
   /// For an imported record, the other tool's command line.
   std::string command;
 
+  /// Whether a link's ends are positions in `ranks`, rather than one host's device indices.
+  bool links_join_ranks() const;
   bool is_broken() const { return status == Status::failed || status == Status::error; }
   bool has_figures() const { return status == Status::passed || status == Status::unverified; }
 };

@@ -1,11 +1,16 @@
 // Runs every op and every stream operation of one back end against the reference.
 // Usage: accelbench-conformance [BACKEND] [GoogleTest options]; the best back end by default.
+// Under mpirun, --gtest_filter='Ranks*' tests several ranks.
 
 #include <fmt/core.h>
+
+#include <algorithm>
 
 #include "conformance/conformance.hpp"
 #include "core/error.hpp"
 #include "device/loader.hpp"
+#include "host/description.hpp"
+#include "ranks/launcher.hpp"
 
 namespace accelbench::conformance {
 namespace {
@@ -14,6 +19,7 @@ constexpr int kSkipped = 77;
 
 std::unique_ptr<Backend> loaded;
 std::unique_ptr<Device> first_device;
+std::unique_ptr<ranks::Group> all_ranks;
 
 bool load(const std::string& name) {
   try {
@@ -22,26 +28,29 @@ bool load(const std::string& name) {
     fmt::print("Skipping the {} back end: {}\n", name, problem.what());
     return false;
   }
+  if (group().node_count() < group().size())
+    loaded->allow_shared_devices(group().rank(), group().node_count() == 1);
   first_device = loaded->open(0);
   fmt::print("Testing the {} back end on {}\n", name, first_device->info().name);
   return true;
 }
 
 int run(const std::vector<std::string>& candidates) {
-  for (const std::string& name : candidates) {
-    if (!load(name)) continue;
-    const int status = RUN_ALL_TESTS();
-    first_device.reset();
-    loaded.reset();
-    return status;
-  }
-  return kSkipped;
+  const std::optional<ranks::Launcher> launcher = ranks::Launcher::of_this_process();
+  all_ranks = launcher ? ranks::join(*launcher, host::name(), std::make_shared<ranks::Process>())
+                       : std::make_unique<ranks::Group>();
+  const int status = std::ranges::any_of(candidates, load) ? RUN_ALL_TESTS() : kSkipped;
+  all_ranks.reset();
+  first_device.reset();
+  loaded.reset();
+  return status;
 }
 
 }  // namespace
 
 Backend& backend() { return *loaded; }
 Device& device() { return *first_device; }
+ranks::Group& group() { return *all_ranks; }
 
 }  // namespace accelbench::conformance
 

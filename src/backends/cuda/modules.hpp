@@ -6,8 +6,8 @@
 #include "device/backend.hpp"
 #include "device/communicator.hpp"
 
-// cuDNN, CUPTI and NCCL are each linked by a small module of their own, loaded on first use, so a host
-// that lacks one loses only what needs it.
+// cuDNN, CUPTI and NCCL are each linked by a small module of their own, loaded on first use, so a
+// host that lacks one loses only what needs it.
 namespace accelbench::cuda {
 
 class CudnnModule : public Handle {

@@ -14,8 +14,9 @@ struct Shape {
       : rank(context.group().rank()),
         ranks(context.group().size()),
         size(context.params().integer("size")),
-        dtype(context.params().find("dtype") != nullptr ? dtype_named(context.params().text("dtype"))
-                                                        : DType::byte) {}
+        dtype(context.params().find("dtype") != nullptr
+                  ? dtype_named(context.params().text("dtype"))
+                  : DType::byte) {}
 
   /// One of `parts`, rounded down to keep the others aligned, but never to nothing.
   int64_t part_of(int parts) const {
@@ -111,22 +112,29 @@ Benchmark benchmark(const char* name, const char* summary, const char* size_help
                  .parameters = {size_parameter(size_help)},
                  .run = [](Context& context) { return measure(context, kCall(Shape(context))); },
                  .on_all_ranks = true};
-  if (sums) made.parameters.push_back(choice_parameter("dtype", {"fp32", "bf16"}, "what is summed"));
+  if (sums)
+    made.parameters.push_back(choice_parameter("dtype", {"fp32", "bf16"}, "what is summed"));
   return made;
 }
 
-const Registration kAllReduce(benchmark<all_reduce>(
-    "collective.all_reduce", "Every rank gets the sum over all ranks", "each rank's buffer", true));
-const Registration kReduceScatter(benchmark<reduce_scatter>(
-    "collective.reduce_scatter", "Every rank gets its part of the sum", "each rank's input", true));
-const Registration kAllGather(benchmark<all_gather>(
-    "collective.all_gather", "Every rank gets every rank's part", "each rank's output", false));
-const Registration kAllToAll(benchmark<all_to_all>(
-    "collective.all_to_all", "Every rank sends a part to every rank", "each rank's buffer", false));
-const Registration kBroadcast(benchmark<broadcast>(
-    "collective.broadcast", "Rank 0 sends its buffer to every rank", "the buffer", false));
-const Registration kSendRecv(benchmark<send_recv>(
-    "collective.send_recv", "Every rank sends to the next, in a ring", "each rank's buffer", false));
+const Registration kAllReduce(benchmark<all_reduce>("collective.all_reduce",
+                                                    "Every rank gets the sum over all ranks",
+                                                    "each rank's buffer", true));
+const Registration kReduceScatter(benchmark<reduce_scatter>("collective.reduce_scatter",
+                                                            "Every rank gets its part of the sum",
+                                                            "each rank's input", true));
+const Registration kAllGather(benchmark<all_gather>("collective.all_gather",
+                                                    "Every rank gets every rank's part",
+                                                    "each rank's output", false));
+const Registration kAllToAll(benchmark<all_to_all>("collective.all_to_all",
+                                                   "Every rank sends a part to every rank",
+                                                   "each rank's buffer", false));
+const Registration kBroadcast(benchmark<broadcast>("collective.broadcast",
+                                                   "Rank 0 sends its buffer to every rank",
+                                                   "the buffer", false));
+const Registration kSendRecv(benchmark<send_recv>("collective.send_recv",
+                                                  "Every rank sends to the next, in a ring",
+                                                  "each rank's buffer", false));
 
 }  // namespace
 }  // namespace accelbench::collective

@@ -50,7 +50,9 @@ class Matrix {
     const double seconds = median(timing.own_samples);
     seconds_receiving_ += seconds;
     outcome_.links.push_back(
-        {partner, rank_, {time_metric(seconds), bandwidth_metric(static_cast<double>(size_), seconds)}});
+        {partner,
+         rank_,
+         {time_metric(seconds), bandwidth_metric(static_cast<double>(size_), seconds)}});
   }
 
   Outcome finish() {

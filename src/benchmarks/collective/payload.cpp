@@ -65,7 +65,7 @@ void Payload::write(int64_t call, int rank, int64_t offset, std::byte* to, int64
   }
 }
 
-int64_t Slots::stride_of(int64_t bytes) { return round_up(bytes, 256); }
+int64_t Slots::stride_of(int64_t bytes) { return round_up(bytes, int64_t{256}); }
 
 Slots::Slots(Context& context, Stream& stream, Payload payload, int64_t input_bytes,
              int64_t output_bytes)
@@ -74,9 +74,10 @@ Slots::Slots(Context& context, Stream& stream, Payload payload, int64_t input_by
       payload_(payload),
       input_bytes_(input_bytes),
       output_bytes_(output_bytes),
-      calls_(std::clamp<int64_t>((context.device().info().is_host ? kHostSampleBytes : kSampleBytes) /
-                                     std::max(input_bytes, output_bytes),
-                                 1, kMostCalls)) {
+      calls_(
+          std::clamp<int64_t>((context.device().info().is_host ? kHostSampleBytes : kSampleBytes) /
+                                  std::max(input_bytes, output_bytes),
+                              1, kMostCalls)) {
   context.require_memory(
       static_cast<double>(calls_ * (stride_of(input_bytes) + stride_of(output_bytes))),
       kStagingBytes);
@@ -118,9 +119,10 @@ Check Slots::check(const std::vector<Stretch>& expected) {
     for (const Stretch& stretch : expected) {
       const auto compare = [&](int64_t at, const std::byte* data, int64_t bytes) {
         const int64_t offset = stretch.offset + at;
-        int64_t bad = first_difference(data, bytes, [&](int64_t first, std::byte* to, int64_t count) {
-          payload_.write(call, stretch.source, offset + first, to, count);
-        });
+        int64_t bad =
+            first_difference(data, bytes, [&](int64_t first, std::byte* to, int64_t count) {
+              payload_.write(call, stretch.source, offset + first, to, count);
+            });
         check.compared += bytes;
         if (bad == bytes) return;
         bad -= bad % size_of(payload_.dtype);

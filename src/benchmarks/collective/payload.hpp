@@ -18,8 +18,8 @@ constexpr int kEveryRank = -1;
 /// What each rank sends in each call of a sample. Any rank can work out any other's, and their sum.
 ///
 /// As `byte` it is a pattern of all bits. Otherwise rank r's element is h(r + 1) - h(r), for seeded
-/// whole numbers h. So the sum is h(ranks) - h(0), whatever the number of ranks, and h is as wide as
-/// keeps every partial sum exact in the type, so a sum must match bit for bit in any order.
+/// whole numbers h. So the sum is h(ranks) - h(0), whatever the number of ranks, and h is as wide
+/// as keeps every partial sum exact in the type, so a sum must match bit for bit in any order.
 struct Payload {
   DType dtype = DType::byte;
   int ranks = 1;

@@ -62,7 +62,10 @@ std::string curves_of(const Document& document, const std::string& benchmark) {
   std::map<std::string, Series> curves;
   std::set<double> ceilings;
   std::set<double> sizes;
-  const std::string metric = benchmark.starts_with("collective.") ? "bus_bandwidth" : "bandwidth";
+  std::string metric = "bandwidth";
+  if (benchmark.starts_with("collective.") && benchmark != "collective.pairs")
+    metric =
+        values["ranks"] == std::set<std::string>{"1"} ? "algorithm_bandwidth" : "bus_bandwidth";
   for (const Side& side : document.sides) {
     for (const CaseResults& cases : side.cases) {
       const auto size = results::number_in(cases.work.params, "size");

@@ -57,8 +57,7 @@ Fields network_facts_in(std::string_view log) {
   std::map<std::string, std::string> name_of_nic;  // by "IB/1"
   std::set<std::string> used;
   for (const std::string& line : split(log, '\n')) {
-    if (const std::string_view name = after(line, "Using network "); !name.empty())
-      chosen = name;
+    if (const std::string_view name = after(line, "Using network "); !name.empty()) chosen = name;
     if (!after(line, "via NET/").empty() && !chosen.empty()) facts.set("network", chosen);
     const std::string network = until(after(line, "NET/"), " /");
     for (const std::string& word : split(until(after(line, " : Using "), ";"), ' ')) {

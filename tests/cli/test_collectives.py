@@ -1,0 +1,118 @@
+import csv
+import itertools
+import json
+import os
+import subprocess
+
+import pytest
+from conftest import BUILD, PROGRAM
+from launching import mpirun, needs_mpi, value
+
+BUS_FACTORS_OF_THREE = {
+    "all_reduce": 4 / 3,
+    "all_gather": 2 / 3,
+    "reduce_scatter": 2 / 3,
+    "all_to_all": 2 / 3,
+    "broadcast": 1,
+    "send_recv": 1,
+}
+
+
+def conformance(backend, ranks):
+    words = [BUILD / "bin/accelbench-conformance", backend, "--gtest_filter=Ranks*"]
+    return subprocess.run(
+        [*mpirun(ranks), *words], capture_output=True, text=True, timeout=120, check=False
+    )
+
+
+@needs_mpi
+@pytest.mark.parametrize("ranks", [3, 4])
+def test_groups_and_communicators_conform(ranks):
+    done = conformance("cpu", ranks)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@needs_mpi
+def test_every_collective_is_verified_and_rated_as_in_nccl_tests(tool):
+    done = tool.run("collective --ranks 3 --set size=8,100003 dtype=fp32,bf16")
+    assert "Emulated" in done.stdout
+    records = [each for each in tool.records() if each["benchmark"] != "collective.pairs"]
+    assert len(records) == 16
+    for record in records:
+        factor = BUS_FACTORS_OF_THREE[record["benchmark"].split(".")[1]]
+        rate = record["work"]["bytes"] / value(record, "time") / 1e9
+        assert value(record, "algorithm_bandwidth") == pytest.approx(rate)
+        assert value(record, "bus_bandwidth") == pytest.approx(rate * factor)
+        assert abs(record["work"]["bytes"] - record["params"]["size"]) < 3 * 16
+        assert record["check"]["compared"] >= record["work"]["bytes"]
+        assert (record["params"]["ranks"], record["emulated"]) == (3, True)
+        assert [rank["device"]["index"] for rank in record["ranks"]] == [0, 1, 2]
+        assert all(value(rank, "time") <= value(record, "time") for rank in record["ranks"])
+
+
+@needs_mpi
+def test_one_flipped_bit_on_one_rank_fails_each_and_names_it(tool):
+    tool.run("collective --ranks 4 --set size=4KiB --inject corrupt@2", code=1)
+    assert tool.statuses() == ["failed"] * 7
+    for record in tool.records():
+        assert record["reason"].startswith("rank 2 (host ")
+        assert (record["injected"], record["metrics"]) == ("corrupt@2", {})
+    findings = json.loads(tool.call("diagnose", "out", "--json").stdout)["findings"]
+    assert {finding["device"] for finding in findings} == {2}
+
+
+@needs_mpi
+def test_a_slow_rank_shows_in_its_own_figures_and_is_diagnosed(tool):
+    tool.run("collective.all_reduce --ranks 4 --set size=4MiB --inject slow:50@2")
+    (record,) = tool.records()
+    slow, others = record["ranks"][2], record["ranks"][:2] + record["ranks"][3:]
+    assert value(slow, "wait_time") == 0
+    assert all(value(rank, "wait_time") > 0 for rank in others)
+    assert all(value(rank, "compute_time") < value(slow, "compute_time") for rank in others)
+
+    tool.out = tool.folder / "slower"
+    tool.run("collective.all_reduce --ranks 4 --set size=4MiB --inject slow:1000@2")
+    done = tool.call("diagnose", "slower", "--json")
+    (finding,) = json.loads(done.stdout)["findings"]
+    assert (done.returncode, finding["device"]) == (1, 2)
+    assert "rank 2" in json.dumps(finding)
+
+
+@needs_mpi
+def test_the_matrix_has_every_ordered_pair_of_ranks(tool):
+    done = tool.run("collective.pairs --ranks 3 --devices 1,2 --set size=1MiB")
+    assert "from\\to" in done.stdout
+    pairs = sorted(itertools.permutations(range(3), 2))
+    (record,) = tool.records()
+    assert sorted((link["from"], link["to"]) for link in record["matrix"]) == pairs
+    assert 'aria-label="links"' in (tool.out / "report.html").read_text()
+    rows = csv.DictReader(tool.call("report", "out", "--format", "csv").stdout.splitlines())
+    links = {(int(row["rank"]), int(row["peer"])) for row in rows if row["part"] == "link"}
+    assert sorted(links) == pairs
+    assert tool.call("diagnose", "out").returncode == 0
+
+
+def test_one_rank_needs_no_mpi(tool):
+    tool.run("collective --set size=1000", env={"PATH": ""})
+    statuses = {record["benchmark"]: record["status"] for record in tool.records()}
+    assert statuses.pop("collective.pairs") == "unsupported"
+    assert set(statuses.values()) == {"passed"}
+
+
+def test_the_suite_sweeps_each_from_8_bytes_and_planning_starts_no_rank(tool):
+    plan = tool.run("collectives --ranks 1024 --dry-run", env={"PATH": ""}).stdout
+    for name in BUS_FACTORS_OF_THREE:
+        assert any(
+            line.split()[:3] == [f"collective.{name}", "size=8", "ranks=1024"]
+            for line in plan.splitlines()
+        )
+
+
+@needs_mpi
+@pytest.mark.skipif(not os.path.exists("/dev/nvidiactl"), reason="there is no NVIDIA GPU")
+def test_two_processes_on_one_card_use_nccl_and_share_memory(tool):
+    done = conformance("cuda", 2)
+    assert done.returncode == 0, done.stdout + done.stderr
+    words = "run collective --backend cuda --devices 0 --ranks 2 --set size=1MiB --out out"
+    subprocess.run([PROGRAM, *words.split()], cwd=tool.folder, timeout=300, check=True)
+    assert {(each["status"], each["emulated"]) for each in tool.records()} == {("passed", True)}

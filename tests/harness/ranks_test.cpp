@@ -1,0 +1,89 @@
+#include "harness/crew.hpp"
+#include "support/messages.hpp"
+
+namespace accelbench {
+namespace {
+
+using Ending = RankNote::Ending;
+using testing::ElementsAre;
+
+HostReport seeing(const std::string& host, const std::vector<std::string>& uuids) {
+  HostReport report{.facts = {{"name", host}}, .inventory = {.backend = "cuda"}};
+  for (const std::string& uuid : uuids) {
+    std::vector<DeviceInfo>& devices = report.inventory.devices;
+    devices.push_back({.index = static_cast<int>(devices.size()), .name = "card", .uuid = uuid});
+  }
+  return report;
+}
+
+TEST(Roster, DealsAHostsDevicesOutInTurn) {
+  const HostReport a = seeing("a", {"GPU-1", "GPU-2"});
+  const HostReport b = seeing("b", {"GPU-3", "GPU-4"});
+  EXPECT_THAT(Roster::assemble({a, b, a, b, a}, DeviceList("all")).places,
+              ElementsAre(ranks::Place{"a", 0, true}, ranks::Place{"b", 0}, ranks::Place{"a", 1},
+                          ranks::Place{"b", 1}, ranks::Place{"a", 0, true}));
+}
+
+TEST(Roster, TellsApartCardsThatEachRankSeesAsItsFirst) {
+  const Roster roster =
+      Roster::assemble({seeing("a", {"GPU-1"}), seeing("a", {"GPU-2"})}, DeviceList("all"));
+  EXPECT_THAT(roster.places, ElementsAre(ranks::Place{"a", 0}, ranks::Place{"a", 1}));
+  EXPECT_EQ(roster.device_of(1).uuid, "GPU-2");
+}
+
+TEST(Roster, NamesTheHostThatLacksADevice) {
+  const auto assemble = [] {
+    Roster::assemble({seeing("a", {"GPU-1", "GPU-2"}), seeing("b", {"GPU-3"})}, DeviceList("0,1"));
+  };
+  EXPECT_THAT(message_of(assemble), HasSubstr("rank 1 (host b)"));
+}
+
+TEST(Rounds, RunHostsAtOnceAndAHostsDevicesInTurn) {
+  const Plan plan{.cases = {{"kernel.launch"}, {"collective.broadcast"}},
+                  .ranks = {{"a", 0}, {"a", 1}, {"b", 0}, {"b", 1}, {"b", 0}}};
+  const std::vector<Job> all = plan.jobs_of_launch(0);
+  std::vector<std::vector<int>> rounds;
+  for (std::deque<Job> jobs(all.begin(), all.end()); !jobs.empty();) {
+    rounds.emplace_back();
+    for (const Job& job : Crew::take_round(jobs)) rounds.back().push_back(job.rank);
+  }
+  EXPECT_THAT(rounds, ElementsAre(ElementsAre(0, 2), ElementsAre(1, 3), ElementsAre(0)));
+}
+
+/// Four ranks that all wait in the same call when the timeout passes.
+Scene stalled() {
+  return {.places = {{"a"}, {"a"}, {"b"}, {"b"}},
+          .notes = {4, RankNote{.phase = "timing", .calls = 9, .waiting = true, .overdue = true}},
+          .timeout = 5};
+}
+
+TEST(Blame, AHangIsOnTheRankThatIsBehindAndWaitsForNoOther) {
+  Scene scene = stalled();
+  EXPECT_THAT(assign_blame(scene).ranks, ElementsAre());
+  scene.notes[1]->calls = scene.notes[3]->calls = 8;
+  scene.notes[3]->waiting = false;
+  EXPECT_THAT(assign_blame(scene).reason, HasSubstr("hang: rank 3 (host b) kept the others"));
+  scene.notes[2]->overdue = false;
+  EXPECT_THAT(assign_blame(scene).reason, HasSubstr("hang: rank 2 (host b) stopped answering"));
+}
+
+TEST(Blame, ARankThatCannotPostIsNotAccused) {
+  Scene scene = stalled();
+  scene.notes[2] = scene.notes[3] = std::nullopt;
+  EXPECT_THAT(assign_blame(scene).ranks, ElementsAre());
+  EXPECT_THAT(assign_blame(scene).reason, HasSubstr("share the run folder; 2 do not"));
+}
+
+TEST(Blame, ACauseComesBeforeWhatFollowsFromIt) {
+  Scene scene = stalled();
+  scene.notes[0] = {.ending = Ending::failed, .cause = "connection reset", .time = 2};
+  scene.notes[1] = {.ending = Ending::failed, .cause = "uncorrectable ECC", .time = 1};
+  EXPECT_EQ(assign_blame(scene).reason, "rank 1 (host a) gave up: uncorrectable ECC");
+  scene.notes[2] = {.ending = Ending::crashed, .cause = "signal 11", .time = 3};
+  EXPECT_THAT(assign_blame(scene).ranks, ElementsAre(2));
+  scene.gone = {2, 3};
+  EXPECT_THAT(assign_blame(scene).ranks, ElementsAre(3));
+}
+
+}  // namespace
+}  // namespace accelbench
