@@ -67,9 +67,9 @@ class Inquiry {
                    fmt::format("hang: {} {}{}, and the case passed its timeout of {} s",
                                names_of(ranks), what, phase_of(ranks.front()), timeout)};
     };
-    const std::vector<int> alive = those([&](int rank) { return note_of(rank).overdue; });
+    const std::vector<int> alive = those([&](int rank) { return scene_.alive.contains(rank); });
     const std::vector<int> silent =
-        those([&](int rank) { return scene_.notes[rank] && !note_of(rank).overdue; });
+        those([&](int rank) { return scene_.notes[rank] && !scene_.alive.contains(rank); });
     if (!silent.empty()) return blame(silent, "stopped answering");
 
     // Of the ranks that have come least far, those that wait for no other.
@@ -79,7 +79,7 @@ class Inquiry {
     if (!alive.empty()) {
       const auto least = progress(std::ranges::min(alive, {}, progress));
       const std::vector<int> behind =
-          those([&](int rank) { return note_of(rank).overdue && progress(rank) == least; });
+          those([&](int rank) { return scene_.alive.contains(rank) && progress(rank) == least; });
       if (behind.size() < alive.size()) return blame(behind, "kept the others waiting");
     }
     const std::vector<int> unseen = those([&](int rank) { return !scene_.notes[rank]; });
@@ -130,7 +130,7 @@ void post_note(const std::string& board, int rank, const RankNote& note) {
   const std::string text = dump({{"phase", note.phase},
                                  {"calls", note.calls},
                                  {"waiting", note.waiting},
-                                 {"overdue", note.overdue},
+                                 {"serial", note.serial},
                                  {"ending", note.ending},
                                  {"cause", note.cause},
                                  {"time", note.time}});
@@ -141,7 +141,7 @@ void post_note(const std::string& board, int rank, const RankNote& note) {
 std::optional<RankNote> read_note(const std::string& board, int rank) {
   try {
     const Json json = Json::parse(read_system_file(note_path(board, rank)));
-    return RankNote{json.at("phase"),  json.at("calls"), json.at("waiting"), json.at("overdue"),
+    return RankNote{json.at("phase"),  json.at("calls"), json.at("waiting"), json.at("serial"),
                     json.at("ending"), json.at("cause"), json.at("time")};
   } catch (const Json::exception&) {
     return std::nullopt;

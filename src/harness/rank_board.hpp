@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,8 +19,8 @@ struct RankNote {
   /// As in ranks::Process.
   int64_t calls = 0;
   bool waiting = false;
-  /// Written after the case's timeout, so the rank was still alive then.
-  bool overdue = false;
+  /// Counts the rank's notes. One that is overdue keeps posting, to show that it is alive.
+  int64_t serial = 0;
   Ending ending = Ending::none;
   /// The signal, or what was thrown.
   std::string cause;
@@ -41,6 +42,8 @@ struct Scene {
   std::vector<int> gone;
   /// The timeout, if it passed.
   std::optional<double> timeout;
+  /// Ranks that have posted since then.
+  std::set<int> alive;
 };
 
 struct Blame {

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 constexpr double kTickSeconds = 0.1;
 constexpr double kLeaveSeconds = 30;
 constexpr double kSecondsToLeaveAfterFault = 5;
-// For ranks to post their notes, once their own clocks say that the case is overdue.
+// For every live rank to post a note, once the case is overdue.
 constexpr double kRollCallSeconds = 3;
 // A launcher that is stopped signals its ranks one after another.
 constexpr double kSecondsBetweenSignals = 1;
@@ -119,14 +119,18 @@ Blame RankSupervisor::investigate(std::optional<double> timeout) {
   look_for_gone();
   if (scene.gone.empty() && child_->has_closed()) scene.gone = {0};
 
-  const Stopwatch waited;
-  const auto has_answered = [](const auto& note) { return note && note->overdue; };
-  do {
-    scene.notes.clear();
-    for (int rank = 0; rank < size_; ++rank) scene.notes.push_back(read_note(board_, rank));
-    if (!timeout || std::ranges::all_of(scene.notes, has_answered)) break;
+  for (int rank = 0; rank < size_; ++rank) scene.notes.push_back(read_note(board_, rank));
+  for (const Stopwatch waited;
+       timeout && std::ssize(scene.alive) < size_ && waited.seconds() < kRollCallSeconds;) {
     sleep_unless_interrupted(kTickSeconds);
-  } while (waited.seconds() < kRollCallSeconds);
+    for (int rank = 0; rank < size_; ++rank) {
+      std::optional<RankNote>& known = scene.notes[rank];
+      const std::optional<RankNote> latest = read_note(board_, rank);
+      if (!latest || (known && known->serial == latest->serial)) continue;
+      scene.alive.insert(rank);
+      known = latest;
+    }
+  }
 
   Blame blame = assign_blame(scene);
   if (blame.ending == RankNote::Ending::stopped) sleep_unless_interrupted(kSecondsBetweenSignals);

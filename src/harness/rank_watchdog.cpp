@@ -20,15 +20,13 @@ using Ending = RankNote::Ending;
 constexpr std::chrono::milliseconds kTick{50};
 // The board may be on a file system that a thousand ranks share.
 constexpr double kSecondsBetweenLooks = 0.5;
-// Time for rank 0 to write the record and the report.
-constexpr unsigned kLingerSeconds = 30;
 
 std::atomic<int> fatal_signal = 0;
 std::atomic<int> stop_signal = 0;
 
 void on_fatal_signal(int signal) {
   fatal_signal = signal;
-  alarm(kLingerSeconds);  // in case the crash has stopped the watchdog too
+  alarm(RankWatchdog::kLingerSeconds);  // in case the crash has stopped the watchdog too
   while (true) pause();
 }
 
@@ -45,7 +43,7 @@ RankWatchdog::RankWatchdog(int rank, std::shared_ptr<ranks::Process> process)
     : rank_(rank),
       parent_(getppid()),
       process_(std::move(process)),
-      deadline_(HUGE_VAL),
+      overdue_at_(HUGE_VAL),
       thread_([this] { watch(); }) {
   for (const int signal : {SIGINT, SIGTERM})
     std::signal(signal, [](int caught) { stop_signal = caught; });
@@ -66,13 +64,14 @@ void RankWatchdog::catch_signals() {
     std::signal(signal, on_fatal_signal);
 }
 
-void RankWatchdog::begin(const std::string& phase, double seconds, const std::string& board) {
+void RankWatchdog::begin(const std::string& phase, double seconds, double patience,
+                         const std::string& board) {
   const std::lock_guard lock(mutex_);
   note_.phase = phase;
-  note_.overdue = false;
   note_is_posted_ = false;
   due_ending_.reset();
-  deadline_ = host_seconds() + seconds;
+  overdue_at_ = host_seconds() + seconds;
+  patience_ = patience;
   if (board == board_) return;
   board_ = board;
   board_was_there_ = access(board_.c_str(), F_OK) == 0;
@@ -116,11 +115,10 @@ void RankWatchdog::look() {
     end_with(Ending::stopped, describe(stop_signal));
     leave(ExitCode::incomplete);
   }
-  if (now > deadline_ && !std::exchange(note_.overdue, true)) note_is_posted_ = false;
   if (!note_is_posted_) post();
 
   if (getppid() != parent_) leave(ExitCode::failed);
-  if (now > deadline_ + kLingerSeconds) {
+  if (now > overdue_at_ + patience_) {
     write_all(
         STDERR_FILENO,
         fmt::format("accelbench: rank {} (host {}) timed out in phase '{}', after {} calls on "
@@ -132,10 +130,12 @@ void RankWatchdog::look() {
   if (board_was_there_ && now > next_look_at_board_) {
     next_look_at_board_ = now + kSecondsBetweenLooks;
     if (access(board_.c_str(), F_OK) != 0) leave(ExitCode::failed);
+    if (now > overdue_at_) post();
   }
 }
 
 void RankWatchdog::post() {
+  ++note_.serial;
   note_.calls = process_->calls;
   note_.waiting = process_->waiting > 0;
   if (!board_.empty()) post_note(board_, rank_, note_);

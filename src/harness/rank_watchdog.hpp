@@ -12,6 +12,9 @@ namespace accelbench {
 /// away, its parent dies, or it is long overdue. A process has one.
 class RankWatchdog {
  public:
+  /// Time for rank 0 to write a fault's record and the report.
+  static constexpr int kLingerSeconds = 30;
+
   RankWatchdog(int rank, std::shared_ptr<ranks::Process> process);
   ~RankWatchdog();
   RankWatchdog(const RankWatchdog&) = delete;
@@ -22,8 +25,9 @@ class RankWatchdog {
   /// started, which sets handlers of its own.
   static void catch_signals();
 
-  /// Starts a stretch of work that should take less than `seconds`. The board may be empty.
-  void begin(const std::string& phase, double seconds, const std::string& board);
+  /// Starts a stretch that is overdue after `seconds`, and ends the process `patience` later. The
+  /// board may be empty.
+  void begin(const std::string& phase, double seconds, double patience, const std::string& board);
   void enter_phase(const std::string& phase);
   /// Posts this ending after `grace` seconds, unless `begin` comes first.
   void give_up_after(double grace, RankNote::Ending ending, const std::string& cause);
@@ -43,7 +47,8 @@ class RankWatchdog {
   std::string board_;
   bool board_was_there_ = false;
   double next_look_at_board_ = 0;
-  double deadline_;
+  double overdue_at_;
+  double patience_ = 0;
   RankNote note_;
   bool note_is_posted_ = false;
   std::optional<std::pair<double, RankNote>> due_ending_;

@@ -27,7 +27,7 @@ class RankWorker {
   RankWorker(const ranks::Launcher& launcher, const std::string& socket_path)
       : watchdog_(launcher.rank, process_) {
     if (launcher.rank == 0) socket_ = connect_to(socket_path);
-    watchdog_.begin("starting", kStartSeconds, "");
+    watchdog_.begin("starting", kStartSeconds, RankWatchdog::kLingerSeconds, "");
     try {
       world_ = ranks::join(launcher, host::name(), process_);
     } catch (const UsageError& error) {
@@ -43,7 +43,7 @@ class RankWorker {
       const Json message = parse_json(line, "the supervisor's message");
       send(message.contains("jobs") ? run_jobs(message) : take_places(message));
     }
-    watchdog_.begin("leaving", kIdleSeconds, "");
+    watchdog_.begin("leaving", 0, kStartSeconds, "");
   }
 
  private:
@@ -52,7 +52,7 @@ class RankWorker {
   }
 
   std::string next_line() {
-    watchdog_.begin("between cases", kIdleSeconds, board_);
+    watchdog_.begin("between cases", 1, kIdleSeconds, board_);
     const std::string line = socket_.is_open() ? receive_line(socket_.get()) : "";
     control_->idle_barrier();
     return control_->broadcast_text(line, 0);
@@ -82,7 +82,7 @@ class RankWorker {
   }
 
   Json take_places(const Json& request) {
-    watchdog_.begin("starting", kStartSeconds, "");
+    watchdog_.begin("starting", kStartSeconds, RankWatchdog::kLingerSeconds, "");
     const DeviceList devices(request.at("devices"));
     HostReport seen = HostReport::of_this_host({});
     load_backend(request.at("backend"), devices);
@@ -112,7 +112,7 @@ class RankWorker {
 
   Json run_jobs(const Json& request) {
     board_ = request.at("board");
-    watchdog_.begin("starting", request.at("timeout"), board_);
+    watchdog_.begin("starting", request.at("timeout"), RankWatchdog::kLingerSeconds, board_);
     if (request.at("afresh")) runner_->close_devices();
     // Hosts' clocks differ, so a trace goes by rank 0's, to within a barrier.
     control_->barrier();

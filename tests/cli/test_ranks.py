@@ -125,8 +125,16 @@ def test_a_fault_in_a_case_of_one_device_strikes_only_its_rank(tool):
         {"OMPI_COMM_WORLD_SIZE": "16", "OMPI_COMM_WORLD_RANK": "0"},
         {"SLURM_STEP_NUM_TASKS": "16", "SLURM_PROCID": "3"},
         # Another MPI's launcher: ours starts, and finds itself alone.
-        pytest.param({"PMI_SIZE": "16", "PMI_RANK": "0", "OMPI_MCA_ess_singleton_isolated": "1",
-                      "OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self"}, marks=needs_mpi),
+        pytest.param(
+            {
+                "PMI_SIZE": "16",
+                "PMI_RANK": "0",
+                "OMPI_MCA_ess_singleton_isolated": "1",
+                "OMPI_MCA_pml": "ob1",
+                "OMPI_MCA_btl": "self",
+            },
+            marks=needs_mpi,
+        ),
     ],
 )
 def test_a_launcher_that_says_16_ranks_to_a_group_of_1_is_refused(tool, variables):

@@ -179,7 +179,8 @@ TEST(RanksOnTheHost, SwapUnevenRows) {
 
 TEST(RanksOnTheHost, ShareTextsOfAnyLength) {
   std::vector<std::string> texts(group().size());
-  for (size_t rank = 0; rank < texts.size(); ++rank) texts[rank].assign(rank * 3, 'a' + rank % 26);
+  for (size_t rank = 0; rank < texts.size(); ++rank)
+    texts[rank].assign(rank * 3, static_cast<char>(rank));
   const std::string& own = texts[group().rank()];
   const int last = group().size() - 1;
   EXPECT_EQ(group().all_gather_text(own), texts);

@@ -53,8 +53,9 @@ TEST(Rounds, RunHostsAtOnceAndAHostsDevicesInTurn) {
 /// Four ranks that all wait in the same call when the timeout passes.
 Scene stalled() {
   return {.places = {{"a"}, {"a"}, {"b"}, {"b"}},
-          .notes = {4, RankNote{.phase = "timing", .calls = 9, .waiting = true, .overdue = true}},
-          .timeout = 5};
+          .notes = {4, RankNote{.phase = "timing", .calls = 9, .waiting = true}},
+          .timeout = 5,
+          .alive = {0, 1, 2, 3}};
 }
 
 TEST(Blame, AHangIsOnTheRankThatIsBehindAndWaitsForNoOther) {
@@ -63,13 +64,14 @@ TEST(Blame, AHangIsOnTheRankThatIsBehindAndWaitsForNoOther) {
   scene.notes[1]->calls = scene.notes[3]->calls = 8;
   scene.notes[3]->waiting = false;
   EXPECT_THAT(assign_blame(scene).reason, HasSubstr("hang: rank 3 (host b) kept the others"));
-  scene.notes[2]->overdue = false;
+  scene.alive.erase(2);
   EXPECT_THAT(assign_blame(scene).reason, HasSubstr("hang: rank 2 (host b) stopped answering"));
 }
 
 TEST(Blame, ARankThatCannotPostIsNotAccused) {
   Scene scene = stalled();
   scene.notes[2] = scene.notes[3] = std::nullopt;
+  scene.alive = {0, 1};
   EXPECT_THAT(assign_blame(scene).ranks, ElementsAre());
   EXPECT_THAT(assign_blame(scene).reason, HasSubstr("share the run folder; 2 do not"));
 }
