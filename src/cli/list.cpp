@@ -66,6 +66,7 @@ std::string as_json(const Catalogue& catalogue) {
       parameters.push_back(json_of(parameter));
     json["benchmarks"].push_back({{"name", benchmark->name},
                                   {"summary", benchmark->summary},
+                                  {"on_all_ranks", benchmark->on_all_ranks},
                                   {"parameters", std::move(parameters)}});
   }
   for (const Suite& suite : catalogue.suites)
