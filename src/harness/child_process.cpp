@@ -26,12 +26,12 @@ volatile std::sig_atomic_t interrupted = 0;
 
 /// Runs between fork and exec, so it only makes system calls.
 [[noreturn]] void become(char* const* command, char* const* environment, pid_t parent, int socket,
-                         int socket_number, int output) {
+                         const ChildProcess::Options& options, int output) {
   setpgid(0, 0);
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  const int kept_socket = fcntl(socket, F_DUPFD_CLOEXEC, socket_number + 1);
+  prctl(PR_SET_PDEATHSIG, options.orphan_signal);
+  const int kept_socket = fcntl(socket, F_DUPFD_CLOEXEC, options.socket + 1);
   if (getppid() == parent && dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0 &&
-      (socket_number == ChildProcess::kNoSocket || dup2(kept_socket, socket_number) >= 0)) {
+      (options.socket < 0 || dup2(kept_socket, options.socket) >= 0)) {
     execve(command[0], command, environment);
   }
   _exit(127);
@@ -71,8 +71,7 @@ void throw_if_interrupted() {
   if (interrupted != 0) throw Interrupted{};
 }
 
-ChildProcess::ChildProcess(const std::vector<std::string>& command, int socket_in_child,
-                           const std::vector<std::string>& environment) {
+ChildProcess::ChildProcess(const std::vector<std::string>& command, const Options& options) {
   std::array sockets{-1, -1};
   std::array pipe{-1, -1};
   const bool connected = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) == 0 &&
@@ -83,13 +82,13 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command, int socket_i
   const Descriptor childs_output(pipe[1]);
 
   const std::vector<char*> words = pointers_to(command);
-  const std::vector<char*> variables = pointers_to(environment);
+  const std::vector<char*> variables = pointers_to(options.environment);
   const pid_t parent = getpid();
   if (connected) process_ = fork();
   if (process_ < 0) throw UsageError("cannot start a worker: " + last_system_error());
   if (process_ == 0)
-    become(words.data(), environment.empty() ? environ : variables.data(), parent,
-           childs_socket.get(), socket_in_child, childs_output.get());
+    become(words.data(), options.environment.empty() ? environ : variables.data(), parent,
+           childs_socket.get(), options, childs_output.get());
   setpgid(process_, process_);  // whichever side runs first
 }
 

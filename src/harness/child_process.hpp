@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <functional>
 #include <optional>
 #include <string>
@@ -25,12 +26,16 @@ class ChildProcess {
   /// Given what the child prints, and nothing ten times a second while it is silent.
   using Listener = std::function<void(std::string_view printed)>;
 
-  /// For a child that connects by itself: see `await_socket`.
-  static constexpr int kNoSocket = -1;
+  struct Options {
+    /// The socket's number in the child. Without one the child must connect: see `await_socket`.
+    int socket = -1;
+    /// Empty for this process's.
+    std::vector<std::string> environment;
+    /// What it gets if this process dies.
+    int orphan_signal = SIGKILL;
+  };
 
-  /// With no environment it has this process's.
-  ChildProcess(const std::vector<std::string>& command, int socket_in_child,
-               const std::vector<std::string>& environment = {});
+  ChildProcess(const std::vector<std::string>& command, const Options& options);
   ~ChildProcess();
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;

@@ -16,8 +16,7 @@ void Crew::assemble(const std::string& backend, const std::string& device_list, 
     worker_->retire_worker();
     roster_ = ranks_->assemble(worker_->inventory().backend, device_list);
   } else {
-    roster_ = Roster::assemble(std::vector(ranks, HostReport::of_this_host(worker_->inventory())),
-                               devices);
+    roster_ = Roster::of_one_host(HostReport::of_this_host(worker_->inventory()), ranks, devices);
   }
 }
 

@@ -119,7 +119,7 @@ DeviceList::DeviceList(const std::string& text) {
 }
 
 int DeviceList::simulated_count(int ranks_on_host) const {
-  int count = items_.empty() ? ranks_on_host : 1;
+  int count = items_.empty() ? std::min<int>(ranks_on_host, kLargestIndex + 1) : 1;
   for (const auto& item : items_) {
     if (const int* index = std::get_if<int>(&item)) count = std::max(count, *index + 1);
   }

@@ -15,6 +15,8 @@
 namespace accelbench {
 namespace {
 
+constexpr int kMostLocalRanks = 256;
+
 /// What an outer launcher leaves, which would make mpirun join or use that job.
 constexpr std::array kOuterJob{"SLURM_",
                                "PMI_",
@@ -55,7 +57,7 @@ std::vector<std::string> environment_for(int ranks, const std::string& scratch) 
   };
   prefer("orte_tmpdir_base", scratch);
   // One host needs no remote shell and no network.
-  prefer("plm", "isolated");
+  prefer("plm_rsh_agent", "false");
   prefer("oob_tcp_if_include", "lo");
   prefer("pml", "ob1");
   prefer("btl", "self,vader");
@@ -71,6 +73,11 @@ std::vector<std::string> environment_for(int ranks, const std::string& scratch) 
 
 Invocation local_mpirun(int ranks, const std::vector<std::string>& command,
                         const std::string& scratch) {
+  if (ranks > kMostLocalRanks) {
+    throw UsageError(
+        fmt::format("--ranks {} is more than the {} that one host may start; use mpirun or srun",
+                    ranks, kMostLocalRanks));
+  }
   const std::string mpirun = find_mpirun();
   std::string problem = ranks::missing_mpi();
   if (problem.empty() && mpirun.empty())

@@ -56,15 +56,18 @@ void RankSupervisor::launch() {
   const LocalListener& listener = listener_.emplace();
   const std::vector<std::string> rank{install::executable(), kRankCommand, listener.path()};
   if (is_launchers_) {
-    child_ = std::make_unique<ChildProcess>(rank, ChildProcess::kNoSocket);
+    child_ = std::make_unique<ChildProcess>(rank, ChildProcess::Options{});
   } else {
     const Invocation mpirun = local_mpirun(size_, rank, listener.folder());
-    child_ =
-        std::make_unique<ChildProcess>(mpirun.command, ChildProcess::kNoSocket, mpirun.environment);
+    // Asked to end, mpirun takes its shared memory with it.
+    const ChildProcess::Options options{.environment = mpirun.environment,
+                                        .orphan_signal = SIGTERM};
+    child_ = std::make_unique<ChildProcess>(mpirun.command, options);
     board_ = fresh_folder(listener.folder() + "/board");
   }
   child_->await_socket([&] { return listener.accept(); }, host_seconds() + kStartSeconds,
                        output_.listener());
+  if (is_launchers_) listener_.reset();
 }
 
 Roster RankSupervisor::seat_ranks() {
@@ -140,13 +143,21 @@ Blame RankSupervisor::investigate(std::optional<double> timeout) {
 
 std::vector<JobResult> RankSupervisor::results_of_fault(const std::vector<Job>& jobs,
                                                         const Blame& blame) const {
-  std::vector<Job> blamed = jobs;
-  std::erase_if(blamed,
-                [&](const Job& job) { return std::ranges::count(blame.ranks, job.rank) == 0; });
+  const auto jobs_where = [&](const auto& belongs_to) {
+    std::vector<Job> found = jobs;
+    std::erase_if(found, [&](const Job& job) {
+      return std::ranges::none_of(blame.ranks, [&](int rank) { return belongs_to(job, rank); });
+    });
+    return found;
+  };
+  std::vector<Job> blamed = jobs_where([](const Job& job, int rank) { return job.rank == rank; });
+  // A fault always leaves a record, even if it struck a rank that had no job of its own.
+  if (blamed.empty())
+    blamed =
+        jobs_where([&](const Job& job, int rank) { return job.host == roster_.places[rank].host; });
+  if (blamed.empty()) blamed = jobs;
   const Status status =
       blame.ending == RankNote::Ending::unsupported ? Status::unsupported : Status::error;
-  // A fault always leaves a record, even if it struck a rank that had no job.
-  if (blamed.empty()) blamed = blame.ranks.empty() ? jobs : std::vector{jobs.front()};
   std::vector<JobResult> results;
   results.reserve(blamed.size());
   for (const Job& job : blamed)

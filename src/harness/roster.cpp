@@ -73,11 +73,19 @@ Roster Roster::assemble(const std::vector<HostReport>& seen_by_rank, const Devic
       const DeviceInfo& own = seen.inventory.devices.at(chosen[ranks_so_far++ % chosen.size()]);
       roster.places.push_back({seen.name(), enrol(own, roster.hosts[position].inventory.devices)});
     } catch (const UsageError& error) {
-      if (seen_by_rank.size() == 1) throw;
       throw UsageError(
           fmt::format("rank {} (host {}): {}", roster.places.size(), seen.name(), error.what()));
     }
   }
+  mark_shared_devices(roster);
+  return roster;
+}
+
+Roster Roster::of_one_host(const HostReport& host, int ranks, const DeviceList& devices) {
+  Roster roster{.hosts = {host}};
+  const std::vector<int> chosen = devices.choose_from(host.inventory);
+  for (int rank = 0; rank < ranks; ++rank)
+    roster.places.push_back({host.name(), chosen[rank % chosen.size()]});
   mark_shared_devices(roster);
   return roster;
 }

@@ -30,6 +30,8 @@ struct Roster {
   /// Where a launcher shows a host's ranks different devices, the host has them all, numbered
   /// afresh. Throws UsageError, naming the host.
   static Roster assemble(const std::vector<HostReport>& seen_by_rank, const DeviceList& devices);
+  /// The same for ranks that all see this.
+  static Roster of_one_host(const HostReport& host, int ranks, const DeviceList& devices);
 
   const Inventory& inventory_of(const std::string& host) const;
   const DeviceInfo& device_of(int rank) const;

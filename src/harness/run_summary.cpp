@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <map>
+#include <ranges>
 #include <unordered_map>
 
 #include "analysis/cases.hpp"
@@ -29,11 +30,14 @@ std::string heading(const Plan& plan, const Roster& roster, const report::Style&
                                              where, plan.backend),
                                  Colour::bold) +
                      "\n";
-  for (const int index : plan.devices) {
+  constexpr size_t kMostListed = 16;
+  for (const int index : plan.devices | std::views::take(kMostListed)) {
     const DeviceInfo& device = inventory.devices.at(index);
     text += fmt::format("  device {}: {}, {}\n", index, printable(device.name),
                         format_capacity(static_cast<double>(device.memory_bytes)));
   }
+  if (plan.devices.size() > kMostListed)
+    text += fmt::format("  and {} more\n", plan.devices.size() - kMostListed);
   std::vector<std::string> libraries;
   for (const LibraryInfo& library : inventory.libraries) {
     if (library.problem.empty()) libraries.push_back(library.name + " " + library.version);

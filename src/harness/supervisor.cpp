@@ -36,7 +36,8 @@ Supervisor::Supervisor(std::string backend, int simulated_devices)
 Inventory Supervisor::start_worker() {
   output_.phase = kStarting;
   worker_ = std::make_unique<ChildProcess>(
-      std::vector<std::string>{install::executable(), kWorkerCommand}, kWorkerSocket);
+      std::vector<std::string>{install::executable(), kWorkerCommand},
+      ChildProcess::Options{.socket = kWorkerSocket});
   worker_->send(dump({{"backend", backend_}, {"simulated_devices", simulated_devices_}}));
   const std::optional<Json> reply = receive(host_seconds() + kStartSeconds);
   return reply ? inventory_from(reply->at("inventory"))

@@ -50,7 +50,7 @@ std::string render_best_settings(const std::vector<Record>& records, const Style
     const auto* devices = std::get_if<int64_t>(record.params.find("devices"));
     const std::optional<Metric> bandwidth = summary.median_of("bandwidth");
     if (!record.benchmark.starts_with("transfer.") || record.status != Status::passed || !size ||
-        !devices || !bandwidth)
+        !devices || !bandwidth || record.host != records.front().host)
       continue;
     ways_by_size[{record.benchmark, *devices, record.device_index}][*size].push_back(
         {&record, *bandwidth});

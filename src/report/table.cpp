@@ -24,7 +24,9 @@ std::string_view environment(const char* name) {
 }  // namespace
 
 Style Style::of(int descriptor) {
-  const bool terminal = isatty(descriptor) == 1 && environment("TERM") != "dumb";
+  // mpirun gives its ranks a terminal even when its own output goes to a file.
+  const bool terminal = isatty(descriptor) == 1 && environment("TERM") != "dumb" &&
+                        environment("OMPI_COMM_WORLD_SIZE").empty();
   return {.terminal = terminal, .colour = terminal && environment("NO_COLOR").empty()};
 }
 

@@ -13,7 +13,7 @@ needs_mpi = pytest.mark.skipif(
 )
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-for setting in ["plm isolated", "oob_tcp_if_include lo", "pml ob1", "btl self,vader"]:
+for setting in ["plm_rsh_agent false", "oob_tcp_if_include lo", "pml ob1", "btl self,vader"]:
     MPIRUN += ["--mca", *setting.split()]
 
 

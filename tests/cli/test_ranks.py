@@ -98,6 +98,7 @@ def test_each_rank_measures_its_own_device_and_has_a_track(tool, launched):
     line = "kernel.memory collective.broadcast --set size=4KiB --launches 2 --trace"
     done = tool.run(line, prefix=mpirun(2)) if launched else tool.run(line + " --ranks 2")
     assert done.stdout.count("PASSED") == 1
+    assert "\x1b" not in done.stdout
     assert [(each["benchmark"], each["device"]["index"]) for each in tool.records()] == [
         ("kernel.memory", 0),
         ("kernel.memory", 1),
@@ -167,6 +168,7 @@ def test_a_launchers_ranks_all_leave_when_the_run_is_refused(tool, line, message
         ("--ranks 4 --inject hang@4", "ranks 0 to 3"),
         ("--set ranks=4", "--ranks"),
         ("--ranks 2", "needs MPI"),
+        ("--ranks 5000", "one host may start"),
     ],
 )
 def test_bad_ranks_are_refused_before_anything_is_written(tool, line, message):
@@ -175,6 +177,10 @@ def test_bad_ranks_are_refused_before_anything_is_written(tool, line, message):
 
 
 @needs_mpi
+@pytest.mark.skipif(
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") > 500 << 30,
+    reason="this host has room for the case",
+)
 def test_what_the_ranks_of_a_host_need_is_added_up(tool):
     done = tool.run("collective.all_reduce --ranks 4 --set size=64GiB", code=2)
     assert "needs 512" in done.stderr

@@ -16,8 +16,12 @@ using cuda::select;
 
 inline bool is_idle(Stream& stream) {
   const cudaError_t status = cudaStreamQuery(queue_of(stream).stream);
-  if (status != cudaErrorNotReady) cuda::check(status, "waiting for the device");
-  return status == cudaSuccess;
+  if (status == cudaErrorNotReady) {
+    cudaGetLastError();  // so that the next launch is not blamed for it
+    return false;
+  }
+  cuda::check(status, "waiting for the device");
+  return true;
 }
 
 }  // namespace accelbench::gpu::nccl
