@@ -230,6 +230,8 @@ class Comparer {
     }
     if (std::ranges::any_of(run.results, &Result::injected))
       result_.notes.push_back(run.path + " has faults that were injected on purpose.");
+    if (std::ranges::any_of(run.results, &Result::emulated))
+      result_.notes.push_back(run.path + " has emulated ranks, which say nothing of real links.");
   }
 
   const Run& base_;

@@ -78,11 +78,13 @@ struct Attendance {
 
 void add_notes(const std::vector<const Run*>& runs, std::vector<std::string>& notes) {
   size_t unverified = 0;
+  size_t emulated = 0;
   std::map<std::string, double> fastest_all_reduce;
   for (const Run* run : runs) {
     notes.insert(notes.end(), run->warnings.begin(), run->warnings.end());
     for (const Result& result : run->results) {
       unverified += result.status == Status::unverified ? 1 : 0;
+      emulated += result.emulated ? 1 : 0;
       const Figure* bus = results::find_figure(result.self.figures, "bus_bandwidth");
       if (bus == nullptr || result.emulated || result.work->benchmark != "collective.all_reduce")
         continue;
@@ -93,6 +95,9 @@ void add_notes(const std::vector<const Run*>& runs, std::vector<std::string>& no
   if (unverified > 0)
     notes.push_back(counted(unverified, "unverified record") +
                     ": accelbench did not check the output behind these figures.");
+  if (emulated > 0)
+    notes.push_back(counted(emulated, "emulated record") +
+                    ": the ranks shared a device, so these figures say nothing of real links.");
   for (const auto& [model, fastest] : fastest_all_reduce) {
     const double link = results::peaks_of(model)["peer_link"];
     if (link > 0 && fastest > link)

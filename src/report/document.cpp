@@ -226,7 +226,7 @@ Table Document::published_table() const {
   for (const Run& baseline : published) {
     for (const Result& result : baseline.results) {
       const auto agrees = [&](const CaseResults& each) {
-        return each.work.agrees_with(*result.work) &&
+        return !each.results.front()->emulated && each.work.agrees_with(*result.work) &&
                std::ranges::all_of(result.work->params, [&](const Fields::Entry& stated) {
                  return each.work.params.find(stated.first) != nullptr ||
                         (stated.first == "ranks" &&

@@ -36,6 +36,8 @@ def test_groups_and_communicators_conform(ranks):
 def test_every_collective_is_verified_and_rated_as_in_nccl_tests(tool):
     done = tool.run("collective --ranks 3 --set size=8,100003 dtype=fp32,bf16")
     assert "Emulated" in done.stdout
+    assert "18 emulated records" in (tool.out / "report.html").read_text()
+    assert "emulated ranks" in tool.call("compare", "out", "out").stdout
     records = [each for each in tool.records() if each["benchmark"] != "collective.pairs"]
     assert len(records) == 16
     for record in records:
