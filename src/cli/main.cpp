@@ -71,7 +71,7 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
          "Repeat the run in this many fresh processes (default 1)")
       ->check(CLI::Range(1, 10000).description(""))
       ->type_name("N");
-  text_option("--timeout", "SECONDS", "For each case (default 300, plus its duration)",
+  text_option("--timeout", "SECONDS", "For each case (default 300, and more for a long one)",
               [&](const std::string& text) { options.timeout = parse_timeout(text); });
   run->add_flag("--trace", options.trace,
                 "Also write trace.json for Perfetto, from a separate pass");

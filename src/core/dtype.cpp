@@ -13,8 +13,8 @@
 namespace accelbench {
 namespace {
 
-constexpr std::array<std::string_view, 7> kNames{"fp32", "tf32",  "fp16", "bf16",
-                                                 "fp8",  "int32", "byte"};
+constexpr std::array<std::string_view, 8> kNames{"fp32", "tf32",     "fp16",  "bf16",
+                                                 "fp8",  "fp8_e5m2", "int32", "byte"};
 
 /// A binary floating-point format narrower than `float`.
 struct SmallFloat {
@@ -62,6 +62,8 @@ constexpr SmallFloat kFp16{
     .exponent_bits = 5, .mantissa_bits = 10, .largest = 0x7BFF, .overflow = 0x7C00};
 constexpr SmallFloat kFp8{
     .exponent_bits = 4, .mantissa_bits = 3, .largest = 0x7E, .overflow = 0x7E};
+constexpr SmallFloat kFp8E5m2{
+    .exponent_bits = 5, .mantissa_bits = 2, .largest = 0x7B, .overflow = 0x7B};
 
 template <typename Bits, typename Widen>
 void decode_each(const std::byte* from, float* to, int64_t count, Widen widen) {
@@ -112,6 +114,9 @@ void decode(DType dtype, const std::byte* from, float* to, int64_t count) {
                                    [](uint16_t bits) { return kFp16.widen(bits); });
     case DType::fp8:
       return decode_each<uint8_t>(from, to, count, [](uint8_t bits) { return kFp8.widen(bits); });
+    case DType::fp8_e5m2:
+      return decode_each<uint8_t>(from, to, count,
+                                  [](uint8_t bits) { return kFp8E5m2.widen(bits); });
     default:
       refuse(dtype);
   }
@@ -130,6 +135,9 @@ void encode(DType dtype, const float* from, std::byte* to, int64_t count) {
                                    [](float value) { return kFp16.narrow(value); });
     case DType::fp8:
       return encode_each<uint8_t>(from, to, count, [](float value) { return kFp8.narrow(value); });
+    case DType::fp8_e5m2:
+      return encode_each<uint8_t>(from, to, count,
+                                  [](float value) { return kFp8E5m2.narrow(value); });
     default:
       refuse(dtype);
   }
@@ -153,6 +161,8 @@ int64_t first_non_finite(DType dtype, const std::byte* data, int64_t count) {
       return first_with_all<uint16_t>(data, count, 0x7C00);
     case DType::fp8:
       return first_with_all<uint8_t>(data, count, 0x7F);
+    case DType::fp8_e5m2:
+      return first_with_all<uint8_t>(data, count, 0x7C);
     default:
       refuse(dtype);
   }

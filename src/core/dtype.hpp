@@ -8,8 +8,9 @@
 
 namespace accelbench {
 
-/// `tf32` is stored as `fp32` and permits reduced-precision products. `fp8` is OCP E4M3.
-enum class DType { fp32, tf32, fp16, bf16, fp8, int32, byte };
+/// `tf32` is stored as `fp32` and permits reduced-precision products. `fp8` is OCP E4M3,
+/// and `fp8_e5m2` the wider-ranged form that gradients take.
+enum class DType { fp32, tf32, fp16, bf16, fp8, fp8_e5m2, int32, byte };
 
 constexpr int64_t size_of(DType dtype) {
   switch (dtype) {
@@ -24,6 +25,9 @@ constexpr int64_t size_of(DType dtype) {
       return 1;
   }
 }
+
+/// The largest finite value of an 8-bit format.
+constexpr float largest_of(DType fp8_format) { return fp8_format == DType::fp8 ? 448 : 57344; }
 
 std::string_view name_of(DType dtype);
 DType dtype_named(std::string_view name);
@@ -45,7 +49,7 @@ ACCELBENCH_SHARED inline uint16_t to_bf16(float value) {
 /// Converts floating-point elements to `float`, exactly.
 void decode(DType dtype, const std::byte* from, float* to, int64_t count);
 
-/// Rounds to nearest, ties to even. `fp8` saturates; the others overflow to infinity.
+/// Rounds to nearest, ties to even. The 8-bit formats saturate; the others overflow to infinity.
 void encode(DType dtype, const float* from, std::byte* to, int64_t count);
 
 /// The nearest value that `dtype` holds.

@@ -10,6 +10,8 @@ namespace accelbench {
 
 /// A seeded sequence that is the same on every vendor: SplitMix64, keyed by a tensor's name.
 struct Synthetic {
+  static constexpr uint64_t kStride = 0x9E3779B97F4A7C15ULL;
+
   uint64_t key = 0;
   float centre = 0;
   float scale = 1;
@@ -17,9 +19,14 @@ struct Synthetic {
   static Synthetic named(std::string_view name, int64_t seed = 0, float scale = 1,
                          float centre = 0);
 
+  /// The same sequence from element `first` on.
+  Synthetic from(int64_t first) const {
+    return {key + static_cast<uint64_t>(first) * kStride, centre, scale};
+  }
+
   /// All 64 bits of element `index`: the pattern that copies carry.
   ACCELBENCH_SHARED uint64_t word(int64_t index) const {
-    uint64_t z = key + (static_cast<uint64_t>(index) + 1) * 0x9E3779B97F4A7C15ULL;
+    uint64_t z = key + (static_cast<uint64_t>(index) + 1) * kStride;
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ULL;
     return (z ^ (z >> 27)) * 0x94D049BB133111EBULL;
   }

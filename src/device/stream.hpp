@@ -54,6 +54,9 @@ class Stream : public Handle {
   /// Keeps the stream busy for this long.
   virtual void pause(double seconds) = 0;
   virtual void record(Event& event) = 0;
+  /// Work queued from now on starts after the event's latest recording, on any stream of the
+  /// device.
+  virtual void follow(Event& event) = 0;
   virtual void synchronize() = 0;
 
   /// Work queued after `hold` starts at `release`, or at a deadline if that never comes.

@@ -9,6 +9,7 @@
 namespace accelbench {
 
 class Context;
+struct DeviceInfo;
 
 struct Benchmark {
   std::string name;
@@ -25,6 +26,10 @@ struct Benchmark {
   /// Asked when local ranks would share an accelerator. If it says so, one process runs the case,
   /// with a group of one, and plays all `ranks` itself.
   bool (*emulates_ranks)(const Fields& params) = nullptr;
+  /// Seconds to add to the default timeout, for a case whose parameters set its length.
+  double (*allowance)(const Fields& params) = nullptr;
+  /// What `--dry-run` says of a case beyond listing it.
+  std::string (*estimate)(const Fields& params, const DeviceInfo& device) = nullptr;
 
   /// Null if it has none by that name.
   const Parameter* parameter(std::string_view parameter_name) const;

@@ -57,6 +57,8 @@ class Context {
   /// sample, a sample's time is its slowest rank's, and all ranks take the same number.
   Timing measure(const TimedWork& work, StopRule rule = {});
 
+  /// Whether this is the short pass for a trace, whose figures are thrown away.
+  bool tracing() const { return options_.tracing; }
   /// Whether to flip a bit of the output before checking it.
   bool must_corrupt() const { return options_.injection.kind == Injection::Kind::corrupt; }
   /// Empty on ranks that it spares. A benchmark that emulates ranks asks it which one it `strikes`.

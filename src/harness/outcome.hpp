@@ -106,6 +106,9 @@ struct Outcome {
   std::vector<RooflineStage> roofline;
   /// A model's results, as rows of numbers.
   std::map<std::string, std::vector<std::vector<double>>> outputs;
+  /// Further outputs: plain lists, and single values.
+  std::map<std::string, std::vector<double>> series;
+  Fields readings;
   std::vector<Member> members;
   /// Their ends are device indices, or in a group ranks.
   std::vector<Link> links;

@@ -36,6 +36,7 @@ Parameter Parameter::or_word(std::string word) && {
 double Parameter::parse_quantity(std::string_view text) const {
   try {
     if (kind == Kind::seconds) return parse_seconds(text);
+    if (kind == Kind::number) return parse_number(text);
     return static_cast<double>(kind == Kind::size ? parse_size(text) : parse_integer(text));
   } catch (const UsageError& error) {
     throw UsageError(
@@ -57,7 +58,7 @@ Value Parameter::parse(std::string_view text) const {
     throw UsageError(fmt::format("{} must be from {} to {}, not {}", name, format(least),
                                  format(most), trim(text)));
   }
-  if (kind == Kind::seconds) return quantity;
+  if (!is_whole()) return quantity;
   return static_cast<int64_t>(quantity);
 }
 
@@ -113,6 +114,13 @@ Parameter size_parameter(std::string name, std::string default_text, std::string
   Parameter parameter =
       integer_parameter(std::move(name), std::move(default_text), std::move(help), 1, most);
   parameter.kind = Parameter::Kind::size;
+  return parameter;
+}
+
+Parameter number_parameter(std::string name, std::string default_text, std::string help) {
+  Parameter parameter =
+      integer_parameter(std::move(name), std::move(default_text), std::move(help), 0);
+  parameter.kind = Parameter::Kind::number;
   return parameter;
 }
 

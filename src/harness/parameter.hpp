@@ -9,7 +9,7 @@ namespace accelbench {
 
 /// One parameter of a benchmark. Build it with the functions below.
 struct Parameter {
-  enum class Kind { choice, flag, integer, size, seconds, path };
+  enum class Kind { choice, flag, integer, size, seconds, number, path };
 
   std::string name;
   Kind kind = Kind::choice;
@@ -25,9 +25,8 @@ struct Parameter {
   Parameter shown() &&;
   Parameter or_word(std::string word) &&;
 
-  bool is_numeric() const {
-    return kind == Kind::integer || kind == Kind::size || kind == Kind::seconds;
-  }
+  bool is_numeric() const { return is_whole() || kind == Kind::seconds || kind == Kind::number; }
+  bool is_whole() const { return kind == Kind::integer || kind == Kind::size; }
 
   /// Ignores letter case. Throws UsageError, naming the parameter and what it takes.
   Value parse(std::string_view text) const;
@@ -53,6 +52,8 @@ Parameter integer_parameter(std::string name, std::string default_text, std::str
                             int64_t least = 1, int64_t most = kLargestDimension);
 Parameter size_parameter(std::string name, std::string default_text, std::string help,
                          int64_t most);
+/// Any number from zero up.
+Parameter number_parameter(std::string name, std::string default_text, std::string help);
 Parameter seconds_parameter(std::string name, std::string default_text, std::string help);
 
 }  // namespace accelbench

@@ -140,6 +140,8 @@ Record record_of(const Job& job, const Inventory& inventory, const Outcome& outc
   record.rest["implementation"].update(json_of(outcome.implementation));
   record.rest["telemetry"] = json_of(conditions.front());
   if (!outcome.outputs.empty()) record.rest["outputs"] = outcome.outputs;
+  for (const auto& [name, values] : outcome.series) record.rest["outputs"][name] = values;
+  if (!outcome.readings.empty()) record.rest["outputs"].update(json_of(outcome.readings));
   if (!outcome.check.problem.empty()) return record;
 
   std::vector<Metric> metrics{time_metric(outcome.timing.median())};

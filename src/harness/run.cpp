@@ -146,7 +146,9 @@ class Run {
   }
 
   double timeout_of(const Case& work) const {
-    return options_.timeout.value_or(kDefaultTimeout + duration_of(work));
+    const auto allowance = benchmark_named(work.benchmark).allowance;
+    return options_.timeout.value_or(kDefaultTimeout + duration_of(work) +
+                                     (allowance != nullptr ? allowance(work.params) : 0));
   }
 
   std::vector<Job> remaining_jobs() const {

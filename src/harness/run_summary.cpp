@@ -11,6 +11,7 @@
 #include "core/install.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "harness/benchmark.hpp"
 #include "report/diagnosis.hpp"
 #include "report/document.hpp"
 #include "report/terminal.hpp"
@@ -126,6 +127,18 @@ std::string diagnose_and_report(const RunFolder& folder, const analysis::Expecta
   }
 }
 
+std::string estimates_of(const Plan& plan, const Roster& roster) {
+  std::string text;
+  for (const Case& work : plan.cases) {
+    const Benchmark& benchmark = benchmark_named(work.benchmark);
+    if (benchmark.estimate == nullptr) continue;
+    text +=
+        fmt::format("\n{} {}\n{}", work.benchmark, printable(work.label),
+                    benchmark.estimate(benchmark.with_defaults(work.params), roster.device_of(0)));
+  }
+  return text;
+}
+
 }  // namespace
 
 void print_plan(const Plan& plan, const Roster& roster, const std::vector<Job>& jobs) {
@@ -146,7 +159,7 @@ void print_plan(const Plan& plan, const Roster& roster, const std::vector<Job>& 
   }
   write_all(
       STDOUT_FILENO,
-      heading(plan, roster, style) + table.render(style) +
+      heading(plan, roster, style) + table.render(style) + estimates_of(plan, roster) +
           fmt::format("\nDry run: {} to measure; nothing was run or written.\n", jobs.size()));
 }
 

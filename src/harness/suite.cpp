@@ -186,7 +186,7 @@ class SuiteReader {
              "the range never ends: it needs 'times' above 1 from above 0, or 'step' above 0");
 
     constexpr double kRoundingSlack = 1 + 1e-12;
-    const bool whole = parameter.kind != Parameter::Kind::seconds;
+    const bool whole = parameter.is_whole();
     double next = from;
     while (next <= to * kRoundingSlack || next <= to) {
       add(at(node,

@@ -1,5 +1,8 @@
 #include "models/weight_loader.hpp"
 
+#include <bit>
+#include <cmath>
+
 namespace accelbench::models {
 namespace {
 
@@ -19,6 +22,17 @@ DType checked_dtype(const StoredTensor& stored, const Shape& shape) {
 }
 
 }  // namespace
+
+Synthetic reference_values(const std::string& name, const Shape& shape, int64_t seed,
+                           float gain_centre) {
+  const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+  if (name.ends_with(".bias")) return Synthetic::named(name, seed, 0x1p-4F);
+  if (shape.size() == 1) return Synthetic::named(name, seed, 0x1p-3F, gain_centre);
+  const int log2_inputs =
+      static_cast<int>(std::bit_width(static_cast<uint64_t>(elements_of(shape) / shape[0]))) - 1;
+  return Synthetic::named(
+      name, seed, std::ldexp(has(".q_proj.") || has(".k_proj.") ? 2.0F : 1.0F, -(log2_inputs / 2)));
+}
 
 Matrix Matrix::from_row(int64_t first) const {
   const int64_t skipped = first * k * size_of(dtype);

@@ -31,6 +31,10 @@ struct WeightSource {
   std::function<Synthetic(const std::string& name, const Shape& shape)> synthetic;
 };
 
+/// The formula of the known answers' weights. A norm's gain is centred on `gain_centre`.
+Synthetic reference_values(const std::string& name, const Shape& shape, int64_t seed,
+                           float gain_centre);
+
 /// Puts weights on a device. Without one it only checks the source and counts the bytes.
 class WeightLoader {
  public:

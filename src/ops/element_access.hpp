@@ -8,7 +8,7 @@ namespace accelbench::ops {
 /// The operands of an element op, as `compute` sees them on the host and on a GPU alike. Elements
 /// are fp32 or bf16.
 struct ElementAccess {
-  static constexpr int kMostOperands = 6;
+  static constexpr int kMostOperands = 9;
   std::byte* operands[kMostOperands];
 
   template <typename T>

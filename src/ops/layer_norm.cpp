@@ -13,6 +13,18 @@ Operands LayerNorm::operands() const {
           output("y", dtype, rows * cols, rounding_tolerance(dtype))};
 }
 
+Operands LayerNormBackward::operands() const {
+  const Operands of = forward.operands();
+  const DType dtype = forward.dtype;
+  const int64_t all = forward.rows * forward.cols;
+  return {of[LayerNorm::kX],
+          of[LayerNorm::kWeight],
+          input("d_y", dtype, all),
+          input("d_sum", dtype, adds ? all : 0),
+          output("d_x", dtype, all, rounding_tolerance(dtype)),
+          output("weight_terms", dtype, all, rounding_tolerance(dtype))};
+}
+
 void LayerNorm::reference(Reference& reference) const {
   const std::vector<float> weight = reference.row(kWeight, 0, cols);
   const std::vector<float> bias = reference.row(kBias, 0, cols);

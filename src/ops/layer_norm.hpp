@@ -22,4 +22,18 @@ struct LayerNorm {
   bool operator==(const LayerNorm&) const = default;
 };
 
+/// The gradient of LayerNorm, plus `d_sum` if it adds. The rows of `d_y` sum to the bias's
+/// gradient, and those of `weight_terms` to the weight's.
+struct LayerNormBackward {
+  static constexpr const char* kName = "layer_norm_backward";
+  enum Slot { kX, kWeight, kDY, kDSum, kDX, kWeightTerms };
+
+  LayerNorm forward;
+  bool adds = false;
+
+  void validate() const { forward.validate(); }
+  Operands operands() const;
+  bool operator==(const LayerNormBackward&) const = default;
+};
+
 }  // namespace accelbench::ops

@@ -11,13 +11,22 @@
 #include "ops/linear.hpp"
 #include "ops/quantise.hpp"
 #include "ops/rms_norm.hpp"
+#include "ops/training/activate.hpp"
+#include "ops/training/adamw.hpp"
+#include "ops/training/cast_fp8.hpp"
+#include "ops/training/draw_normal.hpp"
+#include "ops/training/heads.hpp"
+#include "ops/training/losses.hpp"
+#include "ops/training/reductions.hpp"
 
 namespace accelbench::ops {
 
 using Op =
     std::variant<Synthesize, Copy, Increment, Gemm, RmsNorm, RmsNormBackward, GatedActivation,
                  GatedActivationBackward, Attention, AttentionBackward, LayerNorm, QuantiseRows,
-                 Affine, Rotate, CopyRows, Embed, CutPatches, EulerStep, FoldGain, Linear>;
+                 Affine, Rotate, CopyRows, Embed, CutPatches, EulerStep, FoldGain, Linear,
+                 LayerNormBackward, SplitHeads, MergeHeads, Activate, ActivateBackward, Reduce,
+                 SumRows, EmbedBackward, CrossEntropy, SquaredError, CastFp8, DrawNormal, AdamW>;
 
 const char* name_of(const Op& op);
 
@@ -33,7 +42,8 @@ double flops_of(const Op& op);
 double bytes_of(const Op& op);
 
 /// Computes a sample of the outputs from the definition. Ops that only move bits have none,
-/// nor do element ops and fused ops, whose definitions the cpu back end runs as they are.
+/// nor do element ops, fused ops and training ops, whose definitions the cpu back end runs as they
+/// are.
 void compute_reference(const Op& op, Reference& reference);
 
 }  // namespace accelbench::ops

@@ -8,7 +8,8 @@
 
 namespace accelbench::ops {
 
-enum class Role { input, output };
+/// An `updated` operand is read, then written in place.
+enum class Role { input, output, updated };
 
 /// One dense, row-major tensor that an op reads or writes. An op lists its operands in the order
 /// of its `Slot` enumeration; one that the op does not use has no elements.

@@ -139,8 +139,9 @@ std::vector<OpCase> attention_cases() {
     attention.dtype = DType::fp32;
     cases.push_back({fmt::format("{}_fp32", name), {attention}});
     attention.spare_keys = 0;
+    attention.provider = ops::Provider::automatic;
     cases.push_back(
-        {fmt::format("{}_fp32_both", name), {attention, ops::AttentionBackward{attention}}, true});
+        {fmt::format("{}_fp32_both", name), {attention, ops::AttentionBackward{attention}}});
   }
   return cases;
 }

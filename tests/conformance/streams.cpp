@@ -41,6 +41,21 @@ TEST_P(Copies, MoveExactlyTheBytesAskedForAtAnyAlignment) {
 
 INSTANTIATE_TEST_SUITE_P(Engines, Copies, testing::Values(CopyEngine::dma, CopyEngine::kernel));
 
+TEST(Streams, OneCanFollowAnother) {
+  const auto buffer = device().allocate(1);
+  const auto filled = device().create_event();
+  const auto leader = device().create_stream();
+  const auto follower = device().create_stream();
+  uint8_t seen = 0;
+  leader->write({buffer.get()}, &seen, 1);
+  leader->pause(0.05);
+  leader->fill({buffer.get()}, 7, 1);
+  leader->record(*filled);
+  follower->follow(*filled);
+  follower->read(&seen, {buffer.get()}, 1);
+  EXPECT_EQ(seen, 7);
+}
+
 TEST(Peer, CopiesArriveOnTheOtherDevice) {
   if (backend().devices().size() < 2) GTEST_SKIP() << "there is one device";
   const auto peer = backend().open(1);

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp training/*.cpp)
 add_plugin(cpu SOURCES ${sources} USES OpenMP::OpenMP_CXX PkgConfig::openblas)
 # Without the last flag GCC will not vectorise a loop that compares floats.
 target_compile_options(plugin-cpu PRIVATE -O3 -ffp-contract=fast -fno-trapping-math)

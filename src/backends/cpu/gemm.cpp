@@ -1,5 +1,7 @@
 #include <cblas.h>
 
+#include <array>
+
 #include "backends/cpu/arithmetic.hpp"
 #include "backends/cpu/kernels.hpp"
 #include "core/error.hpp"
@@ -11,20 +13,29 @@ namespace {
 constexpr int64_t kPanelSide = 2048;
 constexpr int64_t kPanelDepth = 512;
 
-/// `y = x · wᵀ + keep · y` on dense operands.
-void multiply(int64_t m, int64_t n, int64_t k, const float* x, const float* w, float keep,
-              float* y) {
+/// `y = x · wᵀ + keep · y` on dense operands, stored as the op says.
+void multiply(const ops::Gemm& op, int64_t m, int64_t n, int64_t k, const float* x, const float* w,
+              float keep, float* y) {
   const auto rows = static_cast<blasint>(m);
   const auto cols = static_cast<blasint>(n);
   const auto depth = static_cast<blasint>(k);
-  cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, rows, cols, depth, 1, x, depth, w, depth,
-              keep, y, cols);
+  cblas_sgemm(CblasRowMajor, op.x_transposed ? CblasTrans : CblasNoTrans,
+              op.w_transposed ? CblasNoTrans : CblasTrans, rows, cols, depth, 1, x,
+              op.x_transposed ? rows : depth, w, op.w_transposed ? cols : depth, keep, y, cols);
 }
 
-void widen_panel(Elements from, int64_t first, int64_t stride, int64_t rows, int64_t depth,
-                 float* to) {
-#pragma omp parallel for schedule(static) if (rows * depth > 1 << 14)
-  for (int64_t row = 0; row < rows; ++row) from.load(first + row * stride, depth, to + row * depth);
+/// A stretch of one of a matrix's dimensions.
+struct Stretch {
+  int64_t first;
+  int64_t count;
+  int64_t whole;
+};
+
+void widen_panel(Elements from, Stretch rows, Stretch cols, bool transposed, float* to) {
+  if (transposed) std::swap(rows, cols);
+#pragma omp parallel for schedule(static) if (rows.count * cols.count > 1 << 14)
+  for (int64_t row = 0; row < rows.count; ++row)
+    from.load((rows.first + row) * cols.whole + cols.first, cols.count, to + row * cols.count);
 }
 
 class WidenedGemm {
@@ -47,15 +58,31 @@ class WidenedGemm {
     const int64_t cols = std::min(kPanelSide, op_.n - col);
     for (int64_t done = 0; done < op_.k; done += kPanelDepth) {
       const int64_t depth = std::min(kPanelDepth, op_.k - done);
-      widen_panel({op_.dtype, at[ops::Gemm::kX]}, row * op_.k + done, op_.k, rows, depth,
+      const Stretch along{done, depth, op_.k};
+      widen_panel({op_.x_dtype(), at[ops::Gemm::kX]}, {row, rows, op_.m}, along, op_.x_transposed,
                   x_.data());
-      widen_panel({op_.dtype, at[ops::Gemm::kW]}, col * op_.k + done, op_.k, cols, depth,
+      widen_panel({op_.dtype, at[ops::Gemm::kW]}, {col, cols, op_.n}, along, op_.w_transposed,
                   w_.data());
-      multiply(rows, cols, depth, x_.data(), w_.data(), done == 0 ? 0 : 1, y_.data());
+      multiply(op_, rows, cols, depth, x_.data(), w_.data(), done == 0 ? 0 : 1, y_.data());
     }
-    const Elements y{op_.output_dtype(), at[ops::Gemm::kY]};
 #pragma omp parallel for schedule(static) if (rows * cols > 1 << 14)
-    for (int64_t r = 0; r < rows; ++r) y.store((row + r) * op_.n + col, cols, &y_[r * cols]);
+    for (int64_t r = 0; r < rows; ++r) finish_row(at, row + r, col, cols, &y_[r * cols]);
+  }
+
+  void finish_row(const Addresses& at, int64_t row, int64_t col, int64_t cols, float* sums) const {
+    if (op_.scaled) {
+      const float factor = op_.constant_factor() * *floats_at(at, ops::Gemm::kXLargest) *
+                           *floats_at(at, ops::Gemm::kWLargest);
+      for (int64_t c = 0; c < cols; ++c) sums[c] *= factor;
+    }
+    const auto add = [&](int slot, int64_t first) {
+      std::array<float, kPanelSide> added;
+      Elements{op_.output_dtype(), at[slot]}.load(first, cols, added.data());
+      for (int64_t c = 0; c < cols; ++c) sums[c] += added[c];
+    };
+    if (op_.bias) add(ops::Gemm::kBias, col);
+    if (op_.adds) add(ops::Gemm::kAddend, row * op_.n + col);
+    Elements{op_.output_dtype(), at[ops::Gemm::kY]}.store(row * op_.n + col, cols, sums);
   }
 
   ops::Gemm op_;
@@ -70,11 +97,11 @@ Routine routine_for(const ops::Gemm& op) {
   if (op.dtype == DType::tf32) throw Unsupported("a CPU has no tf32 arithmetic; use fp32");
   Fields implementation{
       {"kernel", "OpenBLAS sgemm"}, {"arithmetic", "fp32"}, {"blas_core", openblas_get_corename()}};
-  if (op.dtype != DType::fp32) return {std::move(implementation), WidenedGemm(op)};
+  if (op.dtype != DType::fp32 || op.bias || op.adds)
+    return {std::move(implementation), WidenedGemm(op)};
   return {std::move(implementation), [op](const Addresses& at) {
-            const auto floats = [&](int slot) { return reinterpret_cast<float*>(at[slot]); };
-            multiply(op.m, op.n, op.k, floats(ops::Gemm::kX), floats(ops::Gemm::kW), 0,
-                     floats(ops::Gemm::kY));
+            multiply(op, op.m, op.n, op.k, floats_at(at, ops::Gemm::kX),
+                     floats_at(at, ops::Gemm::kW), 0, floats_at(at, ops::Gemm::kY));
           }};
 }
 

@@ -12,6 +12,10 @@ namespace accelbench::cpu {
 /// The operands' addresses, indexed by the op's `Slot`.
 using Addresses = std::vector<std::byte*>;
 
+inline float* floats_at(const Addresses& at, int slot) {
+  return reinterpret_cast<float*>(at[slot]);
+}
+
 /// An op as a plain function. Whatever the element type, the arithmetic is fp32.
 struct Routine {
   Fields implementation;
@@ -30,6 +34,18 @@ Routine routine_for(const ops::Attention& op);
 Routine routine_for(const ops::AttentionBackward& op);
 Routine routine_for(const ops::LayerNorm& op);
 Routine routine_for(const ops::QuantiseRows& op);
+
+Routine routine_for(const ops::LayerNormBackward& op);
+Routine routine_for(const ops::SplitHeads& op);
+Routine routine_for(const ops::MergeHeads& op);
+Routine routine_for(const ops::Activate& op);
+Routine routine_for(const ops::ActivateBackward& op);
+Routine routine_for(const ops::Reduce& op);
+Routine routine_for(const ops::SumRows& op);
+Routine routine_for(const ops::EmbedBackward& op);
+Routine routine_for(const ops::CrossEntropy& op);
+Routine routine_for(const ops::CastFp8& op);
+Routine routine_for(const ops::AdamW& op);
 
 template <ops::ElementOp Op>
 Routine routine_for(const Op& op) {

@@ -102,6 +102,11 @@ void CpuStream::execute(const Task& task) const {
          .end = host_seconds()});
 }
 
+void CpuStream::follow(Event& event) {
+  if (const auto passed_at = static_cast<CpuEvent&>(event).passed_at; passed_at.valid())
+    enqueue({.work = [passed_at] { passed_at.wait(); }});
+}
+
 void CpuStream::synchronize() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return queue_.empty(); });

@@ -46,10 +46,12 @@ if(NOT NVML_INCLUDE)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp hopper/*.cpp)
-file(GLOB any_card_sources CONFIGURE_DEPENDS *.cu ../gpu/*.cu)
+file(GLOB any_card_sources CONFIGURE_DEPENDS *.cu ../gpu/*.cu ../gpu/training/*.cu)
 file(GLOB hopper_sources CONFIGURE_DEPENDS hopper/*.cu)
 set_source_files_properties(${any_card_sources} PROPERTIES COMPILE_OPTIONS "${gencode}")
 set_source_files_properties(${hopper_sources} PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
+# Exact division and roots would make the update compute-bound; the quick ones err by two fp32 steps.
+set_property(SOURCE ../gpu/training/adamw.cu APPEND PROPERTY COMPILE_OPTIONS -prec-div=false -prec-sqrt=false)
 list(FILTER sources EXCLUDE REGEX "_module\\.cpp$")
 add_plugin(cuda SOURCES ${sources} ${any_card_sources} ${hopper_sources} USES CUDA::cudart CUDA::cublasLt)
 target_include_directories(plugin-cuda PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")

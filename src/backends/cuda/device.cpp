@@ -151,6 +151,9 @@ class CudaDevice final : public Device {
   std::unique_ptr<Kernel> plan_typed(const ops::AttentionBackward& op) {
     if (op.forward.provider == ops::Provider::native)
       throw Unsupported("native attention has no backward pass; use impl=auto or impl=vendor");
+    // cuDNN has no fp32.
+    if (op.forward.dtype == DType::fp32 && op.forward.provider != ops::Provider::vendor)
+      return std::make_unique<PortableKernel<ops::AttentionBackward>>(op, card_);
     return cudnn_module().plan(op, card_);
   }
 

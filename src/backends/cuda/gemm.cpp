@@ -28,18 +28,23 @@ cudaDataType_t library_type(DType dtype) {
       return CUDA_R_16BF;
     case DType::fp8:
       return CUDA_R_8F_E4M3;
+    case DType::fp8_e5m2:
+      return CUDA_R_8F_E5M2;
     default:
       return CUDA_R_32F;
   }
 }
 
-/// cuBLASLt is column-major, so it computes `yᵀ[n, m] = w · xᵀ` with `w` transposed: the one
-/// layout that its fp8 kernels take.
+/// cuBLASLt is column-major, so it computes `yᵀ[n, m] = w · xᵀ`. Our plain layout is the one that
+/// its fp8 kernels take.
 class CublasGemm final : public Kernel {
  public:
   CublasGemm(const ops::Gemm& op, Device& device, const Card& card, Blas blas)
-      : device_(device), card_(card), blas_(std::move(blas)) {
+      : op_(op), device_(device), card_(card), blas_(std::move(blas)) {
     describe(op);
+    // The search looks at which of the optional operands are there, and at their alignment.
+    CudaBuffer stand_in(card.index, op.bias || op.scaled ? 1 : 0);
+    point_at(Arguments(ops::Gemm::kWLargest + 1, View{&stand_in}));
     find_candidates(op);
     reserve_workspace(candidates_.front().workspaceSize);
   }
@@ -74,18 +79,32 @@ class CublasGemm final : public Kernel {
     const cublasComputeType_t compute =
         op.dtype == DType::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
     check(cublasLtMatmulDescInit(&product_, compute, CUDA_R_32F), "describing a product");
-    const cublasOperation_t transposed = CUBLAS_OP_T;
-    check(cublasLtMatmulDescSetAttribute(&product_, CUBLASLT_MATMUL_DESC_TRANSA, &transposed,
-                                         sizeof transposed),
-          "describing a product");
-    const auto lay_out = [](cublasLtMatrixLayout_t layout, DType dtype, int64_t rows,
-                            int64_t cols) {
+    set(CUBLASLT_MATMUL_DESC_TRANSA, op.w_transposed ? CUBLAS_OP_N : CUBLAS_OP_T);
+    set(CUBLASLT_MATMUL_DESC_TRANSB, op.x_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+    if (op.bias) set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    if (op.fast_sums) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
+    const auto lay_out = [](cublasLtMatrixLayout_t layout, DType dtype, int64_t rows, int64_t cols,
+                            bool transposed) {
+      if (transposed) std::swap(rows, cols);
       check(cublasLtMatrixLayoutInit(layout, library_type(dtype), rows, cols, rows),
             "describing a matrix");
     };
-    lay_out(&w_, op.dtype, op.k, op.n);
-    lay_out(&x_, op.dtype, op.k, op.m);
-    lay_out(&y_, op.output_dtype(), op.n, op.m);
+    lay_out(&w_, op.dtype, op.k, op.n, op.w_transposed);
+    lay_out(&x_, op.x_dtype(), op.k, op.m, op.x_transposed);
+    lay_out(&y_, op.output_dtype(), op.n, op.m, false);
+  }
+
+  template <typename Setting>
+  void set(cublasLtMatmulDescAttributes_t attribute, Setting value) {
+    check(cublasLtMatmulDescSetAttribute(&product_, attribute, &value, sizeof value),
+          "describing a product");
+  }
+
+  void point_at(const Arguments& arguments) {
+    if (op_.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, address(arguments[ops::Gemm::kBias]));
+    if (!op_.scaled) return;
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, address(arguments[ops::Gemm::kWLargest]));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, address(arguments[ops::Gemm::kXLargest]));
   }
 
   void find_candidates(const ops::Gemm& op) {
@@ -121,11 +140,13 @@ class CublasGemm final : public Kernel {
   }
 
   void run(const Candidate& candidate, Stream& stream, const Arguments& arguments) {
-    const float one = 1;
-    const float zero = 0;
+    const float factor = op_.constant_factor();
+    const float kept = op_.adds ? 1 : 0;
+    point_at(arguments);
     std::byte* y = address(arguments[ops::Gemm::kY]);
-    check(cublasLtMatmul(blas_.get(), &product_, &one, address(arguments[ops::Gemm::kW]), &w_,
-                         address(arguments[ops::Gemm::kX]), &x_, &zero, y, &y_, y, &y_,
+    const std::byte* addend = op_.adds ? address(arguments[ops::Gemm::kAddend]) : y;
+    check(cublasLtMatmul(blas_.get(), &product_, &factor, address(arguments[ops::Gemm::kW]), &w_,
+                         address(arguments[ops::Gemm::kX]), &x_, &kept, addend, &y_, y, &y_,
                          &candidate.algo, workspace_->data(), candidate.workspaceSize,
                          queue_of(stream).stream),
           "multiplying");
@@ -140,6 +161,7 @@ class CublasGemm final : public Kernel {
     return value;
   }
 
+  ops::Gemm op_;
   Device& device_;
   Card card_;
   Blas blas_;

@@ -58,6 +58,7 @@ __device__ inline uint32_t pack_bf16(float low, float high) {
 
 /// Four fp8 in a word, rounded to nearest even and saturated.
 __device__ inline uint32_t pack_fp8(float4 values) { return __nv_fp8x4_e4m3(values).__x; }
+__device__ inline uint32_t pack_fp8_e5m2(float4 values) { return __nv_fp8x4_e5m2(values).__x; }
 
 /// Every kernel started by `launch` calls this before it touches memory. It lets the next kernel
 /// be scheduled behind this one, then waits until the previous one has finished.

@@ -107,6 +107,11 @@ void CudaStream::record(Event& event) {
         "recording an event");
 }
 
+void CudaStream::follow(Event& event) {
+  check(cudaStreamWaitEvent(select_queue().stream, static_cast<CudaEvent&>(event).handle),
+        "following an event");
+}
+
 void CudaStream::synchronize() {
   check(cudaStreamSynchronize(select_queue().stream), "waiting for the device");
 }

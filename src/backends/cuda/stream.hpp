@@ -28,6 +28,7 @@ class CudaStream final : public Stream {
   void fill(View to, uint8_t value, int64_t bytes) override;
   void pause(double seconds) override;
   void record(Event& event) override;
+  void follow(Event& event) override;
   void synchronize() override;
   void hold() override;
   void release() override;

@@ -98,8 +98,9 @@ void enqueue(const ops::Synthesize& op, const Call& call) {
       return run(synthesize_values<Fp8>);
     case DType::byte:
       return run(synthesize_words);
+    case DType::fp8_e5m2:
     case DType::int32:
-      throw Unsupported("synthetic values are not defined for int32");
+      throw Unsupported("synthetic values are not defined for " + std::string(name_of(op.dtype)));
   }
 }
 

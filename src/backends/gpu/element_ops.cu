@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "backends/gpu/kernels.hpp"
 #include "backends/gpu/packet.cuh"
 
@@ -18,10 +16,8 @@ __global__ void compute_elements(Op op, ops::ElementAccess access) {
 
 template <ops::ElementOp Op>
 void enqueue(const Op& op, const Call& call) {
-  ops::ElementAccess access{};
-  std::ranges::copy(call.operands, access.operands);
   launch(call.queue, compute_elements<Op>, ceil_div<int64_t>(op.count(), kThreads), kThreads, op,
-         access);
+         call.elements());
 }
 
 template void enqueue(const ops::Affine&, const Call&);
@@ -31,5 +27,7 @@ template void enqueue(const ops::Embed&, const Call&);
 template void enqueue(const ops::CutPatches&, const Call&);
 template void enqueue(const ops::EulerStep&, const Call&);
 template void enqueue(const ops::FoldGain&, const Call&);
+template void enqueue(const ops::SquaredError&, const Call&);
+template void enqueue(const ops::DrawNormal&, const Call&);
 
 }  // namespace accelbench::gpu

@@ -1,6 +1,6 @@
 #include "backends/gpu/kernels.hpp"
 #include "backends/gpu/packet.cuh"
-#include "ops/sigmoid_form.hpp"
+#include "backends/gpu/sigmoid.cuh"
 
 namespace accelbench::gpu {
 namespace {
@@ -9,10 +9,6 @@ using Forward = ops::GatedActivation;
 using Backward = ops::GatedActivationBackward;
 
 constexpr int kThreads = 256;
-
-__device__ float sigmoid_at(ops::SigmoidForm form, float x) {
-  return __fdividef(1, 1 + __expf(-form.argument(x)));
-}
 
 template <typename P>
 __global__ void gated_activation(const P* gates, const P* ups, P* y, int64_t packets,

@@ -18,6 +18,12 @@ struct Call {
   T* operand(int slot) const {
     return reinterpret_cast<T*>(operands[slot]);
   }
+  /// The operands in a form that a kernel can take.
+  ops::ElementAccess elements() const {
+    ops::ElementAccess access{};
+    for (size_t slot = 0; slot < operands.size(); ++slot) access.operands[slot] = operands[slot];
+    return access;
+  }
 };
 
 void enqueue(const ops::Synthesize& op, const Call& call);
@@ -37,7 +43,27 @@ void enqueue(const ops::QuantiseRows& op, const Call& call);
 template <ops::ElementOp Op>
 void enqueue(const Op& op, const Call& call);
 
+void enqueue(const ops::AttentionBackward& op, const Call& call);
+void enqueue(const ops::LayerNormBackward& op, const Call& call);
+void enqueue(const ops::SplitHeads& op, const Call& call);
+void enqueue(const ops::MergeHeads& op, const Call& call);
+void enqueue(const ops::Activate& op, const Call& call);
+void enqueue(const ops::ActivateBackward& op, const Call& call);
+void enqueue(const ops::Reduce& op, const Call& call);
+void enqueue(const ops::SumRows& op, const Call& call);
+void enqueue(const ops::EmbedBackward& op, const Call& call);
+void enqueue(const ops::CrossEntropy& op, const Call& call);
+void enqueue(const ops::CastFp8& op, const Call& call);
+void enqueue(const ops::AdamW& op, const Call& call);
+
 int64_t workspace_bytes(const ops::RmsNormBackward& op, int multiprocessors);
+int64_t workspace_bytes(const ops::AttentionBackward& op, int multiprocessors);
+int64_t workspace_bytes(const ops::MergeHeads& op, int multiprocessors);
+int64_t workspace_bytes(const ops::Activate& op, int multiprocessors);
+int64_t workspace_bytes(const ops::ActivateBackward& op, int multiprocessors);
+int64_t workspace_bytes(const ops::Reduce& op, int multiprocessors);
+int64_t workspace_bytes(const ops::EmbedBackward& op, int multiprocessors);
+int64_t workspace_bytes(const ops::AdamW& op, int multiprocessors);
 
 /// Copies between any two addresses that the device can reach, however they are aligned.
 void enqueue_copy(const Queue& queue, std::byte* to, const std::byte* from, int64_t bytes);

@@ -15,7 +15,7 @@ constexpr int kPacketWidth = 16 / sizeof(T);
 
 /// Consecutive elements that move in one access, and are computed on as fp32.
 template <typename T, int kWidth = kPacketWidth<T>>
-struct alignas(sizeof(T) * kWidth) Packet {
+struct alignas(sizeof(T) * kWidth < 16 ? sizeof(T) * kWidth : 16) Packet {
   static constexpr int kSize = kWidth;
   // Whole words keep the compiler from splitting the access.
   static constexpr bool kInWords =

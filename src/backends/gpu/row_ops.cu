@@ -75,6 +75,44 @@ __global__ void layer_norm(const P* x, const P* weights, const P* biases, P* y, 
 }
 
 template <typename P>
+__global__ void layer_norm_backward(ops::ElementAccess at, bool adds, int packets, float epsilon) {
+  using Op = ops::LayerNormBackward;
+  follow_predecessor();
+  const int64_t first = int64_t{blockIdx.x} * packets;
+  const Row<P> row(at.as<P>(Op::kX), packets);
+  const float origin = P(at.as<P>(Op::kX)[first])[0];
+  enum Sum { kOfX, kOfSquares, kOfGradient, kOfProducts };
+  float sums[4] = {};
+  row.for_each([&](int column, const P& x) {
+    const P d_y = at.as<P>(Op::kDY)[first + column];
+    const P weight = at.as<P>(Op::kWeight)[column];
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) {
+      sums[kOfX] += x[i] - origin;
+      sums[kOfSquares] += (x[i] - origin) * (x[i] - origin);
+      sums[kOfGradient] += d_y[i] * weight[i];
+      sums[kOfProducts] += d_y[i] * weight[i] * (x[i] - origin);
+    }
+  });
+  row_sums(sums);
+  const float share = 1 / static_cast<float>(packets * P::kSize);
+  const float shift = sums[kOfX] * share;
+  const float factor = rsqrtf(fmaxf(sums[kOfSquares] * share - shift * shift, 0) + epsilon);
+  const float mean_gradient = sums[kOfGradient] * share;
+  const float along_x = (sums[kOfProducts] * share - shift * mean_gradient) * factor;
+  row.for_each([&](int column, const P& x) {
+    const P d_y = at.as<P>(Op::kDY)[first + column];
+    const P weight = at.as<P>(Op::kWeight)[column];
+    const P d_sum = adds ? at.as<P>(Op::kDSum)[first + column] : P{};
+    const auto normed = [&](int i) { return (x[i] - origin - shift) * factor; };
+    at.as<P>(Op::kWeightTerms)[first + column] = P::of([&](int i) { return d_y[i] * normed(i); });
+    at.as<P>(Op::kDX)[first + column] = P::of([&](int i) {
+      return factor * (d_y[i] * weight[i] - mean_gradient - normed(i) * along_x) + d_sum[i];
+    });
+  });
+}
+
+template <typename P>
 __global__ void quantise_rows(const P* x, float* scales, Packet<Fp8, P::kSize>* quantised,
                               int packets) {
   follow_predecessor();
@@ -103,6 +141,15 @@ void enqueue(const LayerNorm& op, const Call& call) {
     launch(call.queue, layer_norm<P>, op.rows, threads_for(packets), call.operand<P>(LayerNorm::kX),
            call.operand<P>(LayerNorm::kWeight), call.operand<P>(LayerNorm::kBias),
            call.operand<P>(LayerNorm::kY), packets, op.epsilon);
+  });
+}
+
+void enqueue(const ops::LayerNormBackward& op, const Call& call) {
+  const LayerNorm& norm = op.forward;
+  with_packet(LayerNorm::kName, norm.dtype, norm.cols, [&]<typename P>(P /*packet*/) {
+    const auto packets = static_cast<int>(norm.cols / P::kSize);
+    launch(call.queue, layer_norm_backward<P>, norm.rows, threads_for(packets), call.elements(),
+           op.adds, packets, norm.epsilon);
   });
 }
 

@@ -3,25 +3,11 @@
 #include <cmath>
 #include <numbers>
 
+#include "models/rotation.hpp"
+
 namespace accelbench::pi0 {
-namespace {
 
-std::vector<float> rotation_table(int64_t positions) {
-  constexpr double kBase = 10000;
-  constexpr int64_t kPairs = kGemmaHeadSize / 2;
-  std::vector<float> table;
-  for (int64_t position = 0; position < positions; ++position) {
-    for (int64_t pair = 0; pair < kPairs; ++pair) {
-      const double angle =
-          static_cast<double>(position) * std::pow(kBase, -static_cast<double>(pair) / kPairs);
-      table.insert(table.end(),
-                   {static_cast<float>(std::cos(angle)), static_cast<float>(std::sin(angle))});
-    }
-  }
-  return table;
-}
-
-/// Sines, then cosines. The angles reach 1571 radians, so they are taken in float64.
+/// The angles reach 1571 radians, so they are taken in float64.
 std::vector<float> time_embedding(double time, int64_t width) {
   constexpr double kShortestPeriod = 0.004;
   constexpr double kLongestPeriod = 4;
@@ -36,8 +22,6 @@ std::vector<float> time_embedding(double time, int64_t width) {
   }
   return embedding;
 }
-
-}  // namespace
 
 SmallInputs::SmallInputs(const CallShape& shape)
     : state(shape.action_values() * size_of(DType::fp32)),
@@ -95,7 +79,8 @@ Activations::Activations(Device* device, const Sizes& sizes, const CallShape& sh
 
 void Activations::fill_tables(Stream& stream, const Sizes& sizes, const CallShape& shape,
                               DType dtype) const {
-  const std::vector<float> turns = rotation_table(shape.sequence());
+  const std::vector<float> turns = models::rotation_table(
+      models::rotary_frequencies(kRopeBase, kGemmaHeadSize), shape.sequence());
   stream.write(rotation, turns.data(), std::ssize(turns) * size_of(DType::fp32));
 
   const int64_t width = sizes.expert.width;

@@ -5,6 +5,9 @@
 
 namespace accelbench::pi0 {
 
+/// Sines, then cosines.
+std::vector<float> time_embedding(double time, int64_t width);
+
 /// Where each of the small inputs lies in one block, so that a single copy brings them all.
 struct SmallInputs {
   explicit SmallInputs(const CallShape& shape);

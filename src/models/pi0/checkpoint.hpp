@@ -15,9 +15,9 @@ class Checkpoint {
   Sizes sizes() const;
   /// It refers to this checkpoint.
   models::WeightSource source() const;
+  const models::StoredTensor& find(const std::string& name) const;
 
  private:
-  const models::StoredTensor& find(const std::string& name) const;
   int64_t dimension(const std::string& name, size_t index, int64_t multiple_of = 1) const;
   int64_t count_layers(const std::string& stack) const;
 

@@ -8,6 +8,7 @@ namespace accelbench::pi0 {
 
 constexpr int64_t kVisionHeadSize = 72;
 constexpr int64_t kGemmaHeadSize = 256;
+constexpr double kRopeBase = 10000;
 /// The length of the state, and of each action.
 constexpr int64_t kActionSize = 32;
 constexpr int64_t kImageTokens = ops::CutPatches::kPerImage;

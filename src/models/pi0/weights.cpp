@@ -1,8 +1,5 @@
 #include "models/pi0/weights.hpp"
 
-#include <bit>
-#include <cmath>
-
 namespace accelbench::pi0 {
 namespace {
 
@@ -37,10 +34,6 @@ GemmaLayer load_gemma_layer(WeightLoader& load, const std::string& layer, const 
   return loaded;
 }
 
-std::string layer_name(const std::string& stack, int64_t index) {
-  return stack + "layers." + std::to_string(index) + ".";
-}
-
 }  // namespace
 
 Weights::Weights(Device* device, const Sizes& model_sizes, DType model_precision,
@@ -69,7 +62,7 @@ void Weights::load_vision(WeightLoader& load) {
   positions =
       load.tensor(names::kVision + "embeddings.position_embedding.weight", {kImageTokens, width});
   for (int64_t index = 0; index < sizes.vision.layers; ++index) {
-    const std::string layer = layer_name(names::kVision + "encoder.", index);
+    const std::string layer = names::layer(names::kVision + "encoder.", index);
     const std::string attention = layer + "self_attn.";
     vision.push_back(
         {.attention_norm = load_layer_norm(load, layer + "layer_norm1", width),
@@ -89,13 +82,13 @@ void Weights::load_vision(WeightLoader& load) {
 void Weights::load_gemmas(WeightLoader& load) {
   text_table = load.tensor(names::kTextTable + "weight", {sizes.vocabulary, sizes.prefix.width});
   for (int64_t index = 0; index < sizes.prefix.layers; ++index) {
-    const std::string layer = layer_name(names::kPrefix, index);
+    const std::string layer = names::layer(names::kPrefix, index);
     const bool last = index + 1 == sizes.prefix.layers;
     prefix.push_back(last ? load_up_to_qkv(load, layer, sizes.prefix)
                           : load_gemma_layer(load, layer, sizes.prefix, precision == DType::fp8));
 
     GemmaLayer& added = expert.emplace_back(
-        load_gemma_layer(load, layer_name(names::kExpert, index), sizes.expert, false));
+        load_gemma_layer(load, names::layer(names::kExpert, index), sizes.expert, false));
     load.fold_gain(added.qkv, added.attention_norm);
     load.fold_gain(added.gate_up, added.mlp_norm);
   }
@@ -103,17 +96,9 @@ void Weights::load_gemmas(WeightLoader& load) {
 
 models::WeightSource synthetic_weights(int64_t seed) {
   return {.synthetic = [seed](const std::string& name, const models::Shape& shape) {
-    const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
-    if (name.ends_with(".bias")) return Synthetic::named(name, seed, 0x1p-4F);
     // Gemma's norms add the one themselves.
-    if (shape.size() == 1)
-      return Synthetic::named(name, seed, 0x1p-3F, has("vision_tower") ? 1 : 0);
-    const int log2_inputs = static_cast<int>(std::bit_width(
-                                static_cast<uint64_t>(models::elements_of(shape) / shape[0]))) -
-                            1;
-    return Synthetic::named(
-        name, seed,
-        std::ldexp(has(".q_proj.") || has(".k_proj.") ? 2.0F : 1.0F, -(log2_inputs / 2)));
+    const bool in_tower = name.find("vision_tower") != std::string::npos;
+    return models::reference_values(name, shape, seed, in_tower ? 1 : 0);
   }};
 }
 

@@ -15,6 +15,10 @@ inline const std::string kProjector = kPaliGemma + "model.multi_modal_projector.
 inline const std::string kPrefix = kPaliGemma + "model.language_model.";
 inline const std::string kTextTable = kPaliGemma + "lm_head.";
 inline const std::string kExpert = "paligemma_with_expert.gemma_expert.model.";
+
+inline std::string layer(const std::string& stack, int64_t index) {
+  return stack + "layers." + std::to_string(index) + ".";
+}
 }  // namespace names
 
 struct LayerNormWeights {

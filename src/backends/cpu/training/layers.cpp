@@ -1,0 +1,191 @@
+#include <numeric>
+
+#include "backends/cpu/training/rows.hpp"
+
+namespace accelbench::cpu {
+namespace {
+
+using ops::Activate;
+using ops::SplitHeads;
+
+/// Turns the queries and keys of one merged row; `direction` is 1 or -1.
+void turn(const SplitHeads& op, const Addresses& at, int64_t row, float direction, float* merged) {
+  if (op.positions == 0) return;
+  const int64_t half = op.head_size / 2;
+  const float* angles = floats_at(at, SplitHeads::kRotation) + row % op.positions * op.head_size;
+  for (int64_t head = 0; head < op.heads + op.kv_heads; ++head) {
+    float* first = merged + head * op.head_size;
+    for (int64_t i = 0; i < half; ++i) {
+      const float cosine = angles[2 * i];
+      const float sine = direction * angles[2 * i + 1];
+      const float a = first[i];
+      const float b = first[i + half];
+      first[i] = a * cosine - b * sine;
+      first[i + half] = b * cosine + a * sine;
+    }
+  }
+}
+
+/// Calls `use(tensor, first column, columns)` for the queries, the keys and the values.
+template <typename Use>
+void for_each_part(const SplitHeads& op, const Addresses& at, Use use) {
+  const int64_t of_q = op.heads * op.head_size;
+  const int64_t of_kv = op.kv_heads * op.head_size;
+  if (of_q > 0) use(Elements{op.dtype, at[SplitHeads::kQ]}, 0, of_q);
+  use(Elements{op.dtype, at[SplitHeads::kK]}, of_q, of_kv);
+  use(Elements{op.dtype, at[SplitHeads::kV]}, of_q + of_kv, of_kv);
+}
+
+auto noting_largest(bool wanted, DType dtype, int64_t count, int slot, int largest_slot) {
+  return [=](const Addresses& at) {
+    if (wanted) *floats_at(at, largest_slot) = largest_magnitude({dtype, at[slot]}, count);
+  };
+}
+
+ACCELBENCH_VECTORISED void sigmoids_of(ops::SigmoidForm form, const float* x, int64_t count,
+                                       float* to) {
+  for (int64_t i = 0; i < count; ++i) to[i] = 1 / (1 + fast_exp(-form.argument(x[i])));
+}
+
+}  // namespace
+
+Routine routine_for(const SplitHeads& op) {
+  const int64_t cols = op.merged_cols();
+  return row_by_row(op.rows, 1, cols, [=](const Addresses& at, int64_t row, Scratch& scratch) {
+    float* merged = scratch.row(0);
+    Elements{op.dtype, at[SplitHeads::kMerged]}.load(row * cols, cols, merged);
+    turn(op, at, row, 1, merged);
+    for_each_part(op, at, [&](Elements part, int64_t first, int64_t count) {
+      part.store(row * count, count, merged + first);
+    });
+  });
+}
+
+Routine routine_for(const ops::MergeHeads& op) {
+  const SplitHeads split = op.forward;
+  const int64_t cols = split.merged_cols();
+  const auto merge = [=](const Addresses& at, int64_t row, Scratch& scratch) {
+    float* merged = scratch.row(0);
+    for_each_part(split, at, [&](Elements part, int64_t first, int64_t count) {
+      part.load(row * count, count, merged + first);
+    });
+    turn(split, at, row, -1, merged);
+    Elements{split.dtype, at[SplitHeads::kMerged]}.store(row * cols, cols, merged);
+  };
+  return row_by_row(split.rows, 1, cols, merge,
+                    noting_largest(op.finds_largest, split.dtype, split.rows * cols,
+                                   SplitHeads::kMerged, ops::MergeHeads::kLargest));
+}
+
+Routine routine_for(const Activate& op) {
+  const auto activate = [op](const Addresses& at, int64_t row, Scratch& scratch) {
+    float* x = scratch.row(0);
+    float* y = scratch.row(1);
+    Elements{op.dtype, at[Activate::kX]}.load(row * op.x_cols(), op.x_cols(), x);
+    sigmoids_of(ops::SigmoidForm::of(op.activation), x, op.cols, y);
+    for (int64_t c = 0; c < op.cols; ++c) y[c] *= x[c] * (op.gated ? x[op.cols + c] : 1);
+    Elements{op.dtype, at[Activate::kY]}.store(row * op.cols, op.cols, y);
+  };
+  return row_by_row(op.rows, 2, op.x_cols(), activate,
+                    noting_largest(op.finds_largest, op.dtype, op.rows * op.cols, Activate::kY,
+                                   Activate::kLargest));
+}
+
+Routine routine_for(const ops::ActivateBackward& op) {
+  using Backward = ops::ActivateBackward;
+  const Activate of = op.forward;
+  const auto differentiate = [of](const Addresses& at, int64_t row, Scratch& scratch) {
+    const auto form = ops::SigmoidForm::of(of.activation);
+    float* x = scratch.row(0);
+    float* d_y = scratch.row(1);
+    float* sigmoid = scratch.row(2);
+    Elements{of.dtype, at[Backward::kX]}.load(row * of.x_cols(), of.x_cols(), x);
+    Elements{of.dtype, at[Backward::kDY]}.load(row * of.cols, of.cols, d_y);
+    sigmoids_of(form, x, of.cols, sigmoid);
+    for (int64_t c = 0; c < of.cols; ++c) {
+      const float gate = x[c];
+      x[c] = d_y[c] * form.slope(gate, sigmoid[c]) * (of.gated ? x[of.cols + c] : 1);
+      if (of.gated) x[of.cols + c] = d_y[c] * gate * sigmoid[c];
+    }
+    Elements{of.dtype, at[Backward::kDX]}.store(row * of.x_cols(), of.x_cols(), x);
+  };
+  return row_by_row(of.rows, 3, of.x_cols(), differentiate,
+                    noting_largest(of.finds_largest, of.dtype, of.rows * of.x_cols(), Backward::kDX,
+                                   Backward::kLargest));
+}
+
+Routine routine_for(const ops::LayerNormBackward& op) {
+  using Backward = ops::LayerNormBackward;
+  const int64_t cols = op.forward.cols;
+  return row_by_row(
+      op.forward.rows, 4, cols, [=](const Addresses& at, int64_t row, Scratch& scratch) {
+        const auto operand = [&](int slot) { return Elements{op.forward.dtype, at[slot]}; };
+        const auto mean_of = [&](const float* values) {
+          return static_cast<float>(std::accumulate(values, values + cols, 0.0) /
+                                    static_cast<double>(cols));
+        };
+        float* x = scratch.row(0);
+        float* gradient = scratch.row(1);
+        float* weight = scratch.row(2);
+        float* other = scratch.row(3);
+        operand(Backward::kX).load(row * cols, cols, x);
+        operand(Backward::kDY).load(row * cols, cols, gradient);
+        operand(Backward::kWeight).load(0, cols, weight);
+        const float mean = mean_of(x);
+        for (int64_t c = 0; c < cols; ++c) x[c] -= mean;
+        const float factor =
+            1 / std::sqrt(dot(x, x, cols) / static_cast<float>(cols) + op.forward.epsilon);
+        for (int64_t c = 0; c < cols; ++c) {
+          x[c] *= factor;
+          other[c] = gradient[c] * x[c];
+          gradient[c] *= weight[c];
+        }
+        operand(Backward::kWeightTerms).store(row * cols, cols, other);
+
+        const float shift = mean_of(gradient);
+        const float along_x = dot(gradient, x, cols) / static_cast<float>(cols);
+        if (op.adds) operand(Backward::kDSum).load(row * cols, cols, other);
+        for (int64_t c = 0; c < cols; ++c)
+          gradient[c] = factor * (gradient[c] - shift - x[c] * along_x) + (op.adds ? other[c] : 0);
+        operand(Backward::kDX).store(row * cols, cols, gradient);
+      });
+}
+
+Routine routine_for(const ops::CrossEntropy& op) {
+  using Op = ops::CrossEntropy;
+  const int64_t cols = op.vocabulary;
+  return row_by_row(op.rows, 1, cols, [=](const Addresses& at, int64_t row, Scratch& scratch) {
+    float* x = scratch.row(0);
+    Elements{op.dtype, at[Op::kLogits]}.load(row * cols, cols, x);
+    const int32_t label = reinterpret_cast<int32_t*>(at[Op::kLabels])[row];
+    const float largest = *std::max_element(x, x + cols);
+    const float of_label = x[label] - largest;
+    for (int64_t c = 0; c < cols; ++c) x[c] = std::exp(x[c] - largest);
+    const auto sum = static_cast<float>(std::accumulate(x, x + cols, 0.0));
+    floats_at(at, Op::kLosses)[row] = std::log(sum) - of_label;
+    for (int64_t c = 0; c < cols; ++c) x[c] *= op.weight / sum;
+    x[label] -= op.weight;
+    Elements{op.dtype, at[Op::kDLogits]}.store(row * cols, cols, x);
+  });
+}
+
+Routine routine_for(const ops::CastFp8& op) {
+  using Op = ops::CastFp8;
+  return row_by_row(op.rows, 2, op.cols, [op](const Addresses& at, int64_t row, Scratch& scratch) {
+    const std::byte* cast = at[Op::kX] + row * op.cols;
+    if (op.from != op.to) {
+      float* x = scratch.row(0);
+      auto* bytes = reinterpret_cast<std::byte*>(scratch.row(1));
+      Elements{op.from, at[Op::kX]}.load(row * op.cols, op.cols, x);
+      const float factor = largest_of(op.to) / *floats_at(at, Op::kLargest);
+      for (int64_t c = 0; c < op.cols; ++c) x[c] *= factor;
+      encode(op.to, x, bytes, op.cols);
+      cast = bytes;
+    }
+    if (op.plain) std::copy_n(cast, op.cols, at[Op::kY] + row * op.cols);
+    for (int64_t c = 0; op.transposed && c < op.cols; ++c)
+      at[Op::kTransposed][c * op.rows + row] = cast[c];
+  });
+}
+
+}  // namespace accelbench::cpu

@@ -1,0 +1,75 @@
+#include <cfloat>
+
+#include "backends/gpu/training/shares.cuh"
+
+namespace accelbench::gpu {
+namespace {
+
+using Op = ops::CrossEntropy;
+
+/// A block takes a row. The first pass keeps a running softmax. The second goes backwards, so that
+/// it starts with what is still in the cache.
+template <typename P>
+__global__ void __launch_bounds__(kMostThreads)
+    cross_entropy(const P* logits, const int32_t* labels, float* losses, P* d_logits, int packets,
+                  float weight) {
+  constexpr int kInFlight = 4;
+  constexpr int kStride = kInFlight * kMostThreads;
+  follow_predecessor();
+  const P* row = logits + int64_t{blockIdx.x} * packets;
+  const int label = labels[blockIdx.x];
+  const auto for_each_of_turn = [&](int turn, auto use) {
+    const int first = turn * kStride + static_cast<int>(threadIdx.x);
+    P held[kInFlight];
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      if (first + j * kMostThreads < packets) held[j] = row[first + j * kMostThreads];
+    }
+#pragma unroll
+    for (int j = 0; j < kInFlight; ++j) {
+      if (first + j * kMostThreads < packets) use(first + j * kMostThreads, held[j]);
+    }
+  };
+  const int turns = ceil_div(packets, kStride);
+
+  float own_largest = -FLT_MAX;
+  float sum[1] = {0};
+  for (int turn = 0; turn < turns; ++turn) {
+    for_each_of_turn(turn, [&](int /*column*/, const P& x) {
+      const float before = own_largest;
+#pragma unroll
+      for (int i = 0; i < P::kSize; ++i) own_largest = fmaxf(own_largest, x[i]);
+      sum[0] *= __expf(before - own_largest);
+#pragma unroll
+      for (int i = 0; i < P::kSize; ++i) sum[0] += __expf(x[i] - own_largest);
+    });
+  }
+  // A full block has a value in every lane, so the zero that pads a smaller one cannot win.
+  float largest[1] = {own_largest};
+  row_reduce(largest, Larger{});
+  sum[0] *= __expf(own_largest - largest[0]);
+  row_sums(sum);
+  const float log_sum = largest[0] + logf(sum[0]);
+
+  for (int turn = turns - 1; turn >= 0; --turn) {
+    for_each_of_turn(turn, [&](int column, const P& x) {
+      d_logits[int64_t{blockIdx.x} * packets + column] = P::of([&](int i) {
+        const bool is_label = column * P::kSize + i == label;
+        if (is_label) losses[blockIdx.x] = log_sum - x[i];
+        return weight * (__expf(x[i] - log_sum) - (is_label ? 1.0F : 0.0F));
+      });
+    });
+  }
+}
+
+}  // namespace
+
+void enqueue(const Op& op, const Call& call) {
+  with_packet(Op::kName, op.dtype, op.vocabulary, [&]<typename P>(P /*packet*/) {
+    launch(call.queue, cross_entropy<P>, op.rows, kMostThreads, call.operand<P>(Op::kLogits),
+           call.operand<int32_t>(Op::kLabels), call.operand<float>(Op::kLosses),
+           call.operand<P>(Op::kDLogits), static_cast<int>(op.vocabulary / P::kSize), op.weight);
+  });
+}
+
+}  // namespace accelbench::gpu

@@ -1,0 +1,101 @@
+#include "backends/gpu/training/shares.cuh"
+
+// A block takes a row, and a thread two packets that turn together.
+namespace accelbench::gpu {
+namespace {
+
+using ops::MergeHeads;
+using ops::SplitHeads;
+
+constexpr int kThreads = 128;
+
+template <typename P>
+struct Tensors {
+  P* merged;
+  const float* rotation;
+  P* q;
+  P* k;
+  P* v;
+  int heads;
+  int kv_heads;
+  int half;  // packets in half a head
+  int positions;
+
+  /// Where one of this row's merged heads lies when they are apart.
+  __device__ P* apart(int head) const {
+    const int64_t row = blockIdx.x;
+    if (head < heads) return q + (row * heads + head) * 2 * half;
+    head -= heads;
+    return (head < kv_heads ? k : v) + (row * kv_heads + head % kv_heads) * 2 * half;
+  }
+};
+
+template <typename P>
+__device__ void turn(P& low, P& high, const float* angles, float direction) {
+  const auto turns = *reinterpret_cast<const Packet<float, 2 * P::kSize>*>(angles);
+  const P a = low;
+  const P b = high;
+  low = P::of([&](int i) { return a[i] * turns[2 * i] - b[i] * direction * turns[2 * i + 1]; });
+  high = P::of([&](int i) { return b[i] * turns[2 * i] + a[i] * direction * turns[2 * i + 1]; });
+}
+
+template <typename P, bool kMerging>
+__global__ void move_heads(Tensors<P> t, float* shares) {
+  follow_predecessor();
+  const int all_heads = t.heads + 2 * t.kv_heads;
+  float largest = 0;
+  for (int pair = static_cast<int>(threadIdx.x); pair < all_heads * t.half; pair += kThreads) {
+    const int head = pair / t.half;
+    const int packet = pair % t.half;
+    P* merged = t.merged + (int64_t{blockIdx.x} * all_heads + head) * 2 * t.half + packet;
+    P* apart = t.apart(head) + packet;
+    const P* from = kMerging ? apart : merged;
+    P* to = kMerging ? merged : apart;
+    P low = from[0];
+    P high = from[t.half];
+    if (t.positions > 0 && head < t.heads + t.kv_heads) {
+      const int64_t first = (int64_t{blockIdx.x % t.positions} * t.half + packet) * 2 * P::kSize;
+      turn(low, high, t.rotation + first, kMerging ? -1 : 1);
+    }
+    to[0] = low;
+    to[t.half] = high;
+    largest = fmaxf(largest, fmaxf(largest_in(low), largest_in(high)));
+  }
+  if constexpr (kMerging) leave_share<Larger>(largest, shares);
+}
+
+template <bool kMerging>
+void launch_move(const SplitHeads& op, const Call& call, float* shares) {
+  // Where nothing turns, a head need not be cut in the middle: any even grouping serves.
+  const bool regrouped = op.positions == 0 && op.heads % 2 == 0 && op.kv_heads % 2 == 0;
+  const int joined = regrouped ? 2 : 1;
+  const int64_t half = op.head_size * joined / 2;
+  with_packet(SplitHeads::kName, op.dtype, half, [&]<typename P>(P /*packet*/) {
+    const Tensors<P> t{.merged = call.operand<P>(SplitHeads::kMerged),
+                       .rotation = call.operand<float>(SplitHeads::kRotation),
+                       .q = call.operand<P>(SplitHeads::kQ),
+                       .k = call.operand<P>(SplitHeads::kK),
+                       .v = call.operand<P>(SplitHeads::kV),
+                       .heads = static_cast<int>(op.heads / joined),
+                       .kv_heads = static_cast<int>(op.kv_heads / joined),
+                       .half = static_cast<int>(half / P::kSize),
+                       .positions = static_cast<int>(op.positions)};
+    launch(call.queue, move_heads<P, kMerging>, op.rows, kThreads, t, shares);
+  });
+}
+
+}  // namespace
+
+void enqueue(const SplitHeads& op, const Call& call) { launch_move<false>(op, call, nullptr); }
+
+int64_t workspace_bytes(const MergeHeads& op, int /*multiprocessors*/) {
+  return op.finds_largest ? op.forward.rows * size_of(DType::fp32) : 0;
+}
+
+void enqueue(const MergeHeads& op, const Call& call) {
+  float* shares = shares_of(call, op.finds_largest);
+  launch_move<true>(op.forward, call, shares);
+  combine_shares<Larger>(call, shares, op.forward.rows, MergeHeads::kLargest);
+}
+
+}  // namespace accelbench::gpu

@@ -1,0 +1,190 @@
+#include "backends/gpu/training/shares.cuh"
+
+namespace accelbench::gpu {
+namespace {
+
+using ops::EmbedBackward;
+using ops::Reduce;
+using ops::SumRows;
+
+constexpr int kThreads = 256;
+constexpr int kElementsPerBlock = 16384;
+
+template <typename Combine>
+__global__ void __launch_bounds__(kMostThreads)
+    combine(const float* shares, int64_t count, float* result) {
+  follow_predecessor();
+  float value = Combine::kStart;
+#pragma unroll 8
+  for (int64_t i = threadIdx.x; i < count; i += kMostThreads) value = Combine{}(value, shares[i]);
+  leave_share<Combine>(value, result);
+}
+
+template <typename P, Reduce::Kind kKind>
+__global__ void reduce(const P* __restrict__ xs, const P* __restrict__ others, int64_t packets,
+                       float* shares) {
+  follow_predecessor();
+  constexpr int kTurns = kElementsPerBlock / P::kSize / kThreads;
+  const int64_t first = int64_t{blockIdx.x} * kTurns * kThreads + threadIdx.x;
+  float value = 0;
+#pragma unroll 8
+  for (int turn = 0; turn < kTurns; ++turn) {
+    const int64_t at = first + turn * kThreads;
+    const P x = at < packets ? xs[at] : P{};
+    const P other = kKind == Reduce::Kind::products && at < packets ? others[at] : x;
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) {
+      value = kKind == Reduce::Kind::largest ? fmaxf(value, fabsf(x[i]))
+              : kKind == Reduce::Kind::sum   ? value + x[i]
+                                             : value + x[i] * other[i];
+    }
+  }
+  leave_share<std::conditional_t<kKind == Reduce::Kind::largest, Larger, Add>>(value, shares);
+}
+
+template <typename P>
+auto reducer_for(Reduce::Kind kind) {
+  using enum Reduce::Kind;
+  return kind == sum        ? reduce<P, sum>
+         : kind == squares  ? reduce<P, squares>
+         : kind == products ? reduce<P, products>
+                            : reduce<P, largest>;
+}
+
+constexpr int kStripPackets = 4;
+constexpr int kStripRows = 128;
+
+/// A block takes a narrow strip of columns, all the way down.
+template <typename P>
+__global__ void __launch_bounds__(kStripPackets* kStripRows)
+    sum_rows(SumRows op, ops::ElementAccess access) {
+  constexpr int kStripColumns = kStripPackets * P::kSize;
+  __shared__ float partial[kStripRows][kStripColumns + 1];
+  follow_predecessor();
+  const int64_t packets = op.cols / P::kSize;
+  const int64_t packet = int64_t{blockIdx.x} * kStripPackets + threadIdx.x;
+  float sums[P::kSize] = {};
+  if (packet < packets) {
+#pragma unroll 8
+    for (int64_t row = threadIdx.y; row < op.rows; row += kStripRows) {
+      const P x = access.as<P>(SumRows::kX)[row * packets + packet];
+#pragma unroll
+      for (int i = 0; i < P::kSize; ++i) sums[i] += x[i];
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i) partial[threadIdx.y][threadIdx.x * P::kSize + i] = sums[i];
+  __syncthreads();
+
+  const unsigned own = threadIdx.y * kStripPackets + threadIdx.x;
+  const int64_t column = int64_t{blockIdx.x} * kStripColumns + own;
+  if (own >= kStripColumns || column >= op.cols) return;
+  float sum = op.adds ? access.load(op.sum_dtype, SumRows::kAddend, column) : 0;
+#pragma unroll 8
+  for (int row = 0; row < kStripRows && row < op.rows; ++row) sum += partial[row][own];
+  access.store(op.sum_dtype, SumRows::kSum, column, sum);
+}
+
+/// The rows of one id form a chain, which its first row follows.
+struct Link {
+  int32_t next;  // past the last row at the chain's end
+  int32_t is_first;
+};
+
+/// A warp for each row. Row numbers are exact as floats.
+__global__ void link_repeats(const int32_t* ids, int rows, Link* links) {
+  follow_predecessor();
+  const auto row = static_cast<int>(global_thread() / kWarpSize);
+  if (row >= rows) return;
+  const int32_t id = ids[row];
+  int next = rows;
+  float earlier = 0;
+#pragma unroll 8
+  for (int other = static_cast<int>(threadIdx.x) % kWarpSize; other < rows; other += kWarpSize) {
+    const bool same = ids[other] == id;
+    if (same && other < row) earlier = 1;
+    if (same && other > row) next = min(next, other);
+  }
+  const float nearest =
+      warp_reduce(static_cast<float>(next), [](float a, float b) { return fminf(a, b); });
+  earlier = warp_sum(earlier);
+  if (threadIdx.x % kWarpSize == 0) links[row] = {static_cast<int32_t>(nearest), earlier == 0};
+}
+
+template <typename P>
+__global__ void add_chains(EmbedBackward op, ops::ElementAccess access, const Link* links) {
+  follow_predecessor();
+  const int64_t packets = op.cols / P::kSize;
+  const int64_t first_row = global_thread() / packets;
+  const int64_t packet = global_thread() % packets;
+  if (first_row >= op.rows || links[first_row].is_first == 0) return;
+  float sums[P::kSize] = {};
+  for (int64_t row = first_row; row < op.rows; row = links[row].next) {
+    const P d_y = access.as<P>(EmbedBackward::kDY)[row * packets + packet];
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) sums[i] += d_y[i];
+  }
+  const int64_t at =
+      access.as<int32_t>(EmbedBackward::kIds)[first_row] * op.cols + packet * P::kSize;
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i)
+    sums[i] = op.scale * sums[i] + access.load(op.table_dtype, EmbedBackward::kDTable, at + i);
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i)
+    access.store(op.table_dtype, EmbedBackward::kDTable, at + i, sums[i]);
+}
+
+int64_t blocks_of(const Reduce& op) { return ceil_div<int64_t>(op.elements, kElementsPerBlock); }
+
+}  // namespace
+
+template <typename Combine>
+void combine_shares(const Call& call, const float* shares, int64_t count, int result_slot) {
+  if (shares != nullptr)
+    launch(call.queue, combine<Combine>, 1, kMostThreads, shares, count,
+           call.operand<float>(result_slot));
+}
+template void combine_shares<Add>(const Call&, const float*, int64_t, int);
+template void combine_shares<Larger>(const Call&, const float*, int64_t, int);
+
+int64_t workspace_bytes(const Reduce& op, int /*multiprocessors*/) {
+  return blocks_of(op) * size_of(DType::fp32);
+}
+
+void enqueue(const Reduce& op, const Call& call) {
+  const bool aligned = (reinterpret_cast<uintptr_t>(call.operands[Reduce::kX]) |
+                        reinterpret_cast<uintptr_t>(call.operands[Reduce::kOther])) %
+                           16 ==
+                       0;
+  with_packet(Reduce::kName, op.dtype, aligned ? op.elements : 1, [&]<typename P>(P /*packet*/) {
+    launch(call.queue, reducer_for<P>(op.kind), blocks_of(op), kThreads,
+           call.operand<P>(Reduce::kX), call.operand<P>(Reduce::kOther), op.elements / P::kSize,
+           shares_of(call));
+  });
+  const auto finish =
+      op.kind == Reduce::Kind::largest ? combine_shares<Larger> : combine_shares<Add>;
+  finish(call, shares_of(call), blocks_of(op), Reduce::kResult);
+}
+
+void enqueue(const SumRows& op, const Call& call) {
+  with_packet(SumRows::kName, op.dtype, op.cols, [&]<typename P>(P /*packet*/) {
+    launch(call.queue, sum_rows<P>, ceil_div<int64_t>(op.cols / P::kSize, kStripPackets),
+           dim3(kStripPackets, kStripRows), op, call.elements());
+  });
+}
+
+int64_t workspace_bytes(const EmbedBackward& op, int /*multiprocessors*/) {
+  return op.rows * static_cast<int64_t>(sizeof(Link));
+}
+
+void enqueue(const EmbedBackward& op, const Call& call) {
+  auto* links = reinterpret_cast<Link*>(call.workspace);
+  launch(call.queue, link_repeats, ceil_div<int64_t>(op.rows * kWarpSize, kThreads), kThreads,
+         call.operand<int32_t>(EmbedBackward::kIds), static_cast<int>(op.rows), links);
+  with_packet(EmbedBackward::kName, op.dtype, op.cols, [&]<typename P>(P /*packet*/) {
+    launch(call.queue, add_chains<P>, ceil_div<int64_t>(op.rows * op.cols / P::kSize, kThreads),
+           kThreads, op, call.elements(), links);
+  });
+}
+
+}  // namespace accelbench::gpu

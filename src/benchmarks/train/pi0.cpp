@@ -1,0 +1,83 @@
+#include "benchmarks/train/run.hpp"
+#include "core/error.hpp"
+#include "models/pi0/checkpoint.hpp"
+#include "models/pi0/trainee.hpp"
+
+namespace accelbench::train {
+namespace {
+
+constexpr training::Optimiser kOpenpiOptimiser{.decay = 1e-10F};
+constexpr double kOpenpiRate = 2.5e-5;
+
+pi0::CallShape shape_in(const Fields& sizes) {
+  return {.cameras = sizes.integer("cameras"),
+          .prompt = sizes.integer("prompt"),
+          .horizon = sizes.integer("horizon")};
+}
+
+Workload workload_of(const Fields& params) {
+  Workload made{.task = common_task(params),
+                .flop_convention = "unmasked-products-v1, three times the forward pass"};
+  training::Task& task = made.task;
+  pi0::Sizes sizes = params.is("model", "tiny") ? pi0::kTinySizes : pi0::kFullSizes;
+  // Pi0 is fine-tuned and never starts afresh, so it has no initialisation of its own.
+  task.origin.formula = true;
+  if (!params.is("weights", "synthetic")) {
+    const auto checkpoint = std::make_shared<pi0::Checkpoint>(params.text("weights"));
+    sizes = checkpoint->sizes();
+    task.origin.find = [checkpoint](const std::string& name) -> const models::StoredTensor& {
+      return checkpoint->find(name);
+    };
+  }
+  const bool reference = params.is("recipe", "reference");
+  task.model = std::make_shared<pi0::Trainee>(sizes, shape_in(params));
+  task.feed = training::robot_episodes(sizes, shape_in(params), task.origin.seed, reference);
+  task.settings.optimiser = kOpenpiOptimiser;
+  task.rate = training::openpi_rate(params.number("lr"));
+  if (reference) follow_reference_recipe(task, params.number("lr"), task.settings.global_batch());
+
+  const KnownAnswer tiny("pi0-tiny");
+  made.rehearsal = rehearsal_of(tiny);
+  made.rehearsal.task.model = std::make_shared<pi0::Trainee>(pi0::kTinySizes, shape_in(tiny.sizes));
+  made.rehearsal.task.feed =
+      training::robot_episodes(pi0::kTinySizes, shape_in(tiny.sizes), 0, true);
+  if (reference && !task.origin.find) {
+    const KnownAnswer known("pi0-" + params.text("model"));
+    if (known.has_sizes_of(params, task.fixed_samples)) made.known = known;
+  }
+  return made;
+}
+
+/// Reads every header, so that a bad file stops the run before it starts.
+void resolve(Fields& params) {
+  const bool synthetic = params.is("weights", "synthetic");
+  if (synthetic && params.is("model", "checkpoint"))
+    throw UsageError("model=checkpoint needs weights=DIR");
+  if (!synthetic) params.set("model", "checkpoint");
+  resolve_common(params, params.is("model", "tiny") ? 1e-3 : kOpenpiRate, DType::fp32,
+                 shape_in(params).sequence());
+  const training::Task task = workload_of(params).task;
+  task.origin.require_all(task.model->catalogue());
+}
+
+const Registration kPi0(training_benchmark<workload_of>({
+    .name = "train.pi0",
+    .summary =
+        "Training steps of the Pi0 robot policy, all three towers, with its flow-matching loss",
+    .parameters = with_common_parameters(
+        {choice_parameter("model", {"full", "tiny", "checkpoint"},
+                          "the 3.2B model or a small one; with weights, theirs")
+             .shown(),
+         integer_parameter("cameras", "3", "224 x 224 images", 1, 3).shown(),
+         integer_parameter("prompt", "48", "prompt tokens", 0, 4096).shown(),
+         integer_parameter("horizon", "50", "actions in a chunk", 1, 1024).shown(),
+         path_parameter("weights", "synthetic", "a safetensors checkpoint, or its folder")},
+        {.batch = "8",
+         .steps = "20",
+         .dtypes = {"bf16", "fp32"},
+         .parallels = {"ddp", "fsdp", "hsdp"}}),
+    .resolve = resolve,
+}));
+
+}  // namespace
+}  // namespace accelbench::train

@@ -1,0 +1,177 @@
+#include "benchmarks/train/planning.hpp"
+
+#include <fmt/core.h>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "harness/context.hpp"
+
+namespace accelbench::train {
+namespace {
+
+using training::MemoryNeed;
+using training::Recompute;
+using training::Settings;
+
+// What an accelerator's libraries load and allocate once work starts: code, and NCCL's buffers.
+constexpr double kLibraries = 1.0 * kGiB;
+
+std::vector<std::pair<const char*, double>> categories_of(const MemoryNeed& need) {
+  return {{"weights", need.weights},
+          {"gradients", need.gradients},
+          {"optimiser", need.optimiser},
+          {"activations", need.activations},
+          {"communication", need.communication},
+          {"workspaces", need.workspaces}};
+}
+
+double libraries_on(const DeviceInfo& device) { return device.is_host ? 0 : kLibraries; }
+
+class Fitter {
+ public:
+  using Fits = std::function<bool(double device_bytes, double host_bytes)>;
+
+  Fitter(const Fields& params, const training::Task& task, Fits fits)
+      : task_(task), may_recompute_(params.is("recompute", "auto")), fits_(std::move(fits)) {}
+
+  /// The settings that fit, or else the nearest to it that the parameters allow.
+  std::pair<Settings, bool> choose() const {
+    Settings settings = task_.settings;
+    if (!may_recompute_) return {settings, fits(settings)};
+    for (const Recompute each : {Recompute::none, Recompute::selective, Recompute::full}) {
+      settings.recompute = each;
+      if (fits(settings)) return {settings, true};
+    }
+    return {settings, false};
+  }
+
+  /// The fewest changes that make `tried` fit without more ranks, and the fewest ranks that do.
+  std::string remedies(const Settings& tried) const {
+    std::vector<std::string> found = changes_that_fit(tried);
+    Settings wider = tried;
+    constexpr int64_t kMostRanks = 4096;
+    for (int64_t ranks = 2 * tried.mesh.ranks; ranks <= kMostRanks; ranks *= 2) {
+      wider.mesh = {ranks, ranks};
+      if (!fits(wider)) continue;
+      found.push_back(
+          fmt::format("parallel=fsdp on {} ranks, each with a device like this", ranks));
+      break;
+    }
+    return found.empty() ? "Only a smaller model or shorter samples would fit"
+                         : "It would fit with " + join(found, "; or with ");
+  }
+
+ private:
+  struct Change {
+    std::string words;
+    std::function<void(Settings&)> apply;
+  };
+
+  bool fits(const Settings& settings) const {
+    const training::State state(nullptr, *task_.model, settings);
+    return fits_(training::estimate(*task_.model, settings).memory.total(),
+                 static_cast<double>(training::Trainer::host_bytes(state, settings)));
+  }
+
+  static std::vector<Change> changes_to(const Settings& tried) {
+    std::vector<Change> changes;
+    if (tried.recompute != Recompute::full)
+      changes.push_back({"recompute=full", [](Settings& to) { to.recompute = Recompute::full; }});
+    if (tried.mesh.replicas() > 1)
+      changes.push_back({"parallel=fsdp", [](Settings& to) { to.mesh.shards = to.mesh.ranks; }});
+    if (tried.state != tried.dtype())
+      changes.push_back({"state=bf16", [](Settings& to) { to.state = DType::bf16; }});
+    if (tried.batch > 1) {
+      changes.push_back({fmt::format("batch=1 accumulate={}", tried.batch * tried.accumulate),
+                         [](Settings& to) { to.accumulate *= std::exchange(to.batch, 1); }});
+    }
+    return changes;
+  }
+
+  std::vector<std::string> changes_that_fit(const Settings& tried) const {
+    const std::vector<Change> changes = changes_to(tried);
+    std::vector<unsigned> enough;
+    std::vector<std::string> described;
+    for (unsigned chosen = 1; chosen < 1U << changes.size(); ++chosen) {
+      if (std::ranges::any_of(enough, [&](unsigned fewer) { return (chosen & fewer) == fewer; }))
+        continue;
+      Settings settings = tried;
+      std::vector<std::string> words;
+      for (size_t i = 0; i < changes.size(); ++i) {
+        if ((chosen >> i & 1) == 0) continue;
+        changes[i].apply(settings);
+        words.push_back(changes[i].words);
+      }
+      // In fp8 a pass has a multiple of 16 tokens.
+      const bool whole =
+          settings.precision != DType::fp8 || settings.batch * task_.model->sequence() % 16 == 0;
+      if (!whole || !fits(settings)) continue;
+      enough.push_back(chosen);
+      described.push_back(join(words, " "));
+    }
+    return described;
+  }
+
+  const training::Task& task_;
+  bool may_recompute_;
+  Fits fits_;
+};
+
+}  // namespace
+
+Settings settings_that_fit(Context& context, const training::Task& task) {
+  std::string shortage;
+  const Fitter fitter(context.params(), task, [&](double device_bytes, double host_bytes) {
+    try {
+      context.require_memory(device_bytes + libraries_on(context.device().info()), host_bytes);
+      return true;
+    } catch (const DoesNotFit& problem) {
+      shortage = problem.what();
+      return false;
+    }
+  });
+  const auto [settings, fits] = fitter.choose();
+  if (fits) return settings;
+
+  const std::string refusal = shortage;
+  std::vector<std::string> parts;
+  for (const auto& [name, bytes] :
+       categories_of(training::estimate(*task.model, settings).memory)) {
+    if (bytes > 0) parts.push_back(fmt::format("{} {}", name, format_capacity(bytes)));
+  }
+  throw DoesNotFit(fmt::format("{}. With recompute={} a rank needs: {}. {}", refusal,
+                               name_of(settings.recompute), join(parts, ", "),
+                               fitter.remedies(settings)));
+}
+
+std::string describe_plan(const Fields& params, const training::Task& task,
+                          const DeviceInfo& device) {
+  const auto capacity = static_cast<double>(device.memory_bytes);
+  // The driver keeps about as much again for itself.
+  const Fitter fitter(params, task, [&](double bytes, double /*host_bytes*/) {
+    return bytes + 2 * libraries_on(device) <= capacity;
+  });
+  const auto [settings, fits] = fitter.choose();
+  const training::StepPlan plan = training::estimate(*task.model, settings);
+
+  std::string text = fmt::format(
+      "An estimate, not a measurement: {} parameters, {} x {} replicas and shards, recompute={}\n  "
+      "Memory on each device\n",
+      task.model->catalogue().parameters(), settings.mesh.replicas(), settings.mesh.shards,
+      name_of(settings.recompute));
+  const auto row = [&](const char* name, double value, const char* unit) {
+    text += fmt::format("    {:<18}{:>10.2f} {}\n", name, value, unit);
+  };
+  for (const auto& [name, bytes] : categories_of(plan.memory)) row(name, bytes / kGiB, "GiB");
+  row("total", plan.memory.total() / kGiB, "GiB");
+  text += "  Communication in each step\n";
+  row("all-gather", plan.traffic.all_gather / 1e9, "GB");
+  row("reduce-scatter", plan.traffic.reduce_scatter / 1e9, "GB");
+  row("all-reduce", plan.traffic.all_reduce / 1e9, "GB");
+  row("sent by each rank", plan.traffic.sent / 1e9, "GB");
+  return text + fmt::format("  It {} this device's {}.{}\n", fits ? "fits" : "does not fit",
+                            format_capacity(capacity),
+                            fits ? "" : " " + fitter.remedies(settings) + ".");
+}
+
+}  // namespace accelbench::train

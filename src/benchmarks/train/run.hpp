@@ -1,0 +1,26 @@
+#pragma once
+
+#include "benchmarks/train/planning.hpp"
+#include "harness/context.hpp"
+
+namespace accelbench::train {
+
+/// Rehearses, trains, checks and measures.
+Outcome run(Context& context, const Workload& workload);
+
+/// Completes a benchmark from the function that reads its parameters.
+template <Workload (*kWorkloadOf)(const Fields&)>
+Benchmark training_benchmark(Benchmark benchmark) {
+  benchmark.run = [](Context& context) { return run(context, kWorkloadOf(context.params())); };
+  benchmark.estimate = [](const Fields& params, const DeviceInfo& device) {
+    return describe_plan(params, kWorkloadOf(params).task, device);
+  };
+  benchmark.allowance = [](const Fields& params) {
+    constexpr double kSecondsForPass = 5;
+    return kSecondsForPass * params.number("steps") * params.number("accumulate");
+  };
+  benchmark.on_all_ranks = true;
+  return benchmark;
+}
+
+}  // namespace accelbench::train

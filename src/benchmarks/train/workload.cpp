@@ -1,0 +1,118 @@
+#include "benchmarks/train/workload.hpp"
+
+#include <fmt/core.h>
+
+#include <numeric>
+
+#include "core/error.hpp"
+
+namespace accelbench::train {
+namespace {
+
+using training::Recompute;
+
+int64_t shards_for(const Fields& params) {
+  const int64_t ranks = params.integer("ranks");
+  if (params.is("parallel", "hsdp") && !params.is("shards", "auto")) {
+    if (ranks % params.integer("shards") != 0)
+      throw UsageError(
+          fmt::format("shards ({}) must divide the {} ranks", params.integer("shards"), ranks));
+    return params.integer("shards");
+  }
+  if (!params.is("parallel", "hsdp")) return params.is("parallel", "fsdp") ? ranks : 1;
+  // A usual host's eight devices, but never so many that nothing is replicated.
+  constexpr int64_t kUsualHost = 8;
+  return ranks <= 2
+             ? ranks
+             : std::gcd(ranks > kUsualHost || ranks % 2 != 0 ? ranks : ranks / 2, kUsualHost);
+}
+
+}  // namespace
+
+std::string name_of(Recompute recompute) {
+  return recompute == Recompute::none   ? "none"
+         : recompute == Recompute::full ? "full"
+                                        : "selective";
+}
+
+std::vector<Parameter> with_common_parameters(std::vector<Parameter> own,
+                                              const Defaults& defaults) {
+  constexpr int64_t kMostInPass = 65536;
+  constexpr int64_t kMostSteps = 1'000'000;
+  own.insert(
+      own.end(),
+      {integer_parameter("batch", defaults.batch, "samples in one pass on each rank", 1,
+                         kMostInPass)
+           .shown(),
+       choice_parameter("dtype", defaults.dtypes,
+                        "of the arithmetic; fp8 is tensorwise, in the blocks' products")
+           .shown(),
+       choice_parameter("state", {"auto", "fp32", "bf16"},
+                        "of master weights and moments; bf16 is rounded stochastically"),
+       choice_parameter("recompute", {"auto", "none", "selective", "full"},
+                        "what the backward pass computes again; auto is the least that fits"),
+       choice_parameter(
+           "parallel", defaults.parallels,
+           "whether ranks hold copies of the state, shards of it, or copies of shards"),
+       integer_parameter("shards", "auto", "with hsdp, the ranks that share one copy")
+           .or_word("auto"),
+       integer_parameter("accumulate", "1", "passes for each update", 1, 4096),
+       integer_parameter("steps", defaults.steps, "updates", 1, kMostSteps),
+       number_parameter("lr", "auto", "the peak learning rate; auto is the model's")
+           .or_word("auto"),
+       choice_parameter("recipe", {"benchmark", "reference"},
+                        "the model's own initialisation and schedule, or the known answers'"),
+       integer_parameter("seed", "0", "of synthetic weights and data", 0)});
+  return own;
+}
+
+void resolve_common(Fields& params, double rate, DType state, int64_t tokens) {
+  if (params.is("lr", "auto")) params.set("lr", rate);
+  const bool fp32 = params.is("dtype", "fp32");
+  if (params.is("state", "auto"))
+    params.set("state", std::string(fp32 ? "fp32" : accelbench::name_of(state)));
+  if (fp32 && params.is("state", "bf16"))
+    throw UsageError("state=bf16 needs dtype=bf16 or dtype=fp8");
+  const int64_t shards = shards_for(params);
+  if (!params.is("shards", "auto") && params.integer("shards") != shards)
+    throw UsageError(fmt::format("shards={} needs parallel=hsdp", params.integer("shards")));
+  params.set("shards", shards);
+
+  const int64_t in_pass = params.integer("batch") * tokens;
+  if (in_pass > ops::EmbedBackward::kMostRows) {
+    throw UsageError(
+        fmt::format("a batch of {} tokens is more than the {} of one pass; use accumulate", in_pass,
+                    ops::EmbedBackward::kMostRows));
+  }
+  if (params.is("dtype", "fp8") && in_pass % 16 != 0)
+    throw UsageError(
+        fmt::format("dtype=fp8 needs batch x sequence ({}) to be a multiple of 16", in_pass));
+}
+
+training::Task common_task(const Fields& params) {
+  return {.settings = {.precision = dtype_named(params.text("dtype")),
+                       .state = dtype_named(params.text("state")),
+                       .recompute = params.is("recompute", "full")        ? Recompute::full
+                                    : params.is("recompute", "selective") ? Recompute::selective
+                                                                          : Recompute::none,
+                       .batch = params.integer("batch"),
+                       .accumulate = params.integer("accumulate"),
+                       .mesh = {params.integer("ranks"), params.integer("shards")}},
+          .origin = {.seed = params.integer("seed")},
+          .steps = params.integer("steps")};
+}
+
+void follow_reference_recipe(training::Task& task, double rate, int64_t global_batch) {
+  task.settings.optimiser = {};
+  task.origin.formula = true;
+  task.rate = training::constant_rate(rate);
+  task.fixed_samples = global_batch;
+}
+
+Rehearsal rehearsal_of(const KnownAnswer& known) {
+  Rehearsal rehearsal{{.steps = std::ssize(known.answer.losses)}, known};
+  follow_reference_recipe(rehearsal.task, known.sizes.number("lr"), known.sizes.integer("batch"));
+  return rehearsal;
+}
+
+}  // namespace accelbench::train

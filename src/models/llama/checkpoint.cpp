@@ -1,0 +1,58 @@
+#include "models/llama/checkpoint.hpp"
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include <filesystem>
+#include <set>
+
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "core/units.hpp"
+
+namespace accelbench::llama {
+namespace {
+
+constexpr int64_t kLongestJson = 16 * kMiB;
+
+Config config_in(const std::string& folder) {
+  const std::string path = folder + "/config.json";
+  return Config::parse(read_file(path, kLongestJson), path);
+}
+
+std::set<std::string> files_in(const std::string& folder) {
+  const std::string path = folder + "/model.safetensors.index.json";
+  std::error_code unreadable;
+  if (!std::filesystem::exists(path, unreadable)) return {"model.safetensors"};
+  const auto index = nlohmann::json::parse(read_file(path, kLongestJson), nullptr, false);
+  if (!index.contains("weight_map") || !index["weight_map"].is_object())
+    throw UsageError(path + ": 'weight_map' must be an object that gives each tensor's file");
+  std::set<std::string> files;
+  for (const auto& entry : index["weight_map"].items()) {
+    if (!entry.value().is_string() ||
+        entry.value().get<std::string>().find('/') != std::string::npos)
+      throw UsageError(fmt::format("{}: 'weight_map.{}' must name a file in the same folder", path,
+                                   entry.key()));
+    files.insert(entry.value().get<std::string>());
+  }
+  return files;
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const std::string& folder) : folder_(folder), config_(config_in(folder)) {
+  for (const std::string& file : files_in(folder))
+    tensors_.merge(models::read_safetensors(fmt::format("{}/{}", folder, file)));
+}
+
+const models::StoredTensor& Checkpoint::find(const std::string& name) const {
+  auto found = tensors_.find(name);
+  // Tied weights are stored once, under either name.
+  if (found == tensors_.end() && config_.tied && name == "model.embed_tokens.weight")
+    found = tensors_.find("lm_head.weight");
+  if (found == tensors_.end())
+    throw UsageError(fmt::format("{}: tensor '{}' is missing", folder_, name));
+  return found->second;
+}
+
+}  // namespace accelbench::llama

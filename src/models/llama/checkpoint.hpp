@@ -1,0 +1,23 @@
+#pragma once
+
+#include "models/llama/config.hpp"
+#include "models/safetensors.hpp"
+
+namespace accelbench::llama {
+
+/// A Hugging Face folder: config.json, and model.safetensors or an index of shards. Its methods
+/// throw UsageError.
+class Checkpoint {
+ public:
+  explicit Checkpoint(const std::string& folder);
+
+  const Config& config() const { return config_; }
+  const models::StoredTensor& find(const std::string& name) const;
+
+ private:
+  std::string folder_;
+  Config config_;
+  std::map<std::string, models::StoredTensor> tensors_;
+};
+
+}  // namespace accelbench::llama

@@ -1,0 +1,59 @@
+#pragma once
+
+#include "ops/operand.hpp"
+
+// Each adds in a fixed order, so replicas that start alike stay alike.
+namespace accelbench::ops {
+
+/// One fp32 number from a whole tensor, which may have any alignment.
+struct Reduce {
+  static constexpr const char* kName = "reduce";
+  enum Slot { kX, kOther, kResult };
+  /// `products` are with `other`. `largest` is a magnitude, and never below the floor.
+  enum class Kind { sum, squares, products, largest };
+  static constexpr float kFloor = 1e-12F;
+
+  DType dtype = DType::bf16;
+  int64_t elements = 0;
+  Kind kind = Kind::sum;
+
+  void validate() const { require_sizes(kName, {elements}); }
+  Operands operands() const;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// `sum[cols]` of the rows of `x`, plus `addend` if it adds. `sum` may be `addend`.
+struct SumRows {
+  static constexpr const char* kName = "sum_rows";
+  enum Slot { kX, kAddend, kSum };
+
+  DType dtype = DType::bf16;
+  DType sum_dtype = DType::bf16;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  bool adds = false;
+
+  void validate() const { require_sizes(kName, {rows, cols}); }
+  Operands operands() const;
+  bool operator==(const SumRows&) const = default;
+};
+
+/// The gradient of Embed: `d_table[ids[row]] += d_y[row] · scale`, rounded once for each id.
+struct EmbedBackward {
+  static constexpr const char* kName = "embed_backward";
+  enum Slot { kIds, kDY, kDTable };
+  static constexpr int64_t kMostRows = 1 << 24;
+
+  DType dtype = DType::bf16;
+  DType table_dtype = DType::bf16;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t vocabulary = 0;
+  float scale = 1;
+
+  void validate() const;
+  Operands operands() const;
+  bool operator==(const EmbedBackward&) const = default;
+};
+
+}  // namespace accelbench::ops

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <set>
+
+#include "models/op_list.hpp"
+#include "models/training/schedule.hpp"
+
+namespace accelbench::training {
+
+/// A schedule with its kernels and places on one device. The schedule must outlive it.
+class BoundSchedule {
+ public:
+  BoundSchedule(const models::Schedule& schedule, models::KernelSet& kernels, View buffer);
+
+  void enqueue(Stream& stream) const;
+  /// Runs it, and tunes each kernel that is not yet in `tuned` at its first use, where its inputs
+  /// are real. What it computes is of no use.
+  void tune(Stream& stream, std::set<const Kernel*>& tuned) const;
+  /// From now on `enqueue` replays one recording. It must use no other stream.
+  void record(Stream& stream);
+
+ private:
+  struct Call {
+    Kernel* kernel = nullptr;
+    const models::Schedule::Action* action = nullptr;
+    Arguments places;
+
+    void launch(Stream& stream) const;
+  };
+
+  std::vector<Call> calls_;
+  std::unique_ptr<Program> recording_;
+};
+
+/// For set-up and checks: prepares an op, runs it and waits.
+void run_once(Device& device, Stream& stream, const ops::Op& op, const Arguments& arguments);
+
+}  // namespace accelbench::training

@@ -1,0 +1,58 @@
+#include "training/state.hpp"
+
+namespace accelbench::training {
+
+State::State(Device* device, const models::Trainable& model, const Settings& settings)
+    : arena_(device), shard_(settings.mesh.shard()) {
+  constexpr int64_t kAlignment = models::Catalogue::kAlignment;
+  for (const models::Catalogue::Unit& unit : model.catalogue().units())
+    starts_.push_back(starts_.back() +
+                      round_up(ceil_div(unit.elements(), settings.mesh.shards), kAlignment));
+  const int64_t own = starts_.back();
+  weights = take(settings.dtype(), 1, own);
+  gradients = take(settings.gradient_dtype(), 1, own);
+  if (settings.state != settings.dtype()) remainders = take(DType::bf16, 1, own);
+  means = take(settings.state, 1, own);
+  variances = take(settings.state, 1, own);
+  progress = take(DType::byte, 1, sizeof(ops::AdamW::Progress));
+  squares = take(DType::fp32, 1, 1);
+  loss = take(DType::fp32, 1, 1);
+  // Libraries want each scale on a 16-byte boundary.
+  maxima = take(DType::fp32, model.catalogue().weight_count(), 4);
+  rotation = take(DType::fp32, model.sequence(), 2 * std::ssize(model.frequencies()));
+
+  int64_t bytes = 0;
+  for (const models::Input& input : model.inputs()) {
+    using enum models::Input::Kind;
+    const DType dtype = input.kind == ids      ? DType::int32
+                        : input.kind == values ? settings.dtype()
+                                               : DType::fp32;
+    inputs.push_back({dtype, settings.batch * input.rows, input.cols, {.offset = bytes}});
+    bytes += round_up(inputs.back().bytes(), kAlignment);
+  }
+  input_block = take(DType::byte, 1, bytes);
+  for (Tensor& input : inputs) input.place = input_block.place.at(input.place.offset);
+}
+
+Tensor State::take(DType dtype, int64_t rows, int64_t cols) {
+  return {dtype, rows, cols, arena_.take(dtype, rows * cols)};
+}
+
+State::Piece State::shard_of(int unit) const {
+  const int64_t count = starts_[unit + 1] - starts_[unit];
+  return {shard_ * count, starts_[unit], count};
+}
+
+State::Piece State::piece_of(int unit, int64_t offset, int64_t elements) const {
+  const Piece shard = shard_of(unit);
+  const int64_t begin = std::max(offset, shard.skipped);
+  const int64_t end = std::min(offset + elements, shard.skipped + shard.count);
+  return begin < end ? Piece{begin - offset, shard.first + begin - shard.skipped, end - begin}
+                     : Piece{};
+}
+
+State::Piece State::piece_of(const models::NamedTensor& tensor) const {
+  return piece_of(tensor.unit, tensor.offset, models::elements_of(tensor.shape));
+}
+
+}  // namespace accelbench::training

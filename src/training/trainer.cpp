@@ -1,0 +1,128 @@
+#include "training/trainer.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "models/rotation.hpp"
+
+namespace accelbench::training {
+namespace {
+
+using Progress = ops::AdamW::Progress;
+
+// Places among the floats that follow the staged inputs.
+constexpr int64_t kSquares = sizeof(Progress) / sizeof(float);
+constexpr int64_t kLosses = kSquares + 1;
+
+std::byte* bytes_at(float* place) { return reinterpret_cast<std::byte*>(place); }
+
+Progress progress_of(const Task& task, int64_t update) {
+  const auto correction = [&](double beta) {
+    return static_cast<float>(1 / (1 - std::pow(beta, static_cast<double>(update))));
+  };
+  return {static_cast<float>(task.rate(update)), correction(Optimiser::kBeta1),
+          correction(task.settings.optimiser.beta2), static_cast<float>(update)};
+}
+
+}  // namespace
+
+int64_t Trainer::host_bytes(const State& state, const Settings& settings) {
+  return 2 * settings.accumulate * state.input_block.bytes() +
+         (kLosses + settings.accumulate) * size_of(DType::fp32);
+}
+
+Trainer::Trainer(Device& device, Communicators communicators, Task task)
+    : task_(std::move(task)),
+      state_(&device, *task_.model, task_.settings),
+      staging_(host_bytes(state_, task_.settings), PageSize::ordinary),
+      pin_(device.pin(staging_.data(), staging_.bytes())),
+      kernels_(device, models::Path::fast),
+      links_(device, communicators),
+      plan_(*task_.model, task_.settings, state_, &links_),
+      stream_(device.create_stream()) {
+  planned_ = device.allocate(plan_.planned_bytes);
+  for (const Stage& pass : plan_.passes)
+    passes_.emplace_back(pass.schedule, kernels_, View{planned_.get()});
+  update_.emplace(plan_.update.schedule, kernels_, View{});
+
+  initialise(device, *stream_, state_, task_.model->catalogue(), task_.origin);
+  const std::vector<float> turns =
+      models::rotation_table(task_.model->frequencies(), task_.model->sequence());
+  stream_->write(state_.rotation.place, turns.data(), state_.rotation.bytes());
+  draw_inputs(0);
+  poison();
+}
+
+std::byte* Trainer::inputs_of(int64_t step, int64_t pass) const {
+  const int64_t half = task_.fixed_samples > 0 ? 0 : step % 2;
+  return staging_.data() + (half * task_.settings.accumulate + pass) * state_.input_block.bytes();
+}
+
+float* Trainer::results() const {
+  return reinterpret_cast<float*>(staging_.data() +
+                                  2 * task_.settings.accumulate * state_.input_block.bytes());
+}
+
+void Trainer::draw_inputs(int64_t step) {
+  const Settings& settings = task_.settings;
+  for (int64_t pass = 0; pass < settings.accumulate; ++pass) {
+    const int64_t first = step * settings.global_batch() +
+                          (pass * settings.mesh.ranks + settings.mesh.rank) * settings.batch;
+    for (int64_t index = 0; index < settings.batch; ++index) {
+      const int64_t number = first + index;
+      task_.feed(task_.fixed_samples > 0 ? number % task_.fixed_samples : number,
+                 {state_, inputs_of(step, pass), index});
+    }
+  }
+}
+
+void Trainer::poison() {
+  stream_->fill({planned_.get()}, kPoisonByte, plan_.planned_bytes);
+  for (const Tensor& sum : {state_.loss, state_.squares})
+    stream_->fill(sum.place, kPoisonByte, sum.bytes());
+  stream_->synchronize();
+}
+
+void Trainer::tune() {
+  stream_->write(state_.input_block.place, inputs_of(0, 0), state_.input_block.bytes());
+  std::set<const Kernel*> tuned;
+  for (const BoundSchedule& pass : passes_) pass.tune(*stream_, tuned);
+  links_.finish(*stream_);
+}
+
+StepResult Trainer::step(double delay) {
+  const int64_t step = steps_done_++;
+  const int64_t passes = task_.settings.accumulate;
+  const bool fixed = task_.fixed_samples > 0;
+  // Every kernel has run once by now. With other ranks, the host keeps ahead without a recording.
+  if (step == 1 && task_.settings.mesh.ranks == 1) {
+    for (BoundSchedule& pass : passes_) pass.record(*stream_);
+  }
+  if (delay > 0) stream_->pause(delay);
+
+  int64_t pass = 0;
+  for (size_t stage = 0; stage < passes_.size(); ++stage) {
+    for (int64_t repeat = 0; repeat < plan_.passes[stage].repeats; ++repeat, ++pass) {
+      if (!fixed || step == 0 || passes > 1)
+        stream_->upload(state_.input_block.place, inputs_of(step, pass), state_.input_block.bytes(),
+                        CopyEngine::dma);
+      passes_[stage].enqueue(*stream_);
+      stream_->download(bytes_at(results() + kLosses + pass), state_.loss.place, sizeof(float),
+                        CopyEngine::dma);
+    }
+  }
+  *reinterpret_cast<Progress*>(results()) = progress_of(task_, step + 1);
+  stream_->upload(state_.progress.place, bytes_at(results()), sizeof(Progress), CopyEngine::dma);
+  update_->enqueue(*stream_);
+  stream_->download(bytes_at(results() + kSquares), state_.squares.place, sizeof(float),
+                    CopyEngine::dma);
+
+  // The host makes the next batch while the device works, and waits only here.
+  if (!fixed && step + 1 < task_.steps) draw_inputs(step + 1);
+  const double exposed = links_.finish(*stream_);
+  const double losses = std::accumulate(results() + kLosses, results() + kLosses + passes, 0.0);
+  return {losses / static_cast<double>(passes * plan_.losses_in_pass),
+          std::sqrt(results()[kSquares]), exposed};
+}
+
+}  // namespace accelbench::training

@@ -1,0 +1,77 @@
+#pragma once
+
+#include "core/pages.hpp"
+#include "training/bound_schedule.hpp"
+#include "training/feed.hpp"
+#include "training/learning_rate.hpp"
+#include "training/origin.hpp"
+#include "training/step_plan.hpp"
+
+namespace accelbench::training {
+
+/// What to train, on what, and how.
+struct Task {
+  std::shared_ptr<const models::Trainable> model;
+  Settings settings;
+  Origin origin;
+  Feed feed;
+  LearningRate rate;
+  int64_t steps = 0;
+  /// If not zero, every step trains on the feed's first so many samples, repeated to fill the
+  /// batch.
+  int64_t fixed_samples = 0;
+};
+
+struct StepResult {
+  /// The mean over this rank's samples.
+  double loss = 0;
+  /// Of the whole gradient, before clipping.
+  double gradient_norm = 0;
+  /// How long the arithmetic waited for collectives.
+  double exposed_seconds = 0;
+};
+
+/// One rank's part in training. Making it involves no other rank; `tune` and `step` are collective.
+class Trainer {
+ public:
+  /// Throws DoesNotFit or Unsupported.
+  Trainer(Device& device, Communicators communicators, Task task);
+
+  /// Runs the passes once to choose their kernels, and leaves the weights as they were.
+  void tune();
+  /// The next step. `delay` is an injected slowdown.
+  StepResult step(double delay = 0);
+  /// Spoils everything that a step must write before it reads.
+  void poison();
+
+  /// Its gradients are the latest step's, before clipping.
+  const State& state() const { return state_; }
+  const StepPlan& plan() const { return plan_; }
+  Stream& stream() const { return *stream_; }
+  Fields implementation() const { return kernels_.implementation(); }
+
+  /// The pinned memory that it takes on the host.
+  static int64_t host_bytes(const State& state, const Settings& settings);
+
+ private:
+  std::byte* inputs_of(int64_t step, int64_t pass) const;
+  float* results() const;
+  void draw_inputs(int64_t step);
+
+  Task task_;
+  State state_;
+  std::unique_ptr<Buffer> planned_;
+  /// Two steps' inputs, then the update's progress, the gradient's squares and each pass's loss.
+  Pages staging_;
+  std::unique_ptr<Pin> pin_;
+  models::KernelSet kernels_;
+  // The streams come after the memory, so that their work ends before it goes.
+  Links links_;
+  StepPlan plan_;
+  std::vector<BoundSchedule> passes_;
+  std::optional<BoundSchedule> update_;
+  int64_t steps_done_ = 0;
+  std::unique_ptr<Stream> stream_;
+};
+
+}  // namespace accelbench::training

@@ -1,0 +1,144 @@
+#include "conformance/against_cpu.hpp"
+
+namespace accelbench::conformance {
+namespace {
+
+using ops::Activation;
+using ops::AdamW;
+using ops::Gemm;
+using ops::Reduce;
+
+constexpr DType kBf16 = DType::bf16;
+constexpr DType kFp32 = DType::fp32;
+constexpr DType kFp8 = DType::fp8;
+
+std::vector<NamedOp> products() {
+  return {
+      {"bias_and_addend", Gemm{.m = 300, .n = 264, .k = 588, .bias = true, .adds = true}},
+      {"input_gradient", Gemm{.m = 51, .n = 200, .k = 136, .w_transposed = true}},
+      {"weight_gradient",
+       Gemm{.m = 136, .n = 200, .k = 51, .x_transposed = true, .w_transposed = true}},
+      {"weight_gradient_added_in_fp32", Gemm{.m = 136,
+                                             .n = 72,
+                                             .k = 400,
+                                             .x_transposed = true,
+                                             .w_transposed = true,
+                                             .adds = true,
+                                             .fp32_result = true}},
+      {"fp32_transposed",
+       Gemm{.dtype = kFp32, .m = 33, .n = 17, .k = 70, .x_transposed = true, .adds = true}},
+      {"fp8_forward", Gemm{.dtype = kFp8,
+                           .m = 144,
+                           .n = 272,
+                           .k = 528,
+                           .bias = true,
+                           .adds = true,
+                           .scaled = true,
+                           .fast_sums = true}},
+      {"fp8_gradient",
+       Gemm{.dtype = kFp8, .m = 144, .n = 272, .k = 528, .scaled = true, .x_is_gradient = true}},
+      {"fp8_gradient_added_in_fp32", Gemm{.dtype = kFp8,
+                                          .m = 272,
+                                          .n = 144,
+                                          .k = 528,
+                                          .adds = true,
+                                          .fp32_result = true,
+                                          .scaled = true,
+                                          .x_is_gradient = true}},
+  };
+}
+
+std::vector<NamedOp> layers() {
+  const ops::SplitHeads grouped{kBf16, 14, 32, 8, 128, 7};
+  const ops::SplitHeads unturned{kBf16, 5, 2, 2, 72};
+  const ops::SplitHeads keys_only{kFp32, 6, 0, 1, 10, 3};
+  const ops::Activate gated{kBf16, 7, 4304, Activation::silu, true, true};
+  const ops::Activate plain{kFp32, 3, 301, Activation::gelu};
+  return {
+      {"split_grouped", grouped},
+      {"split_unturned", unturned},
+      {"split_keys_only", keys_only},
+      {"merge_grouped", ops::MergeHeads{grouped, true}},
+      {"merge_unturned", ops::MergeHeads{unturned}},
+      {"merge_keys_only", ops::MergeHeads{keys_only}},
+      {"activate_gated", gated},
+      {"activate_plain", plain},
+      {"activate_gated_backward", ops::ActivateBackward{gated}},
+      {"activate_plain_backward", ops::ActivateBackward{plain}},
+      {"layer_norm_backward", ops::LayerNormBackward{{kBf16, 9, 1152}, true}},
+      {"layer_norm_backward_long", ops::LayerNormBackward{{kFp32, 3, 1031}}},
+      {"embed_backward", ops::EmbedBackward{kBf16, kBf16, 300, 40, 50, 3}},
+      {"embed_backward_fp32_table", ops::EmbedBackward{kBf16, kFp32, 33, 13, 100}},
+      {"cross_entropy", ops::CrossEntropy{kBf16, 5, 128256, 0.25F}},
+      {"cross_entropy_odd", ops::CrossEntropy{kFp32, 7, 1001}},
+      {"squared_error", ops::SquaredError{kBf16, 1000, 0.5F}},
+      {"cast_both_layouts", ops::CastFp8{kBf16, kFp8, 136, 264, true, true}},
+      {"cast_gradient_transposed", ops::CastFp8{kBf16, DType::fp8_e5m2, 272, 16, false, true}},
+      {"cast_odd_rows", ops::CastFp8{kBf16, kFp8, 3, 256}},
+      {"cast_only_transposes", ops::CastFp8{kFp8, kFp8, 144, 136, false, true}},
+  };
+}
+
+std::vector<NamedOp> updates() {
+  return {
+      {"sum", Reduce{kFp32, 40001, Reduce::Kind::sum}},
+      {"squares", Reduce{kBf16, 17'000'008, Reduce::Kind::squares}},
+      {"products", Reduce{kBf16, 777, Reduce::Kind::products}},
+      {"largest", Reduce{kBf16, 50000, Reduce::Kind::largest}},
+      {"sum_rows", ops::SumRows{kBf16, kFp32, 1000, 1160, true}},
+      {"sum_one_row", ops::SumRows{kFp32, kBf16, 1, 4099}},
+      {"draw_normal", ops::DrawNormal{kFp32, 5000, Synthetic::named("normal", 0, 2, 1), true}},
+      {"adamw_fp32", AdamW{kFp32, kFp32, kFp32, 3000}},
+      {"adamw_master", AdamW{kBf16, kBf16, kFp32, 3000}},
+      {"adamw_master_fp32_gradient", AdamW{kBf16, kFp32, kFp32, 3000}},
+      {"adamw_bf16_unclipped", AdamW{.moment_dtype = kBf16, .elements = 5000, .clip = 0}},
+  };
+}
+
+std::string name_of_case(const testing::TestParamInfo<NamedOp>& each) { return each.param.name; }
+
+INSTANTIATE_TEST_SUITE_P(TrainingProducts, ModelOp, testing::ValuesIn(products()), name_of_case);
+INSTANTIATE_TEST_SUITE_P(TrainingLayers, ModelOp, testing::ValuesIn(layers()), name_of_case);
+INSTANTIATE_TEST_SUITE_P(TrainingUpdates, ModelOp, testing::ValuesIn(updates()), name_of_case);
+
+/// The mean weight after many updates from 1, each of which is far below half a bf16 step.
+double mean_after_small_updates(DType moment_dtype, int updates, float rate) {
+  const AdamW op{.moment_dtype = moment_dtype,
+                 .elements = 4096,
+                 .beta1 = 0,
+                 .beta2 = 0,
+                 .decay = 0,
+                 .clip = 0};
+  const auto stream = device().create_stream();
+  std::vector<std::unique_ptr<Buffer>> buffers;
+  Arguments arguments;
+  for (const ops::Operand& operand : op.operands()) {
+    arguments.push_back({buffers.emplace_back(device().allocate(operand.bytes() + 1)).get()});
+    stream->fill(arguments.back(), 0, operand.bytes() + 1);
+  }
+  std::vector<uint16_t> values(op.elements, to_bf16(1));
+  for (const int slot : {AdamW::kGradient, AdamW::kWeight})
+    stream->write(arguments[slot], values.data(), op.elements * size_of(kBf16));
+  const auto kernel = device().prepare(op);
+  for (int update = 1; update <= updates; ++update) {
+    const AdamW::Progress now{rate, 1, 1, static_cast<float>(update)};
+    stream->write(arguments[AdamW::kProgress], &now, sizeof now);
+    kernel->launch(*stream, arguments);
+  }
+  stream->read(values.data(), arguments[AdamW::kWeight], op.elements * size_of(kBf16));
+  double sum = 0;
+  for (const uint16_t value : values) sum += from_bf16(value);
+  return sum / static_cast<double>(op.elements);
+}
+
+TEST(TrainingState, SmallUpdatesAddUpExactlyInTheMasterWeight) {
+  EXPECT_EQ(mean_after_small_updates(kFp32, 256, 0x1p-13F), 1 - 0x1p-5);
+}
+
+TEST(TrainingState, SmallUpdatesAddUpOnAverageUnderStochasticRounding) {
+  // Five standard errors of the mean.
+  EXPECT_NEAR(mean_after_small_updates(kBf16, 256, 0x1p-13F), 1 - 0x1p-5, 9e-4);
+}
+
+}  // namespace
+}  // namespace accelbench::conformance

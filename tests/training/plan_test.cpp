@@ -1,0 +1,106 @@
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "models/llama/model.hpp"
+#include "models/pi0/trainee.hpp"
+#include "training/learning_rate.hpp"
+#include "training/step_plan.hpp"
+
+namespace accelbench::training {
+namespace {
+
+using llama::Config;
+using models::Schedule;
+
+TEST(TrainingModels, HaveThePublishedParametersAndFlops) {
+  const auto expect = [](const Config& config, int64_t sequence, int64_t parameters,
+                         double flops_per_token) {
+    const llama::Model model(config, sequence);
+    EXPECT_EQ(model.catalogue().parameters(), parameters);
+    EXPECT_NEAR(model.flops() / static_cast<double>(sequence), flops_per_token,
+                1e-3 * flops_per_token);
+  };
+  expect(Config::named("1b"), 8192, 1'235'814'400, 10'636'111'872);
+  expect(Config::named("8b"), 8192, 8'030'261'248, 57'914'449'920);
+  expect(Config::named("70b"), 8192, 70'553'706'496, 481'442'709'504);
+  expect(Config::decoder("full"), 512, 3'352'399'872, 10.45e12 / 512);
+
+  const pi0::Trainee pi0(pi0::kFullSizes, {.cameras = 3, .prompt = 48, .horizon = 50});
+  EXPECT_EQ(pi0.catalogue().parameters(), 3'128'992'528);
+  EXPECT_NEAR(pi0.flops(), 11.54e12, 0.01e12);
+}
+
+TEST(StepPlan, MovesTheBytesOfTheReferenceRun) {
+  const llama::Model model(Config::named("8b"), 8192);
+  Settings settings{.precision = DType::fp8, .batch = 2, .mesh = {32, 32}};
+  const StepPlan fp8 = estimate(model, settings);
+  // 63 gathers of a block, and one each of the embedding and the head.
+  EXPECT_NEAR(fp8.traffic.all_gather, 13.74e9 + 2.10e9, 0.01e9);
+  EXPECT_NEAR(fp8.traffic.reduce_scatter, 32.12e9, 0.01e9);
+  EXPECT_NEAR(fp8.traffic.sent, (15.84e9 + 32.12e9) * 31 / 32, 0.02e9);
+  EXPECT_NEAR(fp8.memory.weights + fp8.memory.gradients + fp8.memory.optimiser, 16 * 8.030e9 / 32,
+              0.01e9);
+
+  settings.mesh.shards = 1;
+  const StepPlan ddp = estimate(model, settings);
+  EXPECT_EQ(ddp.traffic.all_gather + ddp.traffic.reduce_scatter, 0);
+  EXPECT_NEAR(ddp.traffic.all_reduce, 16.06e9, 0.01e9);
+}
+
+TEST(StepPlan, TradesArithmeticForMemoryAsRecomputationGrows) {
+  const llama::Model model(Config::named("8b"), 8192);
+  const StepPlan none = estimate(model, {});
+  const StepPlan selective = estimate(model, {.recompute = Recompute::selective});
+  const StepPlan full = estimate(model, {.recompute = Recompute::full});
+  // Keeping everything takes 34.0 GiB, and only the blocks' inputs 2.0 GiB.
+  EXPECT_NEAR(none.memory.activations / kGiB, 35, 1);
+  EXPECT_LT(selective.memory.activations, none.memory.activations / 3);
+  EXPECT_NEAR(full.memory.activations / kGiB, 3.5, 0.75);
+  EXPECT_LT(none.other_flops, selective.other_flops);
+  EXPECT_LT(selective.other_flops, full.other_flops);
+}
+
+TEST(Schedule, NeverOverlapsTensorsThatLiveTogether) {
+  std::mt19937 random(1);
+  Schedule schedule;
+  std::vector<Tensor> tensors;
+  std::vector<std::pair<int, int>> lives;
+  int64_t all_bytes = 0;
+  for (int step = 0; step < 300; ++step) {
+    tensors.push_back(schedule.tensor(DType::bf16, 1, static_cast<int64_t>(1 + random() % 5000)));
+    lives.emplace_back(step, step);
+    all_bytes += tensors.back().bytes();
+    const size_t earlier = step - random() % std::min(step + 1, 40);
+    lives[earlier].second = step;
+    schedule.add_action({}, {tensors.back(), tensors[earlier]});
+  }
+  schedule.plan();
+
+  const auto start = [&](size_t index) {
+    return schedule.places_of(schedule.steps()[index], {})[0].offset;
+  };
+  for (size_t a = 0; a < tensors.size(); ++a) {
+    EXPECT_LE(start(a) + tensors[a].bytes(), schedule.bytes());
+    for (size_t b = a + 1; b < tensors.size() && lives[b].first <= lives[a].second; ++b)
+      EXPECT_TRUE(start(a) + tensors[a].bytes() <= start(b) ||
+                  start(b) + tensors[b].bytes() <= start(a));
+  }
+  EXPECT_LT(schedule.bytes(), all_bytes / 4);
+}
+
+TEST(LearningRate, FollowsThePublishedSchedules) {
+  const LearningRate torchtitan = trapezoid_rate(1, 200, 800, 1000);
+  EXPECT_DOUBLE_EQ(torchtitan(1), 1.0 / 200);
+  EXPECT_DOUBLE_EQ(torchtitan(200), 1);
+  EXPECT_DOUBLE_EQ(torchtitan(201), 1);
+  EXPECT_DOUBLE_EQ(torchtitan(1000), 1.0 / 800);
+  const LearningRate openpi = openpi_rate(1);
+  EXPECT_DOUBLE_EQ(openpi(1), 1.0 / 1001);
+  EXPECT_DOUBLE_EQ(openpi(1001), 1);
+  EXPECT_NEAR(openpi(15501), 0.55, 1e-12);
+  EXPECT_NEAR(openpi(50000), 0.1, 1e-12);
+}
+
+}  // namespace
+}  // namespace accelbench::training
