@@ -43,7 +43,7 @@ def test_the_tiny_known_answers_hold_in_every_precision(tool, line, name):
         assert record["outputs"]["losses"] == pytest.approx(known_losses(name), rel=limit)
         assert len(record["outputs"]["gradient_norms"]) == 5
         assert name in record["check"]["method"]
-        assert 0 < record["check"]["errors"]["gradient_probe"]
+        assert record["check"]["errors"]["gradient_probe"] > 0
 
 
 def test_accumulation_and_recomputation_change_no_loss(tool):
@@ -63,7 +63,9 @@ def test_every_mesh_gives_the_losses_of_one_rank(tool):
     assert_all_match(runs, known_losses("llama-tied"), 3)
     assert [record["params"]["shards"] for record in tool.records()] == [1, 4, 2]
     assert all(len(record["ranks"]) == 4 for record in tool.records())
-    runs = losses_of(tool, f"{tied} batch=1 accumulate=2 recompute=full parallel=ddp,fsdp --ranks 2")
+    runs = losses_of(
+        tool, f"{tied} batch=1 accumulate=2 recompute=full parallel=ddp,fsdp --ranks 2"
+    )
     assert_all_match(runs, known_losses("llama-tied"), 2)
     runs = losses_of(tool, f"{PI0} {REFERENCE} dtype=fp32 batch=1 parallel=hsdp --ranks 4")
     assert_all_match(runs, known_losses("pi0-tiny"), 1, 1e-3)

@@ -124,9 +124,10 @@ class Run {
     context_.enter_phase("set-up");
     free_before_ = context_.device().free_memory();
     session_.emplace(context_.device(), group_, communicators_, task_);
-    // The processor's kernels have no variants; fp32 and the reference recipe are for answers, not speed.
-    if (!context_.device().info().is_host &&
-        task_.settings.precision != DType::fp32 && !context_.params().is("recipe", "reference")) {
+    // The processor's kernels have no variants; fp32 and the reference recipe are for answers, not
+    // speed.
+    if (!context_.device().info().is_host && task_.settings.precision != DType::fp32 &&
+        !context_.params().is("recipe", "reference")) {
       context_.enter_phase("tuning");
       session_->trainer().tune();
     }
