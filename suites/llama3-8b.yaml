@@ -3,7 +3,6 @@ description: torchtitan's H200 reference run of Llama 3 8B, up to the step that 
 
 benchmarks:
   - name: train.llama
-    only: accelerator
     params:
       model: 8b
       sequence: 8192
@@ -13,7 +12,3 @@ benchmarks:
       parallel: fsdp
       recompute: selective
       steps: 100
-
-  - name: train.llama
-    only: cpu
-    params: {model: tiny, batch: 2, dtype: fp8, recompute: selective, steps: 100}
