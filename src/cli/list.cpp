@@ -44,7 +44,7 @@ Catalogue gather(const std::vector<std::string>& names) {
 }
 
 Json json_of(const Parameter& parameter) {
-  constexpr std::array kKinds{"choice", "flag", "integer", "size", "seconds", "path"};
+  constexpr std::array kKinds{"choice", "flag", "integer", "size", "seconds", "number", "path"};
   Json json = {{"name", parameter.name}, {"type", kKinds.at(static_cast<size_t>(parameter.kind))}};
   json.update(json_of(Fields{{"default", parameter.default_value()}}));
   if (!parameter.words.empty()) json["words"] = parameter.words;

@@ -96,7 +96,8 @@ class CublasGemm final : public Kernel {
 
   template <typename Setting>
   void set(cublasLtMatmulDescAttributes_t attribute, Setting value) {
-    check(cublasLtMatmulDescSetAttribute(&product_, attribute, &value, sizeof value),
+    check(cublasLtMatmulDescSetAttribute(&product_, attribute, static_cast<const void*>(&value),
+                                         sizeof value),
           "describing a product");
   }
 
