@@ -122,6 +122,13 @@ def test_a_wrong_result_fails(tool, line, reason):
 
 
 @needs_mpi
+def test_one_bit_of_difference_between_replicas_fails(tool):
+    tool.run(f"{LLAMA} steps=1 parallel=ddp --ranks 2 --inject corrupt@1", code=1)
+    (record,) = tool.records()
+    assert re.search(r"rank 1 .* holds other weights than its replica, rank 0", record["reason"])
+
+
+@needs_mpi
 def test_a_nan_loss_names_its_step_and_rank(tool):
     tensors = llama_files.weights()
     tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].copy()
@@ -202,6 +209,8 @@ def test_a_bad_config_is_refused_by_field(tool):
     ]:
         (tool.folder / "llama/config.json").write_text(json.dumps(llama_files.CONFIG | changed))
         assert named in tool.run("train.llama --set weights=llama", code=2).stderr
+    (tool.folder / "llama/config.json").write_text('{\n"hidden_size": NaN}')
+    assert "line 2, column 16" in tool.run("train.llama --set weights=llama", code=2).stderr
 
 
 @pytest.mark.parametrize(

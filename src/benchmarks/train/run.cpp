@@ -115,8 +115,10 @@ class Run {
         known ? "the known answer " + known->name : "a small model on the cpu back end";
     outcome_.check.method = title;
     Session session(context_.device(), group_, communicators_, task);
-    compare(answer_of(session, context_.must_corrupt()), expected, task.settings.precision, title,
-            outcome_.check);
+    const bool replicated = task.settings.mesh.replicas() > 1;
+    compare(answer_of(session, context_.must_corrupt() && !replicated), expected,
+            task.settings.precision, title, outcome_.check);
+    if (context_.must_corrupt() && replicated) session.corrupt_weight();
     session.check_replicas(outcome_.check);
   }
 

@@ -53,6 +53,12 @@ void Session::corrupt_gradient() const {
            kBitBelowSign);
 }
 
+void Session::corrupt_weight() const {
+  // Another element on each rank, so that replicas differ even if all are struck.
+  const training::Tensor& weights = trainer_->state().weights;
+  flip_bit(trainer_->stream(), weights.part(group_.rank() % weights.elements(), 1, 1).place, 0);
+}
+
 void Session::check_replicas(Check& check) const {
   const training::Mesh& mesh = task_.settings.mesh;
   if (mesh.replicas() == 1) return;

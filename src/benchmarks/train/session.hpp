@@ -24,8 +24,9 @@ class Session {
   void note(const training::StepResult& own);
   /// Adds the latest step's gradients to the answer.
   void note_gradients();
-  /// Flips a bit of this rank's gradient, for `--inject corrupt`. It is not collective.
+  /// For `--inject corrupt`, and not collective: each flips a bit on this rank alone.
   void corrupt_gradient() const;
+  void corrupt_weight() const;
   /// Replicas must hold the same weights, bit for bit.
   void check_replicas(Check& check) const;
 

@@ -1,7 +1,6 @@
 #include "models/llama/checkpoint.hpp"
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include <filesystem>
 #include <set>
@@ -9,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/units.hpp"
+#include "models/llama/json_file.hpp"
 
 namespace accelbench::llama {
 namespace {
@@ -24,7 +24,7 @@ std::set<std::string> files_in(const std::string& folder) {
   const std::string path = folder + "/model.safetensors.index.json";
   std::error_code unreadable;
   if (!std::filesystem::exists(path, unreadable)) return {"model.safetensors"};
-  const auto index = nlohmann::json::parse(read_file(path, kLongestJson), nullptr, false);
+  const auto index = parse_object(read_file(path, kLongestJson), path);
   if (!index.contains("weight_map") || !index["weight_map"].is_object())
     throw UsageError(path + ": 'weight_map' must be an object that gives each tensor's file");
   std::set<std::string> files;

@@ -1,7 +1,6 @@
 #include "models/llama/config.hpp"
 
 #include <fmt/core.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <numbers>
@@ -9,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "models/llama/json_file.hpp"
 #include "models/rotation.hpp"
 
 namespace accelbench::llama {
@@ -115,8 +115,7 @@ Config Config::parse(const std::string& text, const std::string& place) {
   constexpr int64_t kMostHeads = 1024;
   constexpr int64_t kLargestHead = 256;
   constexpr int64_t kLargestVocabulary = 1 << 22;
-  const auto json = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!json.is_object()) throw UsageError(place + " is not a JSON object");
+  const auto json = parse_object(text, place);
   const Section top(json, place);
   top.word("model_type", {"llama"});
   top.word("hidden_act", {"silu"});
