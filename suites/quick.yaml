@@ -45,8 +45,14 @@ benchmarks:
     only: accelerator
     optional: true # it may need a library that the host lacks
     params: {shape: [llama, gemma-prefix], impl: vendor}
+  - name: soak
+    only: accelerator
+    params: {duration: 2, size: 4GiB}
 
   # The CPU
+  - name: soak
+    only: cpu
+    params: {duration: 1, size: 32MiB}
   - name: transfer.h2d
     only: cpu
     params: {size: 64MiB}
