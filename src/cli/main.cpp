@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "cli/answers.hpp"
+#include "cli/doctor.hpp"
 #include "cli/list.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
@@ -88,6 +89,15 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
   add_profile(run, options.profile);
   run->footer(kExitCodes);
   return run;
+}
+
+CLI::App* add_doctor(CLI::App& app, std::string& profile, bool& json) {
+  CLI::App* command =
+      app.add_subcommand("doctor", "Say what this host has, what is wrong with it, and the remedy");
+  add_profile(command, profile);
+  command->add_flag("--json", json, "Print JSON");
+  command->footer("Exit codes: 0 no problem; 1 a problem; 2 bad input; 3 something is unknown.");
+  return command;
 }
 
 CLI::App* add_compare(CLI::App& app, CompareArguments& arguments) {
@@ -207,6 +217,9 @@ int dispatch(int count, char** words) {
   list_command->add_option("what", listed, "Only this benchmark or prefix")->type_name("NAME");
   list_command->add_flag("--json", as_json, "Print JSON");
 
+  std::string profile;
+  const CLI::App* doctor_command = add_doctor(app, profile, as_json);
+
   CompareArguments comparing;
   DiagnoseArguments diagnosing;
   ReportArguments reporting;
@@ -231,6 +244,7 @@ int dispatch(int count, char** words) {
     reclaim_arguments(run_options);
     return static_cast<int>(run(run_options));
   }
+  if (doctor_command->parsed()) return static_cast<int>(doctor(profile, as_json));
   for (const auto& [command, execute] : readers) {
     if (!command->parsed()) continue;
     // These have no worker to stop, and never wait, so they would not notice a caught signal.
@@ -258,9 +272,11 @@ int main(int count, char** words) {
   } catch (const std::exception& error) {
     write_all(STDERR_FILENO, "accelbench: " + printable(error.what()) + "\n");
     const std::vector<std::string_view> line(words + 1, words + count);
-    if (std::ranges::count(line, std::string_view("--json")) > 0 &&
-        (line[0] == "compare" || line[0] == "diagnose"))
-      print_error_json(error.what(), line[0] == "compare" ? "cases" : "findings");
+    for (const auto& [command, list] :
+         {std::pair{"compare", "cases"}, {"diagnose", "findings"}, {"doctor", "checks"}}) {
+      if (std::ranges::count(line, std::string_view("--json")) > 0 && line[0] == command)
+        print_error_json(error.what(), list);
+    }
     return static_cast<int>(ExitCode::bad_usage);
   }
 }

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "core/error.hpp"
+#include "host/checkup.hpp"
 #include "host/description.hpp"
 
 namespace accelbench {
@@ -35,7 +36,12 @@ void mark_shared_devices(Roster& roster) {
 }  // namespace
 
 HostReport HostReport::of_this_host(Inventory inventory) {
-  return {host::describe(), host::relevant_environment(), std::move(inventory)};
+  Fields facts = host::describe();
+  for (const host::Checkup& each : host::examine_host()) {
+    if (each.state == host::Checkup::State::problem)
+      facts.set(host::problem_field(each), each.sentence());
+  }
+  return {std::move(facts), host::relevant_environment(), std::move(inventory)};
 }
 
 Json json_of(const HostReport& host) {
@@ -64,6 +70,10 @@ Roster Roster::assemble(const std::vector<HostReport>& seen_by_rank, const Devic
         position_and_ranks.try_emplace(seen.name(), roster.hosts.size(), 0);
     if (is_new) roster.hosts.push_back(seen);
     auto& [position, ranks_so_far] = entry->second;
+    // Limits belong to a process, so one rank may have a problem that its host's first has not.
+    for (const auto& [name, value] : seen.facts) {
+      if (name.starts_with(host::kProblemPrefix)) roster.hosts[position].facts.set(name, value);
+    }
     try {
       if (!seen.inventory.problem.empty()) {
         throw UsageError(fmt::format("the {} back end is not available: {}", seen.inventory.backend,

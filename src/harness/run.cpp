@@ -7,6 +7,7 @@
 
 #include "core/text.hpp"
 #include "harness/crew.hpp"
+#include "harness/device_checkups.hpp"
 #include "harness/manifest.hpp"
 #include "harness/rank_worker.hpp"
 #include "harness/run_summary.hpp"
@@ -71,6 +72,7 @@ class Run {
                                   std::move(manifest));
     }
     crew_.use_folder(folder_->path());
+    warn_of_problems();
     bool interrupted = false;
     try {
       measure();
@@ -138,6 +140,24 @@ class Run {
           "cases, devices and launches multiply to {} records, and a run has at most {}", records,
           10 * kMostCases));
     }
+  }
+
+  /// What `doctor` would say of each host, as its ranks saw it.
+  void warn_of_problems() const {
+    std::map<std::string, std::vector<std::string>> hosts_with;
+    for (const HostReport& host : crew_.roster().hosts) {
+      for (const auto& [name, value] : host.facts) {
+        if (name.starts_with(host::kProblemPrefix))
+          hosts_with[fmt::format("{}: {}", name, to_text(value))].push_back(host.name());
+      }
+      for (const host::Checkup& each : examine_devices(host.inventory.devices, expectations_)) {
+        if (each.state == host::Checkup::State::problem)
+          hosts_with[host::kProblemPrefix + each.name + ": " + each.sentence()].push_back(
+              host.name());
+      }
+    }
+    for (const auto& [problem, hosts] : hosts_with)
+      write_all(STDERR_FILENO, printable(analysis::list_some(hosts, 4) + ": " + problem) + "\n");
   }
 
   void note_translation(const char* field, const std::vector<std::string>& lines) {

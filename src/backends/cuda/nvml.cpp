@@ -151,6 +151,14 @@ Fields card_settings(const std::string& pci_address) {
   if (NVML_CALL(nvmlDeviceGetVbiosVersion, card, firmware.data(),
                 NVML_DEVICE_VBIOS_VERSION_BUFFER_SIZE))
     settings.set("vbios", firmware.data());
+  // Asked for none, NVML says how many there are. This process has not opened the card yet.
+  auto* processes = nvml().find<decltype(nvmlDeviceGetComputeRunningProcesses_v3)>(
+      "nvmlDeviceGetComputeRunningProcesses_v3");
+  unsigned count = 0;
+  const nvmlReturn_t status =
+      processes == nullptr ? NVML_ERROR_NOT_SUPPORTED : processes(card, &count, nullptr);
+  if (status == NVML_SUCCESS || status == NVML_ERROR_INSUFFICIENT_SIZE)
+    settings.set("other_processes", int64_t{count});
   return settings;
 }
 

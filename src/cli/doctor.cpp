@@ -1,0 +1,150 @@
+#include "cli/doctor.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "core/install.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "device/loader.hpp"
+#include "harness/device_checkups.hpp"
+#include "harness/supervisor.hpp"
+#include "host/description.hpp"
+#include "host/pci.hpp"
+#include "ranks/launcher.hpp"
+#include "report/progress.hpp"
+#include "report/table.hpp"
+
+namespace accelbench {
+namespace {
+
+using host::Checkup;
+using report::Colour;
+using State = Checkup::State;
+
+constexpr double kLoadTimeout = 30;
+
+LinkUnderLoad link_in(const Json& entry) {
+  return {entry.value("/telemetry/pcie_generation/max"_json_pointer, 0.0),
+          entry.value("/telemetry/pcie_width/max"_json_pointer, 0.0)};
+}
+
+/// An idle link rests at a lower generation, so each is read while copies cross it.
+void examine_links(Supervisor& supervisor, const analysis::Expectations& expectations,
+                   std::vector<Checkup>& found) {
+  const std::vector<DeviceInfo>& devices = supervisor.inventory().devices;
+  const Selection copies({"transfer.h2d"}, {"devices=all", "mode=parallel", "size=64MiB"});
+  Job job{.work = copies.cases(/*on_cpu=*/false, static_cast<int>(devices.size())).front(),
+          .host = host::name(),
+          .timeout = kLoadTimeout};
+  for (const DeviceInfo& device : devices) job.devices.push_back(device.index);
+  report::Progress unstarted(1, 0);
+  const Record record = supervisor.run(job, unstarted).record;
+  if (record.status != Status::passed) {
+    found.push_back({"pcie_link", "",
+                     record.status == Status::unsupported ? State::unknown : State::problem,
+                     "copies to the devices did not pass: " + record.reason,
+                     "find the device with: accelbench run transfer.h2d"});
+    return;
+  }
+  const Json members = record.rest.value("ranks", Json::array({record.rest}));
+  for (size_t i = 0; i < devices.size(); ++i) {
+    found.push_back(examine_link(
+        devices[i], i < members.size() ? link_in(members[i]) : LinkUnderLoad{}, expectations));
+  }
+}
+
+void examine_backend(const std::string& name, const analysis::Expectations& expectations,
+                     std::vector<Checkup>& found) {
+  Supervisor supervisor(name, 1);
+  const Inventory& inventory = supervisor.inventory();
+  if (!inventory.problem.empty()) {
+    const bool needed =
+        name == "cpu" || (name == "cuda" && host::has_nvidia_device()) ||
+        std::ranges::count(host::accelerators_in(), name, &host::Accelerator::backend) > 0;
+    found.push_back({"backend", name, needed ? State::problem : State::absent, inventory.problem,
+                     needed ? "install its driver and libraries and a build that has this back "
+                              "end, and give the job or container its devices"
+                            : ""});
+    return;
+  }
+  found.push_back({"backend", name, State::ok, "loaded"});
+  for (const DeviceInfo& device : inventory.devices) {
+    found.push_back(
+        {"device", fmt::format("{} {}", name, device.index), State::ok,
+         std::string(trim(fmt::format("{}, {} {}", device.name,
+                                      format_capacity(static_cast<double>(device.memory_bytes)),
+                                      device.pci_address)))});
+  }
+  for (const LibraryInfo& library : inventory.libraries) {
+    found.push_back(
+        library.problem.empty()
+            ? Checkup{"library", library.name, State::ok, library.version + " " + library.path}
+            : Checkup{"library", library.name, State::warning, library.problem,
+                      "install it, or add its folder to LD_LIBRARY_PATH"});
+  }
+  std::ranges::move(examine_devices(inventory.devices, expectations), std::back_inserter(found));
+  if (!inventory.devices.front().is_host) examine_links(supervisor, expectations, found);
+}
+
+int64_t count_of(State state, const std::vector<Checkup>& found) {
+  return std::ranges::count(found, state, &Checkup::state);
+}
+
+std::string as_json(const std::vector<Checkup>& found, const char* verdict) {
+  Json json = {{"schema", kSchemaVersion},
+               {"version", install::version()},
+               {"verdict", verdict},
+               {"host", json_of(host::describe())}};
+  for (const Checkup& each : found) {
+    json["checks"].push_back({{"name", each.name},
+                              {"subject", each.subject},
+                              {"state", name_of(each.state)},
+                              {"detail", each.detail},
+                              {"remedy", each.remedy}});
+  }
+  return dump(json, 2) + "\n";
+}
+
+std::string as_text(const std::vector<Checkup>& found, const char* verdict) {
+  constexpr std::array kColours{Colour::green, Colour::dim, Colour::yellow, Colour::yellow,
+                                Colour::red};
+  report::Table table({{}, {}, {}, {}});
+  for (const Checkup& each : found) {
+    table.add({{name_of(each.state), kColours.at(static_cast<size_t>(each.state))},
+               each.name,
+               each.subject,
+               each.detail});
+    if (!each.remedy.empty()) table.add({"", "", "", {"remedy: " + each.remedy, Colour::bold}});
+  }
+  return fmt::format("accelbench {} on {}\n\n{}\nDoctor: {}. {}, {} and {} unknown.\n",
+                     install::version(), printable(host::name()),
+                     table.render(report::Style::of(STDOUT_FILENO)), verdict,
+                     analysis::counted(count_of(State::problem, found), "problem"),
+                     analysis::counted(count_of(State::warning, found), "warning"),
+                     count_of(State::unknown, found));
+}
+
+}  // namespace
+
+ExitCode doctor(const std::string& profile, bool json) {
+  const auto expectations = analysis::Expectations::load(profile);
+  std::vector<Checkup> found;
+  for (const std::string& name : backend_names()) examine_backend(name, expectations, found);
+  if (const std::string lack = ranks::missing_mpi(); !lack.empty())
+    found.push_back({"library", "MPI", State::warning, "a run can have only one rank", lack});
+  std::ranges::move(host::examine_host(), std::back_inserter(found));
+
+  const auto [verdict, code] =
+      count_of(State::problem, found) > 0   ? std::pair("fail", ExitCode::failed)
+      : count_of(State::unknown, found) > 0 ? std::pair("incomplete", ExitCode::incomplete)
+                                            : std::pair("pass", ExitCode::passed);
+  if (!write_all(STDOUT_FILENO, json ? as_json(found, verdict) : as_text(found, verdict)) &&
+      errno != EPIPE)
+    throw UsageError("cannot write to standard output: " + last_system_error());
+  return code;
+}
+
+}  // namespace accelbench
