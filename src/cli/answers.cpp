@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "core/files.hpp"
@@ -12,6 +13,7 @@
 #include "report/comparison.hpp"
 #include "report/diagnosis.hpp"
 #include "report/document.hpp"
+#include "report/mad.hpp"
 #include "report/verdict_json.hpp"
 
 namespace accelbench {
@@ -128,9 +130,9 @@ ExitCode report_command(const ReportArguments& arguments) {
   if (const std::string ending = lower_case(fs::path(arguments.out).extension().string());
       format.empty())
     format = ending == ".md" || ending == ".csv" ? ending.substr(1) : "html";
-  if (format != "html" && format != "md" && format != "csv" && format != "torchtitan")
-    throw UsageError("--format: " +
-                     unknown_word("format", format, {"html", "md", "csv", "torchtitan"}));
+  const std::vector<std::string> formats{"html", "md", "csv", "torchtitan", "mad"};
+  if (std::ranges::count(formats, format) == 0)
+    throw UsageError("--format: " + unknown_word("format", format, formats));
   const auto expectations = analysis::Expectations::load(arguments.profile);
   const std::vector<results::Run> runs = load_runs(arguments.runs);
   const report::Document document(runs, expectations);
@@ -140,6 +142,7 @@ ExitCode report_command(const ReportArguments& arguments) {
   if (format == "md") file.text = report::render_markdown(document);
   if (format == "csv") file.text = report::render_csv(document);
   if (format == "torchtitan") file = report::render_torchtitan(document, arguments.entity);
+  if (format == "mad") file = {"perf.csv", report::render_mad(runs)};
   if (arguments.out.empty() || arguments.out == "-") {
     print(file.text);
     return ExitCode::passed;

@@ -1,0 +1,138 @@
+#include "report/mad.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+#include "report/markup.hpp"
+
+namespace accelbench::report {
+namespace {
+
+using results::Result;
+using results::text_in;
+using Row = std::map<std::string, std::string>;
+
+constexpr const char* kColumns =
+    "model,n_gpus,nnodes,gpus_per_node,training_precision,pipeline,args,tags,docker_file,"
+    "base_docker,docker_sha,docker_image,git_commit,machine_name,deployment_type,launcher,"
+    "gpu_architecture,performance,metric,relative_change,status,build_duration,test_duration,"
+    "dataname,data_provider_type,data_size,data_download_duration,build_number,"
+    "additional_docker_run_options";
+
+std::string variable(const char* name, const char* otherwise = "") {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : otherwise;
+}
+
+Row job_columns() {
+  const int64_t nodes = parse_integer(variable("NNODES", "1"));
+  const int64_t gpus = parse_integer(variable("GPUS_PER_NODE", "8"));
+  return {{"n_gpus", std::to_string(nodes * gpus)},
+          {"nnodes", std::to_string(nodes)},
+          {"gpus_per_node", std::to_string(gpus)},
+          {"pipeline", "large_ep"},
+          {"tags", variable("SKIP_DEEPEP") == "1" ? "large_ep,mori_only" : "large_ep,deepep+mori"},
+          {"docker_image", variable("DOCKER_IMAGE")},
+          {"machine_name", variable("SLURM_JOB_NODELIST")},
+          {"deployment_type", fmt::format("ep_bench_{}N", nodes)},
+          {"launcher", "slurm_multi"},
+          {"gpu_architecture", variable("GPU_ARCH_LIST")}};
+}
+
+/// One record as MAD names it: `mori_internode_ll`, and so on.
+class Test {
+ public:
+  explicit Test(const Result& result) : result_(result), name_(result.work->benchmark) {}
+
+  bool is_expert_parallel() const { return name_.starts_with("ep.") || is_external(); }
+
+  void add_rows(const Row& job, std::vector<Row>& rows) const {
+    Row row = job;
+    row["args"] = fmt::format("{} host={}", result_.work->title(), result_.self.host);
+    if (!result_.has_figures()) {
+      row["model"] = model();
+      row["status"] = result_.is_broken() ? "FAILURE" : "SKIPPED";
+      rows.push_back(row);
+      return;
+    }
+    row["status"] = "SUCCESS";
+    for (const std::string step : {"dispatch", "combine"}) {
+      row["model"] = model() + "_" + step;
+      const auto add = [&](const std::string& figure, double scale, const std::string& metric) {
+        const results::Figure* found = find_figure(result_.self.figures, step + figure);
+        if (found == nullptr) return false;
+        row["performance"] = fmt::format("{:.2f}", found->value * scale);
+        row["metric"] = fmt::format("{} ({})", metric, dtype(step));
+        rows.push_back(row);
+        return true;
+      };
+      if (!spans_nodes() || !add("_rdma_bandwidth", 1, "GB/s " + link("RDMA")))
+        add("_bandwidth", 1, "GB/s " + link(spans_nodes() ? "RDMA" : "xGMI"));
+      add("_time", 1e6, "us latency");
+    }
+  }
+
+ private:
+  bool is_external() const { return name_.starts_with("external."); }
+
+  bool spans_nodes() const {
+    const Fields& params = result_.work->params;
+    return is_external() ? params.is("scope", "all")
+                         : !params.is("scope", "node") &&
+                               std::ranges::any_of(result_.ranks, [&](const results::Member& rank) {
+                                 return rank.host != result_.self.host;
+                               });
+  }
+
+  std::string model() const {
+    const bool low_latency =
+        name_ == "ep.low_latency" || result_.work->params.is("mode", "low_latency");
+    return fmt::format("{}_{}{}", is_external() ? split(name_, '.').back() : "accelbench",
+                       spans_nodes() ? "internode" : "intranode", low_latency ? "_ll" : "");
+  }
+
+  /// Our own figures name a link only if they crossed a real one.
+  std::string link(const char* real) const {
+    if (is_external()) return real;
+    if (result_.backend == "cpu" || result_.emulated) return result_.emulated ? "emulated" : "host";
+    return result_.backend == "hip" || spans_nodes() ? real : "NVLink";
+  }
+
+  std::string dtype(const std::string& step) const {
+    std::string type = text_in(*result_.self.implementation, step + "_dtype");
+    if (type.empty() && step == "dispatch") type = text_in(result_.work->params, "dtype");
+    return type.empty() || type == "bf16" ? "bfloat16" : type;
+  }
+
+  const Result& result_;
+  std::string name_;
+};
+
+}  // namespace
+
+std::string render_mad(const std::vector<results::Run>& runs) {
+  const Row job = job_columns();
+  std::vector<Row> rows;
+  for (const results::Run& run : runs) {
+    for (const Result& result : run.results) {
+      if (const Test test(result); test.is_expert_parallel()) test.add_rows(job, rows);
+    }
+  }
+  if (rows.empty()) throw UsageError("--format mad needs records of ep or external benchmarks");
+  const std::vector<std::string> columns = split(kColumns, ',');
+  std::string text = std::string(kColumns) + "\n";
+  for (Row& row : rows) {
+    std::vector<std::string> cells(columns.size());
+    std::ranges::transform(columns, cells.begin(),
+                           [&](const std::string& column) { return csv_text(row[column]); });
+    text += join(cells, ",") + "\n";
+  }
+  return text;
+}
+
+}  // namespace accelbench::report
