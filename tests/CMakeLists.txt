@@ -18,6 +18,18 @@ foreach(backend cpu cuda)
   set_tests_properties(conformance-${backend} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 
+if(TARGET plugin-pjrt)
+  add_library(pjrt-test-plugin MODULE backends/pjrt_plugin.cpp)
+  target_link_libraries(pjrt-test-plugin PRIVATE pjrt-header)
+  target_compile_options(pjrt-test-plugin PRIVATE -O1)
+  set_target_properties(pjrt-test-plugin PROPERTIES PREFIX "")
+  # The test plug-in has no compiler, so it cannot run the arithmetic.
+  add_test(NAME conformance-pjrt COMMAND accelbench-conformance pjrt --gtest_brief=1
+           --gtest_filter=Copy/Op.*:Synthesize.*:HostCopies.*:Streams.*:Timer.*:Hold.*)
+  set_tests_properties(conformance-pjrt PROPERTIES
+    ENVIRONMENT "ACCELBENCH_PJRT_PLUGIN=$<TARGET_FILE:pjrt-test-plugin>")
+endif()
+
 foreach(tests accelbench-tests accelbench-conformance)
   add_dependencies(${tests} plugins)
   target_include_directories(${tests} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")

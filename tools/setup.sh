@@ -92,13 +92,18 @@ install_needs() {
   exit 2
 }
 
-# Unpacks the headers of one of NVIDIA's wheels. The wheel's platform does not matter to them.
+# A wheel's platform does not matter to its headers.
+download_wheel() {
+  python3 -m pip download --quiet --no-deps --only-binary=:all: --python-version 3.12 --dest "$2" \
+    --platform manylinux_2_28_x86_64 --platform manylinux_2_27_x86_64 --platform manylinux2014_x86_64 "$1"
+}
+
+# Unpacks the headers of one of NVIDIA's wheels.
 fetch_headers() {
   local requirement=$1 folder=$2 scratch status=0
   scratch=$(mktemp -d)
   mkdir -p "$headers"
-  python3 -m pip download --quiet --no-deps --only-binary=:all: --python-version 3.12 \
-    --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 --dest "$scratch" "$requirement" &&
+  download_wheel "$requirement" "$scratch" &&
     python3 -m zipfile --extract "$scratch"/*.whl "$scratch" &&
     cp -r "$scratch/$folder/." "$headers" || status=$?
   rm -rf "$scratch"
@@ -120,6 +125,23 @@ fetch_cuda_headers() {
   fi
 }
 
+# Of the wheels that XLA's makers publish, TensorFlow's has the header. Only that file is unpacked.
+fetch_pjrt_header() {
+  local header=build/pjrt/include/pjrt_c_api.h scratch
+  local unpack='import sys, zipfile; sys.stdout.buffer.write(zipfile.ZipFile(sys.argv[1]).read(sys.argv[2]))'
+  if [[ -f $header || ${CMAKE_FLAGS:-} == *-DACCELBENCH_PJRT=OFF* ]]; then return; fi
+  if is_debian && ! is_present python pip; then install_packages python3-pip || true; fi
+  echo "Fetching pjrt_c_api.h from a 280 MiB wheel; CMAKE_FLAGS=-DACCELBENCH_PJRT=OFF skips this."
+  scratch=$(mktemp -d)
+  if download_wheel tensorflow-cpu==2.22.0 "$scratch" &&
+    python3 -c "$unpack" "$scratch"/*.whl tensorflow/include/xla/pjrt/c/pjrt_c_api.h >"$scratch/header"; then
+    install -D -m 644 "$scratch/header" "$header"
+  else
+    echo "Could not fetch it; building without the pjrt back end. The header belongs at $header."
+  fi
+  rm -rf "$scratch"
+}
+
 # The report's tests skip without a browser. Ubuntu's package is a snap, which is not worth pulling in.
 install_browser() {
   if is_debian && grep -qx 'ID=debian' /etc/os-release && ! command -v chromium >/dev/null; then
@@ -138,6 +160,7 @@ install_needs
 install_mpi
 if [[ $goal == test ]]; then install_browser; fi
 if [[ -n $nvcc ]]; then fetch_cuda_headers; fi
+fetch_pjrt_header
 if [[ $goal == lint && ! -x build/linters/bin/mypy ]]; then
   python3 -m venv build/linters
   build/linters/bin/pip install --quiet ruff==0.14.0 mypy==1.18.2

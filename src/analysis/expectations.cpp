@@ -14,6 +14,7 @@
 namespace accelbench::analysis {
 namespace {
 
+constexpr const char* kThroughPjrt = "through_pjrt";
 // A 200 Gb/s NIC carries about 24 GB/s of payload.
 constexpr double kPayloadShare = 0.96;
 
@@ -141,6 +142,8 @@ class ProfileReader {
                      .limit = node["limit"] ? number(node["limit"]) : 0,
                      .basis = node["source"] ? text(node["source"]) : reason};
     if (sources_.contains(made.basis)) made.basis = sources_.at(made.basis);
+    // The shipped figures come from vendors' own runtimes, which a healthy card under PJRT trails.
+    if (!is_site_) made.where[kThroughPjrt] = {to_text(false)};
     for (const char* key : {"where", "at_least"}) {
       if (node[key] && !node[key].IsMap())
         refuse(node[key], fmt::format("'{}' must map parameters to values", key));
@@ -173,6 +176,7 @@ class ProfileReader {
 
 Fields traits_of(const Result& result) {
   Fields traits = result.work->params;
+  traits.set(kThroughPjrt, result.backend == "pjrt");
   if (!result.ranks.empty()) {
     traits.set("ranks", std::ssize(result.ranks));
     traits.set("hosts", std::ssize(hosts_of(result)));

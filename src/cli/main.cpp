@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
+#include <filesystem>
 
 #include "cli/answers.hpp"
 #include "cli/doctor.hpp"
@@ -10,6 +12,7 @@
 #include "core/install.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "device/pjrt_search.hpp"
 #include "harness/child_process.hpp"
 #include "harness/rank_worker.hpp"
 #include "harness/run.hpp"
@@ -46,6 +49,18 @@ double parse_timeout(const std::string& text) {
   return seconds;
 }
 
+/// It must follow `--backend`, whose value it reads.
+void choose_pjrt_plugin(const std::string& path, RunOptions& options) {
+  if (const std::string backend = options.backend.value_or("auto");
+      backend != "auto" && backend != "pjrt")
+    throw UsageError("--pjrt-plugin does not go with --backend " + backend);
+  std::error_code unreadable;
+  if (!std::filesystem::is_regular_file(path, unreadable))
+    throw UsageError(fmt::format("--pjrt-plugin: there is no file '{}'", path));
+  options.backend = "pjrt";
+  setenv(kPjrtPluginVariable, std::filesystem::absolute(path).c_str(), /*replace=*/1);
+}
+
 CLI::App* add_run(CLI::App& app, RunOptions& options) {
   CLI::App* run =
       app.add_subcommand("run", "Measure and check; with no arguments, the quick suite");
@@ -58,6 +73,8 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
       ->type_name("NAME");
   text_option("--backend", "NAME", "auto (the default), cpu, cuda, hip or pjrt",
               [&](const std::string& name) { options.backend = lower_case(name); });
+  text_option("--pjrt-plugin", "PATH", "Use the pjrt back end with this plug-in, not libtpu",
+              [&](const std::string& path) { choose_pjrt_plugin(path, options); });
   text_option("--devices", "LIST", "Indices, ranges or UUIDs, as in 0,2-3; all by default",
               [&](const std::string& list) { options.devices = list; });
   run->add_option_function<int>(

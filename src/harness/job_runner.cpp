@@ -94,6 +94,9 @@ void JobRunner::measure(const Job& job, ranks::Group* group, Share& share) {
                    .communicator = group != nullptr ? &communicator_ : nullptr,
                    .timeout = job.timeout});
   share.outcome = benchmark.run(context);
+  // Where a device has no timer, its events hold the host's time.
+  if (context.device().info().details.is("timer", "host clock"))
+    share.outcome.timing.timer = "host clock";
   share.conditions = context.conditions();
   if (!job.tracing) return;
 

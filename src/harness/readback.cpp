@@ -2,16 +2,29 @@
 
 #include <algorithm>
 
+#include "core/error.hpp"
 #include "core/portable.hpp"
 #include "core/units.hpp"
 #include "device/device.hpp"
 
 namespace accelbench {
+namespace {
+
+/// Pinning only makes a check faster.
+std::unique_ptr<Pin> pin_if_possible(Device& device, const Pages& pages) {
+  try {
+    return device.pin(pages.data(), pages.bytes());
+  } catch (const Unsupported&) {
+    return nullptr;
+  }
+}
+
+}  // namespace
 
 Readback::Readback(Device& device, Stream& stream, int64_t largest_read)
     : stream_(stream),
       staging_(std::min(round_up(largest_read, 4 * kKiB), 32 * kMiB), PageSize::huge),
-      pin_(device.pin(staging_.data(), staging_.bytes())) {}
+      pin_(pin_if_possible(device, staging_)) {}
 
 Readback::~Readback() = default;
 

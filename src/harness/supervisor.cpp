@@ -10,6 +10,7 @@
 #include "core/install.hpp"
 #include "core/text.hpp"
 #include "device/loader.hpp"
+#include "device/pjrt_search.hpp"
 #include "harness/recording.hpp"
 #include "harness/worker.hpp"
 #include "host/description.hpp"
@@ -24,6 +25,16 @@ constexpr const char* kStarting = "starting";
 bool hides_nvidia_devices() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   return visible != nullptr && (trim(visible).empty() || trim(visible) == "-1");
+}
+
+/// What this host has that the back end should have driven; empty if nothing.
+std::string accelerator_for(const std::string& backend) {
+  if (backend == "cuda" && host::has_nvidia_device() && !hides_nvidia_devices())
+    return "an NVIDIA GPU";
+  if (backend != "pjrt") return "";
+  if (has_tpu()) return "a TPU";
+  const char* plugin = std::getenv(kPjrtPluginVariable);
+  return plugin != nullptr && *plugin != '\0' ? "a PJRT plug-in named" : "";
 }
 
 }  // namespace
@@ -118,9 +129,10 @@ std::unique_ptr<Supervisor> supervise(const std::string& backend, int simulated_
     if (supervisor->inventory().problem.empty()) return supervisor;
     problem =
         fmt::format("the {} back end is not available: {}", name, supervisor->inventory().problem);
-    if (automatic && name == "cuda" && host::has_nvidia_device() && !hides_nvidia_devices()) {
-      throw UsageError("this host has an NVIDIA GPU, but " + problem +
-                       ". To measure the CPU instead, pass --backend cpu");
+    if (const std::string unused = accelerator_for(name); automatic && !unused.empty()) {
+      throw UsageError(
+          fmt::format("this host has {}, but {}. To measure the CPU instead, pass --backend cpu",
+                      unused, problem));
     }
   }
   throw UsageError(problem);

@@ -14,10 +14,28 @@
 namespace accelbench::host {
 namespace {
 
-constexpr std::array kRelevantPrefixes{
-    "CUDA_",        "CUBLAS", "CUDNN_",    "NVIDIA_VISIBLE", "NVIDIA_TF32",     "NCCL_",
-    "OMP_",         "GOMP_",  "OPENBLAS_", "HWLOC_",         "LD_LIBRARY_PATH", "LD_PRELOAD",
-    "SLURM_JOB_ID", "UCX_",   "FI_",       "OMPI_MCA_pml",   "OMPI_MCA_btl",    "OMPI_MCA_coll"};
+constexpr std::array kRelevantPrefixes{"CUDA_",
+                                       "CUBLAS",
+                                       "CUDNN_",
+                                       "NVIDIA_VISIBLE",
+                                       "NVIDIA_TF32",
+                                       "NCCL_",
+                                       "OMP_",
+                                       "GOMP_",
+                                       "OPENBLAS_",
+                                       "HWLOC_",
+                                       "LD_LIBRARY_PATH",
+                                       "LD_PRELOAD",
+                                       "SLURM_JOB_ID",
+                                       "XLA_FLAGS",
+                                       "LIBTPU_INIT_ARGS",
+                                       "TPU_PREMAPPED_BUFFER",
+                                       "TPU_VISIBLE",
+                                       "UCX_",
+                                       "FI_",
+                                       "OMPI_MCA_pml",
+                                       "OMPI_MCA_btl",
+                                       "OMPI_MCA_coll"};
 constexpr std::array kSecretWords{"key", "token", "secret", "pass", "credential", "auth"};
 
 utsname system_names() {

@@ -130,6 +130,10 @@ def test_an_expectation_is_derived_from_the_nics(tool):
     assert "expected 96.0 GB/s (4 NICs x 200 Gb/s" in result["expectations"][0]
 
 
+def test_a_card_under_pjrt_is_not_held_to_its_own_runtimes_figures(tool):
+    assert diagnose(tool, [record(27, model=H200, backend="pjrt")], code=0)["verdict"] == "unrated"
+
+
 def test_unknown_devices_and_slices_borrow_nothing(tool):
     piece = record(5, "n1")
     piece["device"] = {"index": 0, "name": H200, "partition": True}

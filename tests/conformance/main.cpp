@@ -16,7 +16,11 @@ namespace accelbench::conformance {
 namespace {
 
 constexpr int kSkipped = 77;
+constexpr const char* kForwardOnlyTests =
+    "Copy/Op.*:Gemm/Op.*:RmsNorm/Op.*:GatedActivation/Op.*:Attention/Op.*:Synthesize.*:"
+    "HostCopies.*:Streams.*:Timer.*:Hold.*";
 
+bool forward_only = false;
 std::unique_ptr<Backend> loaded;
 std::unique_ptr<Device> first_device;
 std::unique_ptr<ranks::Group> all_ranks;
@@ -32,6 +36,11 @@ bool load(const std::string& name) {
     loaded->allow_shared_devices(group().rank(), group().node_count() == 1);
   first_device = loaded->open(0);
   fmt::print("Testing the {} back end on {}\n", name, first_device->info().name);
+  forward_only = name == "pjrt";
+  if (forward_only && testing::GTEST_FLAG(filter) == "*") {
+    fmt::print("Only its host copies and the kernel benchmarks' forward ops are tested\n");
+    testing::GTEST_FLAG(filter) = kForwardOnlyTests;
+  }
   return true;
 }
 
@@ -50,6 +59,7 @@ int run(const std::vector<std::string>& candidates) {
 
 Backend& backend() { return *loaded; }
 Device& device() { return *first_device; }
+bool is_forward_only() { return forward_only; }
 ranks::Group& group() { return *all_ranks; }
 
 }  // namespace accelbench::conformance

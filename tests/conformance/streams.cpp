@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstring>
+#include <random>
 
 #include "conformance/conformance.hpp"
 #include "core/clock.hpp"
@@ -40,6 +41,51 @@ TEST_P(Copies, MoveExactlyTheBytesAskedForAtAnyAlignment) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Engines, Copies, testing::Values(CopyEngine::dma, CopyEngine::kernel));
+
+TEST(HostCopies, OverlappingWritesLeaveWhatHostMemoryWould) {
+  constexpr int64_t kRoom = 40'003;
+  const Synthetic pattern = Synthetic::named("first");
+  const auto buffer = device().allocate(kRoom);
+  const auto stream = device().create_stream();
+  const auto synthesize = device().prepare(ops::Synthesize{DType::byte, kRoom, pattern});
+  synthesize->launch(*stream, {{buffer.get()}});
+  std::vector<std::byte> expected(kRoom);
+  pattern.write_bytes(0, expected.data(), kRoom);
+
+  const Pages host(kRoom, PageSize::ordinary);
+  std::mt19937 random(1);
+  for (int step = 0; step < 60; ++step) {
+    const int64_t bytes = 1 + random() % (step % 2 == 0 ? 12 : 9000);
+    const int64_t grain = step % 5 == 0 ? 4 * kKiB : 1;
+    const int64_t offset = random() % (kRoom - bytes + 1) / grain * grain;
+    if (step % 3 == 2) {
+      stream->fill({buffer.get(), offset}, static_cast<uint8_t>(step), bytes);
+      std::memset(&expected[offset], step, bytes);
+    } else {
+      Synthetic::named("later", step).write_bytes(0, &expected[offset], bytes);
+      stream->write({buffer.get(), offset}, &expected[offset], bytes);
+    }
+    const int64_t first = offset / 2 / grain * grain;
+    stream->read(host.data(), {buffer.get(), first}, kRoom - first);
+    ASSERT_TRUE(std::equal(expected.begin() + first, expected.end(), host.data()))
+        << "after " << bytes << " bytes at " << offset;
+  }
+}
+
+TEST(HostCopies, AnUploadSendsWhatTheDownloadBeforeItBrought) {
+  const Pages host(kMiB, PageSize::ordinary);
+  const auto pin = device().pin(host.data(), kMiB);
+  const auto first = device().allocate(kMiB);
+  const auto second = device().allocate(kMiB);
+  const auto stream = device().create_stream();
+  std::vector<uint8_t> bytes(kMiB, 9);
+  stream->write({first.get()}, bytes.data(), kMiB);
+  stream->download(host.data(), {first.get()}, kMiB, CopyEngine::dma);
+  stream->upload({second.get()}, host.data(), kMiB, CopyEngine::dma);
+  std::ranges::fill(bytes, 0);
+  stream->read(bytes.data(), {second.get()}, kMiB);
+  EXPECT_EQ(std::ranges::count(bytes, 9), kMiB);
+}
 
 TEST(Streams, OneCanFollowAnother) {
   const auto buffer = device().allocate(1);

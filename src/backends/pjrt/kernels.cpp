@@ -1,0 +1,143 @@
+#include "backends/pjrt/kernels.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <thread>
+
+#include "backends/pjrt/buffer.hpp"
+#include "backends/pjrt/modules.hpp"
+#include "backends/pjrt/stream.hpp"
+#include "core/error.hpp"
+#include "core/pages.hpp"
+#include "core/processor.hpp"
+#include "core/thread_team.hpp"
+#include "core/units.hpp"
+
+namespace accelbench::pjrt {
+namespace {
+
+class CompiledKernel final : public Kernel {
+ public:
+  CompiledKernel(const Target& target, const ops::Operands& operands, const Module& module)
+      : parameters_(module.parameters), executable_(target, module) {
+    for (size_t slot = 0; slot < operands.size(); ++slot) {
+      if (operands[slot].elements > 0)
+        (operands[slot].role == ops::Role::input ? inputs_ : outputs_).push_back(slot);
+    }
+    for (size_t i = inputs_.size(); i < parameters_.size(); ++i) {
+      const std::vector<std::byte> zeros(parameters_[i].bytes());
+      zeros_.push_back(Array::holding(target, parameters_[i], zeros.data()));
+    }
+  }
+
+  void launch(Stream& stream, const Arguments& arguments) override {
+    static_cast<PjrtStream&>(stream).submit([this, arguments](Completions& started) {
+      const Arrays results = executable_.run(arrays_for(arguments), started);
+      for (size_t i = 0; i < outputs_.size(); ++i) {
+        const View output = arguments[outputs_[i]];
+        PjrtBuffer::of(output).bind(output.offset, results[i]);
+      }
+    });
+  }
+
+  /// There is one variant, but every input gets its shape here rather than in a timed launch.
+  void tune(Stream& stream, std::span<const Arguments> rotation) override {
+    stream.synchronize();
+    for (const Arguments& arguments : rotation) arrays_for(arguments);
+  }
+
+  Fields implementation() const override { return {{"kernel", "StableHLO"}}; }
+
+ private:
+  Arrays arrays_for(const Arguments& arguments) const {
+    Arrays arrays;
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const View input = arguments[inputs_[i]];
+      arrays.push_back(PjrtBuffer::of(input).array_at(input.offset, parameters_[i]));
+    }
+    arrays.insert(arrays.end(), zeros_.begin(), zeros_.end());
+    return arrays;
+  }
+
+  std::vector<Shape> parameters_;
+  Executable executable_;
+  std::vector<size_t> inputs_;
+  std::vector<size_t> outputs_;
+  Arrays zeros_;
+};
+
+/// The formula needs 64-bit products, which a TPU lacks, so the host makes the values.
+class Synthesizer final : public Kernel {
+ public:
+  Synthesizer(Target target, const ops::Synthesize& op) : target_(std::move(target)), op_(op) {}
+
+  void launch(Stream& stream, const Arguments& arguments) override {
+    static_cast<PjrtStream&>(stream).submit(
+        [target = target_, op = op_, to = arguments[ops::Synthesize::kOut]](Completions&) {
+          const int64_t bytes = op.count * size_of(op.dtype);
+          const Shape words = Shape::of_bytes(round_up<int64_t>(bytes, 4));
+          if (bytes > available_host_memory()) {
+            throw DoesNotFit(fmt::format("the host lacks the {} in which to make the device's data",
+                                         format_capacity(static_cast<double>(bytes))));
+          }
+          const Pages values(words.bytes(), PageSize::huge);
+          generate(op, values.data());
+          PjrtBuffer::of(to).bind_to_patch(to.offset, Array::holding(target, words, values.data()),
+                                           bytes);
+        });
+  }
+
+  Fields implementation() const override { return {{"kernel", "made on the host"}}; }
+
+ private:
+  static constexpr int64_t kPiece = 4096;
+
+  static void generate(const ops::Synthesize& op, std::byte* to) {
+    const int64_t cores = std::clamp(std::thread::hardware_concurrency(), 1U, 16U);
+    const int64_t threads = std::min(ceil_div(op.count, 4 * kMiB), cores);
+    const int64_t share = ceil_div(op.count, threads);
+    ThreadTeam(static_cast<int>(threads)).run([&](int member) {
+      const int64_t end = std::min(op.count, (member + 1) * share);
+      for (int64_t first = member * share; first < end; first += kPiece)
+        generate_piece(op, first, std::min(kPiece, end - first), to + first * size_of(op.dtype));
+    });
+  }
+
+  static void generate_piece(const ops::Synthesize& op, int64_t first, int64_t count,
+                             std::byte* to) {
+    if (op.dtype == DType::byte) return op.values.write_bytes(first, to, count);
+    std::array<float, kPiece> values;
+    for (int64_t i = 0; i < count; ++i) values[i] = op.values.value(first + i);
+    encode(op.dtype, values.data(), to, count);
+  }
+
+  Target target_;
+  ops::Synthesize op_;
+};
+
+template <typename Op>
+std::unique_ptr<Kernel> plan(const Target& target, const Op& op) {
+  if constexpr (requires { module_for(op); }) {
+    return std::make_unique<CompiledKernel>(target, op.operands(), module_for(op));
+  } else {
+    throw Unsupported(std::string("the pjrt back end has no ") + Op::kName +
+                      " op: it runs host transfers and the kernel benchmarks' forward passes");
+  }
+}
+
+std::unique_ptr<Kernel> plan(const Target& target, const ops::Synthesize& op) {
+  return std::make_unique<Synthesizer>(target, op);
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> kernel_for(const Target& target, const ops::Op& op) {
+  if (const auto* gemm = std::get_if<ops::Gemm>(&op);
+      gemm != nullptr && gemm->dtype == DType::tf32 && target.client->is_tpu())
+    throw Unsupported("a TPU has no tf32");
+  return std::visit([&](const auto& typed) { return plan(target, typed); }, op);
+}
+
+}  // namespace accelbench::pjrt

@@ -1,0 +1,154 @@
+#include "backends/pjrt/modules.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "core/error.hpp"
+
+namespace accelbench::pjrt {
+namespace {
+
+constexpr float kLowest = -std::numeric_limits<float>::infinity();
+// Scores are held in memory, for this many queries at a time.
+constexpr int64_t kQueryBlock = 2048;
+
+Element element_of(DType dtype) {
+  switch (dtype) {
+    case DType::fp32:
+    case DType::tf32:
+      return Element::f32;
+    case DType::fp16:
+      return Element::f16;
+    case DType::bf16:
+      return Element::bf16;
+    case DType::fp8:
+      return Element::f8;
+    default:
+      throw Unsupported("the pjrt back end has no arithmetic in " + std::string(name_of(dtype)));
+  }
+}
+
+Tensor widened_parameter(ModuleWriter& hlo, DType dtype, const Sizes& sizes) {
+  return hlo.convert(hlo.parameter({element_of(dtype), sizes}), Element::f32);
+}
+
+/// Both activations are `x` times a sigmoid: GELU's `(1 + tanh(u)) / 2` is `sigmoid(2u)`.
+Tensor activate(ModuleWriter& hlo, ops::Activation activation, const Tensor& x) {
+  Tensor argument = x;
+  if (activation == ops::Activation::gelu) {
+    const auto linear = static_cast<float>(2 * std::sqrt(2 / std::numbers::pi));
+    const Tensor cubic = hlo.map("multiply", hlo.map("multiply", {x, x}), 0.044715F * linear);
+    argument = hlo.map("multiply", {x, hlo.map("add", cubic, linear)});
+  }
+  return hlo.map("multiply", {x, hlo.map("logistic", {argument})});
+}
+
+/// Queries `[first, end)` against the keys that they see. `q` and the result are
+/// `[batch, kv_heads, group, queries, head_size]`; `k` and `v` are as the op has them.
+Tensor attend(ModuleWriter& hlo, const ops::Attention& op, const Tensor& q, const Tensor& k,
+              const Tensor& v, int64_t first, int64_t end) {
+  const int64_t keys = op.visible_keys(end - 1);
+  Tensor scores = hlo.dot({hlo.slice(q, 3, first, end), 4, {0, 1}},
+                          {hlo.slice(k, 1, 0, keys), 3, {0, 2}}, Element::f32);
+  scores = hlo.map("multiply", scores, static_cast<float>(op.score_scale()));
+  const Sizes sizes = scores.shape.sizes;
+  if (op.visible_keys(first) < keys) {
+    std::vector<int64_t> visible;
+    for (int64_t query = first; query < end; ++query) visible.push_back(op.visible_keys(query));
+    scores = hlo.where_below(hlo.iota(sizes, 4), hlo.broadcast(hlo.integers(visible), sizes, {3}),
+                             scores, kLowest);
+  }
+
+  const Axes of_query{0, 1, 2, 3};
+  const Tensor largest = hlo.broadcast(hlo.reduce("maximum", scores, kLowest), sizes, of_query);
+  const Tensor weights = hlo.map("exponential", {hlo.map("subtract", {scores, largest})});
+  const Tensor total = hlo.broadcast(hlo.reduce("add", weights, 0), sizes, of_query);
+  const Element element = q.shape.element;
+  return hlo.dot({hlo.convert(hlo.map("divide", {weights, total}), element), 4, {0, 1}},
+                 {hlo.slice(v, 1, 0, keys), 1, {0, 2}}, element);
+}
+
+}  // namespace
+
+Module module_for(const ops::Copy& op) {
+  // A zero that the compiler cannot see makes this a kernel, not an alias or the copy engine's job.
+  ModuleWriter hlo;
+  const Tensor from = hlo.parameter(Shape::of_bytes(op.bytes));
+  const Tensor zero = hlo.broadcast(hlo.parameter({from.shape.element}), from.shape.sizes, {});
+  return hlo.finish(ops::Copy::kName, {hlo.map("xor", {from, zero})});
+}
+
+Module module_for(const ops::Gemm& op) {
+  if (op != ops::Gemm{op.dtype, op.m, op.n, op.k})
+    throw Unsupported("the pjrt back end has only the plain matrix product, not training's");
+  ModuleWriter hlo;
+  const Tensor x = hlo.parameter({element_of(op.dtype), {op.m, op.k}});
+  const Tensor w = hlo.parameter({element_of(op.dtype), {op.n, op.k}});
+  return hlo.finish(ops::Gemm::kName, {hlo.dot({x, 1}, {w, 1}, element_of(op.output_dtype()),
+                                               op.dtype == DType::tf32)});
+}
+
+Module module_for(const ops::RmsNorm& op) {
+  ModuleWriter hlo;
+  const Sizes sizes{op.rows, op.cols};
+  const Element element = element_of(op.dtype);
+  std::vector<Tensor> results;
+  Tensor s = widened_parameter(hlo, op.dtype, sizes);
+  if (op.residual) {
+    s = hlo.map("add", {s, widened_parameter(hlo, op.dtype, sizes)});
+    if (op.dtype == DType::bf16) s = hlo.round_to_bf16(s);
+    results.push_back(hlo.convert(s, element));
+  }
+  const Tensor gain = hlo.map("add", widened_parameter(hlo, op.dtype, {op.cols}), op.gain_offset());
+  const Tensor mean_square = hlo.map("divide", hlo.reduce("add", hlo.map("multiply", {s, s}), 0),
+                                     static_cast<float>(op.cols));
+  const Tensor factor = hlo.map("rsqrt", {hlo.map("add", mean_square, op.epsilon)});
+  const Tensor normal = hlo.map("multiply", {s, hlo.broadcast(factor, sizes, {0})});
+  results.push_back(
+      hlo.convert(hlo.map("multiply", {normal, hlo.broadcast(gain, sizes, {1})}), element));
+  return hlo.finish(ops::RmsNorm::kName, results);
+}
+
+Module module_for(const ops::GatedActivation& op) {
+  ModuleWriter hlo;
+  const Tensor gate = widened_parameter(hlo, op.dtype, {op.rows, op.cols});
+  const Tensor up = widened_parameter(hlo, op.dtype, {op.rows, op.cols});
+  const Tensor y = hlo.map("multiply", {activate(hlo, op.activation, gate), up});
+  return hlo.finish(ops::GatedActivation::kName, {hlo.convert(y, element_of(op.dtype))});
+}
+
+Module module_for(const ops::Attention& op) {
+  if (op.for_backward) throw Unsupported("the pjrt back end has attention's forward pass only");
+  if (op.provider == ops::Provider::vendor)
+    throw Unsupported("the pjrt back end calls no vendor's attention library");
+  ModuleWriter hlo;
+  const Element element = element_of(op.dtype);
+  const Shape of_queries{element, {op.batch, op.queries, op.heads, op.head_size}};
+  const Shape of_keys{element, {op.batch, op.keys + op.spare_keys, op.kv_heads, op.head_size}};
+  const Tensor q = hlo.transpose(
+      hlo.reshape(hlo.parameter(of_queries),
+                  {op.batch, op.queries, op.kv_heads, op.heads_per_group(), op.head_size}),
+      {0, 2, 3, 1, 4});
+  const Tensor k = hlo.parameter(of_keys);
+  const Tensor v = hlo.parameter(of_keys);
+
+  std::vector<Tensor> blocks;
+  for (int64_t first = 0; first < op.queries; first += kQueryBlock)
+    blocks.push_back(attend(hlo, op, q, k, v, first, std::min(first + kQueryBlock, op.queries)));
+  const Tensor o = hlo.transpose(hlo.concatenate(blocks, 3), {0, 3, 1, 2, 4});
+  return hlo.finish(ops::Attention::kName, {hlo.reshape(o, of_queries.sizes)});
+}
+
+Module patch_module(int64_t total, int64_t count) {
+  ModuleWriter hlo;
+  const Tensor whole = hlo.parameter({Element::u32, {total}}, /*donated=*/true);
+  const Tensor part = hlo.parameter({Element::u32, {count}});
+  // A TPU only emulates 64-bit integers.
+  const Tensor index =
+      hlo.parameter({total > std::numeric_limits<int32_t>::max() ? Element::i64 : Element::i32});
+  return hlo.finish("patch", {hlo.update(whole, part, index)});
+}
+
+}  // namespace accelbench::pjrt

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "backends/pjrt/stablehlo.hpp"
+#include "ops/attention.hpp"
+#include "ops/basic.hpp"
+#include "ops/gated_activation.hpp"
+#include "ops/gemm.hpp"
+#include "ops/rms_norm.hpp"
+
+// Ops as StableHLO. A module's parameters are the inputs that its op uses, in the order of their
+// slots, and its results are the outputs. Any further parameter is given zeros.
+namespace accelbench::pjrt {
+
+// These throw Unsupported for the options that only training needs.
+Module module_for(const ops::Copy& op);
+Module module_for(const ops::Gemm& op);
+Module module_for(const ops::RmsNorm& op);
+Module module_for(const ops::GatedActivation& op);
+Module module_for(const ops::Attention& op);
+
+/// Takes an array of `total` words, `count` words to write into it, and the index of the first.
+Module patch_module(int64_t total, int64_t count);
+
+}  // namespace accelbench::pjrt

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <string>
+
+#include "backends/pjrt/shape.hpp"
+
+namespace accelbench::pjrt {
+
+/// A StableHLO program, as text.
+struct Module {
+  std::string text;
+  std::vector<Shape> parameters;
+  std::vector<Shape> results;
+};
+
+using Sizes = std::vector<int64_t>;
+using Axes = std::vector<int64_t>;
+
+/// A value within a module.
+struct Tensor {
+  std::string name;
+  Shape shape;
+};
+
+/// Writes a module, one StableHLO operation for each call.
+class ModuleWriter {
+ public:
+  /// The first result may take the memory of a `donated` argument, which is then spent.
+  Tensor parameter(Shape shape, bool donated = false);
+  Module finish(const std::string& name, const std::vector<Tensor>& results) const;
+
+  Tensor scalar(float value);
+  Tensor integers(const std::vector<int64_t>& values);
+  /// Each element's position along `axis`.
+  Tensor iota(const Sizes& sizes, int64_t axis);
+
+  /// An operation on each element, such as "add" or "tanh".
+  Tensor map(const char* operation, const std::vector<Tensor>& operands);
+  Tensor map(const char* operation, const Tensor& left, float right);
+  Tensor convert(const Tensor& x, Element element);
+  /// Rounds fp32 to bf16's precision, which a compiler may skip for a pair of conversions.
+  Tensor round_to_bf16(const Tensor& x);
+  /// `x` where `position < limit`, and `otherwise` elsewhere.
+  Tensor where_below(const Tensor& position, const Tensor& limit, const Tensor& x, float otherwise);
+  /// Folds the last axis of fp32 values.
+  Tensor reduce(const char* operation, const Tensor& x, float start);
+
+  /// `axes` says where each of `x`'s axes goes.
+  Tensor broadcast(const Tensor& x, const Sizes& sizes, const Axes& axes);
+  Tensor reshape(const Tensor& x, const Sizes& sizes);
+  Tensor transpose(const Tensor& x, const Axes& order);
+  Tensor slice(const Tensor& x, int64_t axis, int64_t first, int64_t end);
+  Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis);
+  /// `x` with `part` written from `index` on.
+  Tensor update(const Tensor& x, const Tensor& part, const Tensor& index);
+
+  struct Factor {
+    Tensor tensor;
+    int64_t summed_axis;
+    Axes batch_axes;
+  };
+  /// The result has the batch axes, then the left's others, then the right's. Factors in fp32 keep
+  /// all their bits, unless `tf32`.
+  Tensor dot(const Factor& left, const Factor& right, Element result, bool tf32 = false);
+
+ private:
+  Tensor define(const std::string& expression, Shape shape);
+  Tensor apply(const std::string& operation, const std::vector<Tensor>& operands,
+               const std::string& attributes, Shape shape);
+
+  std::vector<std::string> declarations_;
+  std::vector<Shape> parameters_;
+  std::string body_;
+  int values_ = 0;
+};
+
+}  // namespace accelbench::pjrt

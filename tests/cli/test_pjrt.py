@@ -1,0 +1,151 @@
+"""The pjrt back end, on the test plug-in of tests/backends."""
+
+import json
+
+import pytest
+from conftest import BUILD
+
+PLUGIN = BUILD / "tests" / "pjrt-test-plugin.so"
+UNNAMED = {"ACCELBENCH_PJRT_PLUGIN": "", "TPU_LIBRARY_PATH": ""}
+MODES = "mode=standard,parallel,threaded,chunked"
+
+pytestmark = pytest.mark.skipif(not PLUGIN.exists(), reason="this build has no pjrt back end")
+
+
+def run(tool, line, code=0, fault="", plugin=PLUGIN, env=None):
+    named = ["--pjrt-plugin", str(plugin)] if plugin else []
+    done = tool.call(
+        *("run", *line.split(), *named, "--out", str(tool.out)),
+        env={**UNNAMED, "PJRT_TEST_FAULT": fault, **(env or {})},
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "test plug-in: " not in done.stdout + done.stderr
+    return done
+
+
+def refusal(tool, line="", **options):
+    (message,) = run(tool, f"kernel.memory {line}", code=2, **options).stderr.splitlines()
+    assert not tool.out.exists()
+    return message
+
+
+@pytest.mark.parametrize("direction", ["h2d", "d2h"])
+def test_transfers_pass_in_every_mode(tool, direction):
+    sweep = f"--set {MODES} --set memory=pinned,pageable --set devices=2 --set size=600001"
+    run(tool, f"transfer.{direction} {sweep}")
+    records = tool.records()
+    assert [record["status"] for record in records] == ["passed"] * 8
+    for record in records:
+        assert record["backend"] == "pjrt"
+        assert record["check"]["compared"] >= 2 * 600001
+        assert len(record["ranks"]) == 2
+
+
+def test_a_whole_host_copies_both_ways(tool):
+    run(tool, "transfer.duplex --set devices=all --set mode=parallel --set size=4KiB")
+    (record,) = tool.records()
+    assert (record["status"], len(record["ranks"])) == ("passed", 4)
+
+
+def test_a_kernel_runs_on_its_own_device_and_names_the_clock(tool):
+    run(tool, "kernel.memory --set size=1MiB --devices 2")
+    (record,) = tool.records()
+    assert (record["status"], record["device"]["index"]) == ("passed", 2)
+    assert "host clock" in json.dumps(record)
+    assert "device events" not in json.dumps(record)
+    (host,) = json.loads((tool.out / "run.json").read_text())["hosts"]
+    assert {"name": "PJRT tpu", "version": "test, 1", "path": str(PLUGIN.resolve())} in host[
+        "libraries"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "fault", "status", "reason"),
+    [
+        ("transfer.h2d --set size=1MiB", "flip", "failed", "byte 4096 is"),
+        ("transfer.d2h --set size=1MiB", "stale", "failed", "not those just sent"),
+        ("transfer.h2d --set size=1MiB --inject corrupt", "", "failed", "byte 524288 is"),
+        ("kernel.memory --set size=1MiB --inject corrupt", "", "failed", "byte 0 is"),
+        ("transfer.h2d --set size=1MiB", "link", "error", "to the device: the link went down"),
+        ("kernel.memory --set size=1MiB", "halt", "error", "Execute: the core halted"),
+    ],
+)
+def test_a_fault_is_caught_and_named(tool, line, fault, status, reason):
+    run(tool, f"{line} --devices 0", code=1, fault=fault)
+    (record,) = tool.records()
+    assert record["status"] == status
+    assert reason in record["reason"]
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("kernel.launch --devices 0", "has no increment op"),
+        ("kernel.attention --set pass=both --set shape=siglip --devices 0", "forward pass only"),
+        ("kernel.attention --set impl=vendor --set shape=siglip --devices 0", "no vendor's"),
+        ("kernel.gemm --set dtype=tf32 --devices 0", "a TPU has no tf32"),
+        ("kernel.gemm --devices 0", "Compile: the test plug-in has no compiler"),
+        ("transfer.h2d --set engine=kernel --set size=4KiB --devices 0", "with a kernel"),
+        ("transfer.peer --set size=4KiB", "no copies between devices"),
+        ("collective.all_reduce --set size=4KiB", "no collectives"),
+    ],
+)
+def test_the_rest_is_unsupported_with_a_reason(tool, line, reason):
+    run(tool, line, code=3)
+    (record,) = tool.records()
+    assert record["status"] == "unsupported"
+    assert reason in record["reason"]
+
+
+def test_optional_functions_cost_only_what_needs_them(tool):
+    line = "transfer.h2d --set memory=pinned,pageable --set size=4KiB --devices 0"
+    run(tool, line, code=3, fault="minimal")
+    assert tool.statuses() == ["unsupported", "passed"]
+
+
+def test_exhausted_memory_is_a_case_that_does_not_fit(tool):
+    done = run(tool, "kernel.memory --set size=1MiB --devices 0", code=2, fault="full")
+    assert "out of memory" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("null", "gives no table of functions"),
+        ("future", "has PJRT API 1."),
+        ("old", "has PJRT API 0.40, and this build needs 0.67"),
+        ("short", "has a table of 200 bytes"),
+        ("hole", "lacks PJRT_Client_Create"),
+        ("driver", "PJRT_Plugin_Initialize: no driver is loaded"),
+        ("busy", "PJRT_Client_Create: the device is in use by another process"),
+        ("empty", "finds no device"),
+    ],
+)
+def test_an_unusable_plugin_gives_one_line(tool, fault, cause):
+    assert cause in refusal(tool, fault=fault)
+
+
+def test_a_wrong_file_gives_one_line(tool):
+    (tool.folder / "notes.txt").write_text("not a library\n" * 20)
+    assert "there is no file 'absent.so'" in refusal(tool, plugin="absent.so")
+    assert "there is no file '.'" in refusal(tool, plugin=".")
+    assert "notes.txt: invalid ELF header" in refusal(tool, plugin="notes.txt")
+    assert "is not a PJRT plug-in" in refusal(tool, plugin=BUILD / "lib/accelbench/cpu.so")
+    assert "does not go with --backend cpu" in refusal(tool, "--backend cpu")
+    assert "there is no device 4" in refusal(tool, "--devices 4")
+
+
+def test_the_option_comes_before_the_variable(tool):
+    variable = {"TPU_LIBRARY_PATH": "/absent/libtpu.so"}
+    message = refusal(tool, "--backend pjrt", plugin=None, env=variable)
+    assert "TPU_LIBRARY_PATH names /absent/libtpu.so" in message
+    run(tool, "kernel.memory --dry-run", env=variable)
+
+
+def test_auto_takes_a_named_plugin_and_does_not_fall_back(tool):
+    no_gpu = {"CUDA_VISIBLE_DEVICES": ""}
+    named = {**no_gpu, "ACCELBENCH_PJRT_PLUGIN": str(PLUGIN)}
+    assert "pass --backend cpu" in refusal(tool, plugin=None, env=named, fault="busy")
+    line = "kernel.memory --set size=4KiB --devices 0"
+    run(tool, line, plugin=None, env={**no_gpu, "TPU_LIBRARY_PATH": str(PLUGIN)})
+    assert tool.records()[0]["backend"] == "pjrt"
