@@ -11,7 +11,7 @@ set_tests_properties(unit PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=3
 
 file(GLOB conformance_sources CONFIGURE_DEPENDS conformance/*.cpp)
 add_executable(accelbench-conformance ${conformance_sources})
-target_link_libraries(accelbench-conformance PRIVATE harness GTest::gtest)
+target_link_libraries(accelbench-conformance PRIVATE harness experts GTest::gmock)
 install(TARGETS accelbench-conformance RUNTIME DESTINATION bin)
 foreach(backend cpu cuda)
   add_test(NAME conformance-${backend} COMMAND accelbench-conformance ${backend} --gtest_brief=1)
@@ -36,6 +36,20 @@ foreach(tests accelbench-tests accelbench-conformance)
   # The code under test is optimised; the tests themselves only need to compile quickly.
   target_compile_options(${tests} PRIVATE -O0)
 endforeach()
+
+add_executable(meeting-races races/meetings.cpp ../src/backends/cpu/expert_parallel.cpp)
+target_link_libraries(meeting-races PRIVATE experts)
+# Without OpenMP, whose runtime the sanitizer cannot see into.
+target_compile_options(meeting-races PRIVATE -fsanitize=thread -O1 -g1 -Wno-unknown-pragmas)
+target_link_options(meeting-races PRIVATE -fsanitize=thread)
+if(CMAKE_CXX_FLAGS MATCHES "sanitize=address")
+  set_target_properties(meeting-races PROPERTIES EXCLUDE_FROM_ALL ON)
+else()
+  add_test(NAME meetings-have-no-race COMMAND meeting-races)
+  add_test(NAME a-missing-meeting-is-a-race COMMAND meeting-races without-combine)
+  set_tests_properties(a-missing-meeting-is-a-race PROPERTIES
+    ENVIRONMENT TSAN_OPTIONS=halt_on_error=1 PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race")
+endif()
 
 # The system's Python has the packages that tools/setup.sh installs; the first on the path may not.
 foreach(candidate /usr/bin/python3 python3)

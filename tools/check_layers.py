@@ -8,8 +8,8 @@ import sys
 SOURCE = pathlib.Path(__file__).resolve().parents[1] / "src"
 # A folder may include those before it, unless it is narrowed below. Nothing includes a back end.
 ORDER = [
-    *("core", "ops", "device", "ranks", "models", "training", "results", "importers", "analysis"),
-    *("report", "host", "harness", "benchmarks", "cli"),
+    *("core", "ops", "device", "ranks", "models", "training", "experts", "results"),
+    *("importers", "analysis", "report", "host", "harness", "benchmarks", "cli"),
 ]
 NARROWED = {
     "backends": {"core", "ops", "device"},

@@ -24,11 +24,18 @@ struct GroupWork {
   bool held = true;
   /// The one that the steps use, if any, so that its errors end the wait.
   Communicator* communicator = nullptr;
+  /// Runs untimed before each sample, and must leave the streams idle.
+  std::function<void()> between_samples;
 };
 
 /// `Context::measure` for such work. An injected delay makes its rank late for the first step.
 Timing measure_together(Context& context, Stream& stream, const GroupWork& work,
                         StopRule rule = {});
+
+/// The same for ranks that this process plays, each on a stream. The timings differ only in what is
+/// each rank's own.
+std::vector<Timing> measure_lanes(Context& context, const std::vector<Stream*>& streams,
+                                  const GroupWork& work, StopRule rule = {});
 
 /// `NAME_time` for each named step: the median of the slowest rank's times.
 std::vector<Metric> step_metrics(const Timing& timing);

@@ -125,7 +125,8 @@ class Run {
     }
     plan_.cases = same_cases ? earlier->cases
                              : selection->cases(inventory.devices.front().is_host,
-                                                static_cast<int>(plan_.devices.size()), ranks);
+                                                static_cast<int>(plan_.devices.size()), ranks,
+                                                static_cast<int>(roster.hosts.size()));
 
     for (const Case& work : plan_.cases) {
       benchmark_named(work.benchmark);

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "core/error.hpp"
+#include "core/portable.hpp"
 #include "core/text.hpp"
 
 namespace accelbench {
@@ -63,13 +64,15 @@ Fields combination(const Entry& entry, size_t number) {
   return given;
 }
 
-Case make_case(const Entry& entry, const Fields& given, int device_count, int ranks) {
+Case make_case(const Entry& entry, const Fields& given, int device_count, int ranks, int hosts) {
   const Benchmark& benchmark = *entry.benchmark;
   Case made{.benchmark = benchmark.name,
             .params = benchmark.with_defaults(given),
             .optional = entry.optional};
   if (made.params.is("devices", "all")) made.params.set("devices", int64_t{device_count});
   if (benchmark.on_all_ranks) made.params.set("ranks", int64_t{ranks});
+  if (made.params.is("ranks_per_node", "auto"))
+    made.params.set("ranks_per_node", int64_t{ceil_div(ranks, hosts)});
   try {
     if (benchmark.resolve != nullptr) benchmark.resolve(made.params);
   } catch (const UsageError& error) {
@@ -140,7 +143,7 @@ void Selection::apply(const std::string& setting) {
   if (!applied) throw UsageError(unknown_word("parameter", key, {valid.begin(), valid.end()}));
 }
 
-std::vector<Case> Selection::cases(bool on_cpu, int device_count, int ranks) const {
+std::vector<Case> Selection::cases(bool on_cpu, int device_count, int ranks, int hosts) const {
   const Entry::Only excluded = on_cpu ? Entry::Only::accelerator : Entry::Only::cpu;
   double total = 0;
   for (const Entry& entry : entries_) {
@@ -156,7 +159,7 @@ std::vector<Case> Selection::cases(bool on_cpu, int device_count, int ranks) con
   for (const Entry& entry : entries_) {
     for (size_t number = 0;
          entry.only != excluded && number < static_cast<size_t>(combinations_of(entry)); ++number) {
-      Case made = make_case(entry, combination(entry, number), device_count, ranks);
+      Case made = make_case(entry, combination(entry, number), device_count, ranks, hosts);
       const auto [known, is_new] = position.try_emplace(made.key(), cases.size());
       if (is_new) {
         cases.push_back(std::move(made));

@@ -25,9 +25,9 @@ class Selection {
   /// none means `quick`. Each setting is `KEY=V1,V2`. Throws UsageError.
   Selection(const std::vector<std::string>& arguments, const std::vector<std::string>& settings);
 
-  /// Multiplies the sweeps out, for these devices and ranks. A case that is asked for
+  /// Multiplies the sweeps out, for these devices, ranks and hosts. A case that is asked for
   /// twice runs once. Throws UsageError.
-  std::vector<Case> cases(bool on_cpu, int device_count, int ranks = 1) const;
+  std::vector<Case> cases(bool on_cpu, int device_count, int ranks = 1, int hosts = 1) const;
 
   /// As in Suite, for all the chosen files.
   const std::vector<std::string>& notes() const { return notes_; }

@@ -5,6 +5,7 @@
 #include "ops/attention.hpp"
 #include "ops/basic.hpp"
 #include "ops/element_ops.hpp"
+#include "ops/expert_parallel.hpp"
 #include "ops/gated_activation.hpp"
 #include "ops/gemm.hpp"
 #include "ops/layer_norm.hpp"
@@ -25,8 +26,9 @@ using Op =
     std::variant<Synthesize, Copy, Increment, Gemm, RmsNorm, RmsNormBackward, GatedActivation,
                  GatedActivationBackward, Attention, AttentionBackward, LayerNorm, QuantiseRows,
                  Affine, Rotate, CopyRows, Embed, CutPatches, EulerStep, FoldGain, Linear,
-                 LayerNormBackward, SplitHeads, MergeHeads, Activate, ActivateBackward, Reduce,
-                 SumRows, EmbedBackward, CrossEntropy, SquaredError, CastFp8, DrawNormal, AdamW>;
+                 RouteRows, ScatterRows, GatherRows, AnswerRows, Meet, LayerNormBackward,
+                 SplitHeads, MergeHeads, Activate, ActivateBackward, Reduce, SumRows, EmbedBackward,
+                 CrossEntropy, SquaredError, CastFp8, DrawNormal, AdamW>;
 
 const char* name_of(const Op& op);
 

@@ -47,6 +47,11 @@ Routine routine_for(const ops::CrossEntropy& op);
 Routine routine_for(const ops::CastFp8& op);
 Routine routine_for(const ops::AdamW& op);
 
+Routine routine_for(const ops::RouteRows& op);
+Routine routine_for(const ops::ScatterRows& op);
+Routine routine_for(const ops::GatherRows& op);
+Routine routine_for(const ops::Meet& op);
+
 template <ops::ElementOp Op>
 Routine routine_for(const Op& op) {
   return {{{"kernel", "native"}}, [op](const Addresses& at) {

@@ -14,6 +14,9 @@
 #include "backends/cuda/check.hpp"
 #include "backends/cuda/gpu_queue.hpp"
 
+/// A kernel parameter that may be indexed, or have its address taken, without being copied.
+#define GRID_CONSTANT const __grid_constant__
+
 namespace accelbench::gpu {
 
 using Bf16 = __nv_bfloat16;
@@ -50,6 +53,27 @@ __device__ inline float shuffle_xor(float value, int lanes) {
   return __shfl_xor_sync(0xFFFFFFFF, value, lanes);
 }
 
+template <typename T>
+__device__ T shuffle(T value, int from_lane) {
+  return __shfl_sync(0xFFFFFFFF, value, from_lane);
+}
+
+__device__ inline uint64_t nanoseconds() {
+  uint64_t now = 0;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+// For flags that other devices write or read.
+__device__ inline void release_to_system(uint64_t& flag, uint64_t value) {
+  asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(&flag), "l"(value) : "memory");
+}
+__device__ inline uint64_t acquire_from_system(const uint64_t& flag) {
+  uint64_t value = 0;
+  asm volatile("ld.acquire.sys.u64 %0, [%1];" : "=l"(value) : "l"(&flag) : "memory");
+  return value;
+}
+
 /// Two bf16 in a word, rounded to nearest even.
 __device__ inline uint32_t pack_bf16(float low, float high) {
   const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
@@ -60,13 +84,24 @@ __device__ inline uint32_t pack_bf16(float low, float high) {
 __device__ inline uint32_t pack_fp8(float4 values) { return __nv_fp8x4_e4m3(values).__x; }
 __device__ inline uint32_t pack_fp8_e5m2(float4 values) { return __nv_fp8x4_e5m2(values).__x; }
 
-/// Every kernel started by `launch` calls this before it touches memory. It lets the next kernel
-/// be scheduled behind this one, then waits until the previous one has finished.
-__device__ inline void follow_predecessor() {
+/// Returns when the previous kernel has finished.
+__device__ inline void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+/// Lets the next kernel be scheduled behind this one.
+__device__ inline void admit_successor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// Every kernel started by `launch` calls this, or its second half, before it touches memory.
+__device__ inline void follow_predecessor() {
+  admit_successor();
+  await_predecessor();
 }
 
 template <typename... Parameters>

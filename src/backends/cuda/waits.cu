@@ -1,14 +1,10 @@
-#include "backends/cuda/check.hpp"
+#include "backends/cuda/gpu_platform.cuh"
 #include "backends/cuda/waits.hpp"
 
 namespace accelbench::cuda {
 namespace {
 
-__device__ uint64_t nanoseconds() {
-  uint64_t now = 0;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-  return now;
-}
+using gpu::nanoseconds;
 
 __global__ void wait_at_gate(Gate* gate, uint32_t ticket, uint64_t limit) {
   const uint64_t start = nanoseconds();

@@ -27,6 +27,7 @@ template void enqueue(const ops::Embed&, const Call&);
 template void enqueue(const ops::CutPatches&, const Call&);
 template void enqueue(const ops::EulerStep&, const Call&);
 template void enqueue(const ops::FoldGain&, const Call&);
+template void enqueue(const ops::AnswerRows&, const Call&);
 template void enqueue(const ops::SquaredError&, const Call&);
 template void enqueue(const ops::DrawNormal&, const Call&);
 

@@ -9,6 +9,8 @@
 
 namespace accelbench::hopper {
 
+using gpu::admit_successor;
+using gpu::await_predecessor;
 using gpu::Bf16;
 using gpu::kWarpSize;
 using gpu::shared_address;
@@ -214,10 +216,6 @@ __device__ inline void prefetch_tile(const CUtensorMap& map, int c0, int c1, int
 __device__ inline void prefetch_bytes(const void* from, int bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
-
-// The two halves of `gpu::follow_predecessor`, for kernels that have work to do between them.
-__device__ inline void admit_successor() { asm volatile("griddepcontrol.launch_dependents;"); }
-__device__ inline void await_predecessor() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
 /// A barrier among the block's first threads.
 template <int kThreads>

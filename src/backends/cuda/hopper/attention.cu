@@ -135,6 +135,11 @@ class Block {
     return static_cast<int>(
         p_.op.visible_keys(min(query_of(row), static_cast<int>(p_.op.queries) - 1)));
   }
+  /// For each of a thread's two rows, counted from this block's first key.
+  __device__ int visible_to_lane(int lane_row) const {
+    const int row = own_warp() * 16 + gpu::lane() / 4 + 8 * lane_row;
+    return static_cast<int>(computed_now(visible_to(row) - first_step_ * kKeys));
+  }
   __device__ int rows() const {
     return min(kRows, (static_cast<int>(p_.op.queries) - first_query_) * p_.heads_per_block);
   }
@@ -226,13 +231,16 @@ class Block {
     commit_products();
   }
 
+  __device__ static void shrink(Output& o, const RunningSoftmax& softmax) {
+    if (!softmax.any_in_warp_shrank()) return;
+#pragma unroll
+    for (int i = 0; i < kValuePanels * kPerPanel; ++i)
+      o[i / kPerPanel][i % kPerPanel] *= softmax.shrink(RunningSoftmax::row_of(i));
+  }
+
   __device__ void attend() {
     using Turn = Turns<kBorrowsRegisters>;
-    const int own_row = own_warp() * 16 + gpu::lane() / 4;
-    int visible[2];
-    for (int row = 0; row < 2; ++row)
-      visible[row] =
-          static_cast<int>(computed_now(visible_to(own_row + 8 * row) - first_step_ * kKeys));
+    int visible[2] = {visible_to_lane(0), visible_to_lane(1)};
     const TileDescriptor q(q_tile(own_warp() / 4));
     const TileDescriptor k(k_tile(0));
     const TileDescriptor v(v_tile(0));
@@ -295,11 +303,7 @@ class Block {
         pin_output();
         pin_registers(weights);
         shared_.v.empty[v_ring.stage].arrive_as_warp();
-        if (softmax.any_in_warp_shrank()) {
-#pragma unroll
-          for (int i = 0; i < kValuePanels * kPerPanel; ++i)
-            o[i / kPerPanel][i % kPerPanel] *= softmax.shrink(RunningSoftmax::row_of(i));
-        }
+        shrink(o, softmax);
         pin_output();
         round_weights();
       }

@@ -1,0 +1,1 @@
+add_layer(experts USES ranks device)

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <vector>
+
+#include "experts/shape.hpp"
+#include "ops/expert_parallel.hpp"
+
+namespace accelbench::experts {
+
+/// What carries a hop's rows.
+enum class Carrier {
+  /// Kernels write and read the other ranks' memory.
+  peer,
+  /// The host has a communicator send an outbox, after reading its counts.
+  messages
+};
+
+struct Transport {
+  /// Of the only hop, or of the one between nodes.
+  Carrier first = Carrier::peer;
+  /// Of the hop within a node, where there are two.
+  Carrier second = Carrier::peer;
+  /// Zero for all.
+  int multiprocessors = 0;
+  /// Of each wait on the device, in seconds.
+  double deadline = 10;
+};
+
+/// A part of a rank's arena.
+struct Region {
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
+/// One rank's side of one hop. Regions are the same on every rank.
+struct HopPlan {
+  ops::Hop hop;
+  /// The rank of each member.
+  std::vector<int> ranks;
+  int own = 0;
+  ops::Board board;
+  /// The most rows that one member can send another. Sent by expert, each has so many to itself.
+  int64_t rows_from_each = 0;
+
+  Region board_memory;
+  Region inbox;
+  /// A bf16 row for each of the inbox's.
+  Region answers;
+  Region places;
+  Region counts;
+  // Only for messages.
+  Region outbox;
+  Region returned;
+
+  int64_t inbox_rows() const { return rows_from_each * hop.members; }
+};
+
+struct RankPlan {
+  std::vector<HopPlan> hops;
+  /// Everything but the rank's own tokens and results.
+  int64_t arena_bytes = 0;
+
+  RankPlan(const Shape& shape, const Transport& transport, int rank);
+
+  bool uses(Carrier carrier) const;
+  bool reaches_other_ranks_memory() const;
+};
+
+}  // namespace accelbench::experts

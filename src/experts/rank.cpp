@@ -1,0 +1,120 @@
+#include "experts/rank.hpp"
+
+#include <fmt/core.h>
+
+#include "core/error.hpp"
+#include "core/parallel.hpp"
+
+namespace accelbench::experts {
+
+int64_t Batch::bytes(const Shape& shape) {
+  const ops::RowFormat& format = shape.format;
+  return int64_t{shape.tokens} *
+         (format.input_bytes() + format.route_bytes() + format.bf16_bytes());
+}
+
+Batch::Batch(Device& device, Stream& stream, const Tokens& tokens, int rank)
+    : memory_(device.allocate(bytes(tokens.shape()))) {
+  const ops::RowFormat& format = tokens.shape().format;
+  const int64_t count = tokens.shape().tokens_of(rank);
+  result_bytes_ = count * format.bf16_bytes();
+  const int64_t input_bytes = count * format.input_bytes();
+  std::vector<std::byte> given(input_bytes + count * format.route_bytes());
+  parallel_for(count, format.hidden, [&](int64_t token) {
+    tokens.write_input(rank, static_cast<int>(token), &given[token * format.input_bytes()]);
+    tokens.write_route(rank, static_cast<int>(token),
+                       &given[input_bytes + token * format.route_bytes()]);
+  });
+  rows_ = {.rows = {memory_.get(), result_bytes_},
+           .routes = {memory_.get(), result_bytes_ + input_bytes},
+           .sums = {memory_.get()}};
+  poison(stream);
+  if (count > 0) stream.write(rows_.rows, given.data(), std::ssize(given));
+}
+
+void Batch::poison(Stream& stream) const { stream.fill(rows_.sums, kPoisonByte, result_bytes_); }
+
+Rank::Rank(Device& device, const Shape& shape, const Transport& transport, int index,
+           const Links& links)
+    : index_(index),
+      first_rank_(shape.first_rank),
+      deadline_(transport.deadline),
+      plan_(shape, transport, index),
+      arena_(links.arenas.at(index)),
+      experts_(device.prepare(ops::AnswerRows{shape.format, plan_.hops.back().inbox_rows(),
+                                              index * shape.experts_per_rank(),
+                                              shape.experts_per_rank()})),
+      stream_(device.create_stream()) {
+  stream_->fill(arena_, kPoisonByte, plan_.arena_bytes);
+  for (const HopPlan& hop : plan_.hops) {
+    stream_->fill(own(hop.board_memory), 0, hop.board_memory.bytes);
+    hops_.push_back(hop.hop.staged ? make_message_hop(device, *stream_, hop, links)
+                                   : make_peer_hop(device, *stream_, hop, links, deadline_));
+  }
+  for (size_t hop = 0; hop < hops_.size(); ++hop) add_steps(hop, hops_[hop]->dispatch(), dispatch_);
+  for (size_t hop = hops_.size(); hop-- > 0;) add_steps(hop, hops_[hop]->combine(), combine_);
+  stream_->synchronize();
+}
+
+/// A second hop takes the first's inbox, and its sums are the first's answers.
+void Rank::add_steps(size_t hop, const std::vector<Phase>& phases, std::vector<Step>& steps) const {
+  const HopPlan& first = plan_.hops.front();
+  const HopRows forwarded{.rows = own(first.inbox),
+                          .routes = own(first.inbox).at(first.hop.format.payload_bytes()),
+                          .count = own(first.board_memory).at(first.board.row_count()),
+                          .sums = own(first.answers)};
+  for (const Phase& phase : phases)
+    steps.emplace_back([=](const Batch& batch) { phase(hop == 0 ? batch.rows() : forwarded); });
+}
+
+void Rank::answer() const { experts_->launch(*stream_, {inbox(), own(plan_.hops.back().answers)}); }
+
+void Rank::poison() const {
+  const auto spoil = [&](Region region) { stream_->fill(own(region), kPoisonByte, region.bytes); };
+  for (const HopPlan& hop : plan_.hops) {
+    for (const Region region : {hop.inbox, hop.places, hop.counts, hop.outbox, hop.returned})
+      spoil(region);
+    if (&hop != &plan_.hops.back()) spoil(hop.answers);
+  }
+}
+
+void Rank::require_no_fault() const {
+  for (const HopPlan& hop : plan_.hops) {
+    if (hop.hop.staged || hop.hop.members == 1) continue;
+    ops::MeetingFault fault{};
+    stream_->read(&fault, own(hop.board_memory).at(ops::Board::kFault), sizeof fault);
+    if (fault.expected == 0) continue;
+    // An epoch's last meeting is that of combine.
+    const uint64_t meetings_per_epoch = hop.hop.format.by_expert ? 2 : 3;
+    throw DeviceError(fmt::format(
+        "rank {} did not signal in {} within {:g} s: rank {} waited for signal {} and saw {}",
+        first_rank_ + hop.ranks.at(fault.member),
+        fault.expected % meetings_per_epoch == 0 ? "combine" : "dispatch", deadline_, number(),
+        fault.expected, fault.seen));
+  }
+}
+
+std::vector<Run> Rank::delivered() const {
+  const HopPlan& last = plan_.hops.back();
+  if (!last.hop.format.by_expert) {
+    int32_t rows = 0;
+    stream_->read(&rows, own(last.board_memory).at(last.board.row_count()), sizeof rows);
+    return {{.rows = rows}};
+  }
+  std::vector<int32_t> counts(last.hop.bins());
+  // A lone rank meets nobody, and its own counts are the ones.
+  const bool alone = !last.hop.staged && last.hop.members == 1;
+  stream_->read(counts.data(),
+                alone ? own(last.counts) : own(last.board_memory).at(last.board.posted_by(0)),
+                last.counts.bytes);
+  std::vector<Run> runs;
+  const int experts = last.hop.experts_each;
+  for (int bin = 0; bin < last.hop.bins(); ++bin) {
+    const int64_t first = bin % experts == 0 ? bin / experts * last.rows_from_each
+                                             : runs.back().first + runs.back().rows;
+    runs.push_back({first, counts[bin], bin / experts, index_ * experts + bin % experts});
+  }
+  return runs;
+}
+
+}  // namespace accelbench::experts

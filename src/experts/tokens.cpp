@@ -1,0 +1,109 @@
+#include "experts/tokens.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/synthetic.hpp"
+
+namespace accelbench::experts {
+namespace {
+
+enum Purpose : uint64_t { kExperts, kMasks, kWeights, kValues, kMagnitudes, kPurposes };
+
+/// Uniform in [0, 1).
+double fraction(uint64_t key, int64_t index) {
+  return static_cast<double>(Synthetic{key}.word(index) >> 11) * 0x1p-53;
+}
+
+}  // namespace
+
+Tokens::Tokens(const Shape& shape, int epoch)
+    : shape_(shape),
+      epoch_(epoch),
+      key_(Synthetic::named("ep.tokens", shape.seed).word(int64_t{shape.first_rank} << 32 | epoch)),
+      experts_(index_of(shape.ranks, 0) * shape.format.topk) {
+  const auto topk = static_cast<size_t>(shape.format.topk);
+  for (int rank = 0; rank < shape.ranks; ++rank) {
+    for (int token = 0; token < shape.tokens_of(rank); ++token)
+      draw_experts(rank, token, std::span(experts_).subspan(index_of(rank, token) * topk, topk));
+  }
+}
+
+uint64_t Tokens::key_of(uint64_t purpose, int rank, int token) const {
+  return Synthetic{key_}.word(static_cast<int64_t>(index_of(rank, token) * kPurposes + purpose));
+}
+
+/// Draws come in the order of falling scores, so the first nodes met are those with the best score.
+void Tokens::draw_experts(int rank, int token, std::span<int16_t> experts) const {
+  const uint64_t key = key_of(kExperts, rank, token);
+  std::vector<int> nodes;
+  const auto is_reachable = [&](int expert) {
+    if (shape_.reachable_nodes() == shape_.nodes()) return true;
+    const int node = shape_.node_of(shape_.rank_of(expert));
+    if (std::ranges::count(nodes, node) == 0 && std::ssize(nodes) < shape_.reachable_nodes())
+      nodes.push_back(node);
+    return std::ranges::count(nodes, node) > 0;
+  };
+  auto next = experts.begin();
+  if (shape_.routing == Routing::one_hot) *next++ = 0;
+  for (int64_t draw = 0; next != experts.end(); ++draw) {
+    const double at = fraction(key, draw);
+    const auto expert =
+        static_cast<int16_t>((shape_.routing == Routing::skewed ? at * at : at) * shape_.experts);
+    if (std::find(experts.begin(), next, expert) == next && is_reachable(expert)) *next++ = expert;
+  }
+  for (int slot = 0; shape_.masked > 0 && slot < std::ssize(experts); ++slot) {
+    if (fraction(key_of(kMasks, rank, token), slot) < shape_.masked) experts[slot] = -1;
+  }
+}
+
+std::span<const int16_t> Tokens::experts_of(int rank, int token) const {
+  const auto topk = static_cast<size_t>(shape_.format.topk);
+  return std::span(experts_).subspan(index_of(rank, token) * topk, topk);
+}
+
+float Tokens::weight(int rank, int token, int slot) const {
+  return static_cast<float>(64 + Synthetic{key_of(kWeights, rank, token)}.bits(slot) % 192) / 256;
+}
+
+void Tokens::write_route(int rank, int token, std::byte* route) const {
+  const int topk = shape_.format.topk;
+  std::memset(route, 0, shape_.format.route_bytes());
+  auto* header =
+      new (route) ops::RouteHeader{.source = rank, .token = token, .epoch = epoch_, .expert = -1};
+  std::ranges::copy(experts_of(rank, token), reinterpret_cast<int32_t*>(header + 1));
+  for (int slot = 0; slot < topk; ++slot)
+    reinterpret_cast<float*>(header + 1)[topk + slot] = weight(rank, token, slot);
+}
+
+/// Random signs and mantissas over four binades, which differ from one scale's block to the next.
+void Tokens::write_values(int rank, int token, uint16_t* values) const {
+  constexpr uint64_t kEachValue = 0x0001000100010001;
+  constexpr uint64_t kSignAndNineLowBits = 0x81FF;
+  constexpr int kLowestExponent = 120;
+  const Synthetic bits{key_of(kValues, rank, token)};
+  const Synthetic magnitudes{key_of(kMagnitudes, rank, token)};
+  for (int first = 0; first < shape_.format.hidden; first += ops::kValuesPerScale) {
+    const auto exponent = static_cast<uint64_t>(kLowestExponent + magnitudes.bits(first) % 6);
+    for (int column = first; column < first + ops::kValuesPerScale; column += 4) {
+      const uint64_t four =
+          (bits.word(column) & kSignAndNineLowBits * kEachValue) + (exponent << 7) * kEachValue;
+      std::memcpy(values + column, &four, sizeof four);
+    }
+  }
+}
+
+void Tokens::write_input(int rank, int token, std::byte* input) const {
+  if (!shape_.format.quantises()) return write_payload(rank, token, input);
+  write_values(rank, token, reinterpret_cast<uint16_t*>(input));
+}
+
+void Tokens::write_payload(int rank, int token, std::byte* payload) const {
+  if (!shape_.format.is_fp8())
+    return write_values(rank, token, reinterpret_cast<uint16_t*>(payload));
+  std::vector<uint16_t> values(shape_.format.hidden);
+  write_values(rank, token, values.data());
+  ops::quantise_payload(shape_.format, values.data(), payload);
+}
+
+}  // namespace accelbench::experts

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "experts/shape.hpp"
+
+namespace accelbench::experts {
+
+/// Every rank's tokens in one epoch. They are seeded, so each rank knows what the others send.
+class Tokens {
+ public:
+  Tokens(const Shape& shape, int epoch);
+
+  const Shape& shape() const { return shape_; }
+  int epoch() const { return epoch_; }
+
+  /// -1 in a masked slot.
+  std::span<const int16_t> experts_of(int rank, int token) const;
+  /// Has few enough bits that its product with a bf16 is exact.
+  float weight(int rank, int token, int slot) const;
+
+  // As the format lays them out.
+  void write_route(int rank, int token, std::byte* route) const;
+  void write_input(int rank, int token, std::byte* input) const;
+  void write_payload(int rank, int token, std::byte* payload) const;
+
+ private:
+  int64_t index_of(int rank, int token) const { return int64_t{rank} * shape_.tokens + token; }
+  uint64_t key_of(uint64_t purpose, int rank, int token) const;
+  void draw_experts(int rank, int token, std::span<int16_t> experts) const;
+  void write_values(int rank, int token, uint16_t* values) const;
+
+  Shape shape_;
+  int epoch_;
+  uint64_t key_;
+  std::vector<int16_t> experts_;
+};
+
+}  // namespace accelbench::experts

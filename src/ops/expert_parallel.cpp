@@ -1,0 +1,75 @@
+#include "ops/expert_parallel.hpp"
+
+#include <fmt/core.h>
+
+#include "core/error.hpp"
+
+namespace accelbench::ops {
+namespace {
+
+void require_peers(int peers) {
+  if (peers > kMostPeers)
+    throw UsageError(fmt::format("peer memory joins at most {} ranks, not {}", kMostPeers, peers));
+}
+
+Operands routing_operands(const Hop& hop, Role of_places) {
+  return {input("routes", DType::byte, hop.rows * hop.route_stride()),
+          input("row_count", DType::int32, hop.forwards ? 1 : 0),
+          {"places", of_places, DType::int32, int64_t{2} * hop.rows * hop.format.topk}};
+}
+
+Operands moving_operands(const Hop& hop, const Operand& rows, const Operand& target) {
+  Operands operands = routing_operands(hop, Role::input);
+  operands.push_back(input("first_rows", DType::int32, hop.uses_first_rows() ? hop.members : 0));
+  operands.push_back(rows);
+  operands.insert(operands.end(), hop.targets(), target);
+  return operands;
+}
+
+}  // namespace
+
+void Hop::validate() const {
+  require_sizes("hop", {format.hidden, format.topk, members, experts_each, target_rows});
+  require_peers(targets());
+  if (format.hidden % kValuesPerScale != 0 || format.topk > kMostExpertsOfAToken ||
+      bins() > kMostExperts) {
+    throw UsageError(
+        fmt::format("a hop takes multiples of {} values, {} experts a token and {} in all",
+                    kValuesPerScale, kMostExpertsOfAToken, kMostExperts));
+  }
+}
+
+Operands RouteRows::operands() const {
+  Operands operands = routing_operands(hop, Role::output);
+  operands.push_back(output("counts", DType::int32, hop.bins(), 0));
+  return operands;
+}
+
+Operands ScatterRows::operands() const {
+  return moving_operands(hop, input("rows", DType::byte, hop.rows * hop.input_stride()),
+                         output("target", DType::byte, hop.target_rows * hop.format.bytes(), 0));
+}
+
+Operands GatherRows::operands() const {
+  return moving_operands(hop, output("sums", DType::bf16, int64_t{hop.rows} * hop.format.hidden, 0),
+                         input("answers", DType::bf16, hop.target_rows * hop.format.hidden));
+}
+
+Operands AnswerRows::operands() const {
+  return {input("rows", DType::byte, rows * format.bytes()),
+          output("answers", DType::bf16, rows * format.hidden, 0)};
+}
+
+void Meet::validate() const {
+  require_sizes(kName, {board.members, board.words});
+  require_peers(board.members);
+}
+
+Operands Meet::operands() const {
+  const int lists = post == Post::nothing ? 0 : (post == Post::own_counts ? board.members : 1);
+  Operands operands{input("counts", DType::int32, int64_t{lists} * board.words)};
+  operands.insert(operands.end(), board.members, output("board", DType::byte, board.bytes(), 0));
+  return operands;
+}
+
+}  // namespace accelbench::ops

@@ -1,0 +1,177 @@
+#pragma once
+
+#include "core/synthetic.hpp"
+#include "ops/element_access.hpp"
+#include "ops/expert_rows.hpp"
+#include "ops/meeting.hpp"
+
+// Dispatch and combine are made of hops. In a hop each member routes its rows and scatters them to
+// the members that hold their experts; later it gathers an answer to each copy, and adds them up.
+namespace accelbench::ops {
+
+constexpr int kMostExperts = 2048;
+
+/// Where the copy for one slot of a route goes. `target` is -1 if the slot needs none.
+struct RowPlace {
+  int32_t target;
+  int32_t row;
+};
+
+/// One member's side of a hop.
+struct Hop {
+  RowFormat format;
+  /// Its own rows; if it forwards, the most that it may have.
+  int rows = 0;
+  /// Whether its rows came from an earlier hop, whole, with their count in device memory.
+  bool forwards = false;
+
+  int members = 1;
+  /// The members hold runs of this many experts, from `first_expert` on. Others are ignored.
+  int experts_each = 1;
+  int first_expert = 0;
+
+  /// Whether all copies go into one outbox, in the members' order, and not to each member.
+  bool staged = false;
+  /// The rows that each target holds.
+  int64_t target_rows = 0;
+  /// How many multiprocessors move the rows; all if zero.
+  int multiprocessors = 0;
+
+  ACCELBENCH_SHARED int targets() const { return staged ? 1 : members; }
+  /// Whether a copy's row counts from the `first_rows` that a meeting found.
+  ACCELBENCH_SHARED bool uses_first_rows() const { return !staged && !format.by_expert; }
+
+  /// Copies are ordered by bin and then by row. A bin is an expert if sent by expert, or a member.
+  ACCELBENCH_SHARED int bins() const { return format.by_expert ? members * experts_each : members; }
+  ACCELBENCH_SHARED int bins_per_target() const { return bins() / targets(); }
+  /// -1 if the expert is masked or elsewhere.
+  ACCELBENCH_SHARED int bin_of(int expert) const {
+    const int index = expert - first_expert;
+    if (expert < 0 || index < 0 || index >= members * experts_each) return -1;
+    return format.by_expert ? index : index / experts_each;
+  }
+
+  ACCELBENCH_SHARED int64_t input_stride() const {
+    return forwards ? format.bytes() : format.input_bytes();
+  }
+  ACCELBENCH_SHARED int64_t route_stride() const {
+    return forwards ? format.bytes() : format.route_bytes();
+  }
+
+  void validate() const;
+  bool operator==(const Hop&) const = default;
+};
+
+/// The layout: `places[rows, topk]`, and `counts[bins]`. Of a route's slots with the same bin, only
+/// the first gets a place.
+struct RouteRows {
+  static constexpr const char* kName = "route_rows";
+  enum Slot { kRoutes, kRowCount, kPlaces, kCounts };
+
+  Hop hop;
+
+  void validate() const { hop.validate(); }
+  Operands operands() const;
+  bool operator==(const RouteRows&) const = default;
+};
+
+/// Writes each row, in the hop's format, to all its places.
+struct ScatterRows {
+  static constexpr const char* kName = "scatter_rows";
+  enum Slot { kRoutes, kRowCount, kPlaces, kFirstRows, kRows, kFirstTarget };
+
+  Hop hop;
+
+  void validate() const { hop.validate(); }
+  Operands operands() const;
+  bool operator==(const ScatterRows&) const = default;
+};
+
+/// For each row, adds up the bf16 answers at its places in fp32, in the order of the slots, and
+/// rounds once. Answers by expert are weighted; others already were.
+struct GatherRows {
+  static constexpr const char* kName = "gather_rows";
+  enum Slot { kRoutes, kRowCount, kPlaces, kFirstRows, kRows, kFirstTarget };
+
+  Hop hop;
+
+  void validate() const { hop.validate(); }
+  Operands operands() const;
+  bool operator==(const GatherRows&) const = default;
+};
+
+/// What stands in for experts: a line whose slope and offset depend on the expert. Every product is
+/// exact in fp32, so all devices give the same bits.
+class StandInAnswer {
+ public:
+  ACCELBENCH_SHARED void add_expert(int expert, float weight) {
+    const int32_t bits = Synthetic{}.bits(expert);
+    slope_ = rounded(slope_ + weight * static_cast<float>(64 + bits % 64) / 64);
+    offset_ = rounded(offset_ + weight * static_cast<float>(bits / 64 % 128 - 64) / 256);
+  }
+
+  /// The sum of the route's experts in `[first, first + count)`, each weighted.
+  ACCELBENCH_SHARED static StandInAnswer of_route(const RouteView& route, int topk, int first,
+                                                  int count) {
+    StandInAnswer answer;
+    for (int slot = 0; slot < topk; ++slot) {
+      if (route.expert(slot) >= first && route.expert(slot) < first + count)
+        answer.add_expert(route.expert(slot), route.weight(slot));
+    }
+    return answer;
+  }
+
+  ACCELBENCH_SHARED uint16_t to(float value, int column) const {
+    return to_bf16(value * slope_ + offset_ * static_cast<float>(column % 7 - 3));
+  }
+
+  /// One of a payload's values, as bf16 holds it.
+  ACCELBENCH_SHARED static float value_of(const RowFormat& format, const std::byte* payload,
+                                          int column) {
+    if (!format.is_fp8()) return from_bf16(reinterpret_cast<const uint16_t*>(payload)[column]);
+    const auto bits = static_cast<uint32_t>(payload[column]);
+    const float stored =
+        __builtin_bit_cast(float, (bits & 0x80) << 24 | (bits & 0x7F) << 20) * 0x1p120F;
+    return rounded(stored * reinterpret_cast<const float*>(
+                                payload + format.value_bytes())[column / kValuesPerScale]);
+  }
+
+ private:
+  ACCELBENCH_SHARED static float rounded(float value) { return from_bf16(to_bf16(value)); }
+
+  float slope_ = 0;
+  float offset_ = 0;
+};
+
+/// A bf16 answer to each row that has arrived. Others must have a negative `source`, as poison has.
+struct AnswerRows {
+  static constexpr const char* kName = "answer_rows";
+  enum Slot { kRows, kAnswers };
+  static constexpr int kColumnsAtOnce = 32;
+
+  RowFormat format;
+  int64_t rows = 0;
+  int first_expert = 0;
+  int experts = 0;
+
+  ACCELBENCH_SHARED int64_t count() const { return rows * (format.hidden / kColumnsAtOnce); }
+  ACCELBENCH_SHARED void compute(int64_t i, const ElementAccess& at) const {
+    const int64_t row = i * kColumnsAtOnce / format.hidden;
+    const auto first = static_cast<int>(i * kColumnsAtOnce % format.hidden);
+    const std::byte* payload = at.as<std::byte>(kRows) + row * format.bytes();
+    const RouteView route(payload + format.payload_bytes(), format.topk);
+    if (route.header().source < 0) return;
+    StandInAnswer answer;
+    if (format.by_expert) answer.add_expert(route.header().expert, 1);
+    if (!format.by_expert)
+      answer = StandInAnswer::of_route(route, format.topk, first_expert, experts);
+    for (int column = first; column < first + kColumnsAtOnce; ++column) {
+      at.as<uint16_t>(kAnswers)[row * format.hidden + column] =
+          answer.to(StandInAnswer::value_of(format, payload, column), column);
+    }
+  }
+  Operands operands() const;
+  bool operator==(const AnswerRows&) const = default;
+};
+
+}  // namespace accelbench::ops

@@ -1,0 +1,142 @@
+#pragma once
+
+#include "core/portable.hpp"
+#include "ops/operand.hpp"
+
+namespace accelbench::ops {
+
+/// The most ranks whose memory one kernel can address.
+constexpr int kMostPeers = 128;
+
+/// A wait that passed its deadline.
+struct MeetingFault {
+  /// The meeting's number; zero if there has been none.
+  uint64_t expected;
+  uint64_t seen;
+  int64_t member;
+};
+
+/// One member's memory for its meetings, which starts as zeros. Offsets are in bytes.
+struct Board {
+  int members = 0;
+  /// How many int32 each member posts.
+  int words = 0;
+
+  static constexpr int64_t kFault = 0;
+  /// How many meetings this member has come to.
+  static constexpr int64_t kMeetings = sizeof(MeetingFault);
+  /// The same of each member, which alone writes it.
+  static constexpr int64_t kFlags = kMeetings + sizeof(uint64_t);
+
+  ACCELBENCH_SHARED int64_t posted_by(int member) const {
+    return kFlags + 8 * members + int64_t{4} * member * words;
+  }
+  /// For each member, the rows that it gets from members before this one.
+  ACCELBENCH_SHARED int64_t first_rows() const { return posted_by(members); }
+  /// The rows that this member gets.
+  ACCELBENCH_SHARED int64_t row_count() const { return first_rows() + int64_t{4} * members; }
+  ACCELBENCH_SHARED int64_t bytes() const { return row_count() + 4; }
+
+  bool operator==(const Board&) const = default;
+};
+
+/// A barrier among ranks that can write each other's memory. What a member's stream did before it
+/// signals can be read by every member after it has waited. Flags only grow, so none is ever
+/// cleared, and a recorded meeting can be replayed.
+struct Meet {
+  static constexpr const char* kName = "meet";
+  /// Each member's board follows `kCounts`, this one's included.
+  enum Slot { kCounts, kFirstBoard };
+
+  enum class Post {
+    nothing,
+    /// A count of rows for each member, to all; from these `first_rows` and `row_count` are found.
+    all_counts,
+    /// To each member, its own `words` of the counts.
+    own_counts
+  };
+
+  Board board;
+  int own = 0;
+  Post post = Post::nothing;
+  // Ranks that share a device do these apart, so that none waits for work queued after it.
+  bool signals = true;
+  bool waits = true;
+  /// In seconds. A wait that passes it leaves a fault on the board, and later ones end at once.
+  double deadline = 0;
+
+  void validate() const;
+  Operands operands() const;
+  bool operator==(const Meet&) const = default;
+
+  /// The whole protocol, for any team of workers. `Team` gives `first()` and `size()`,
+  /// `synchronise()`, `publish(flag, value)`, which releases the whole team's writes to other
+  /// devices, `read(flag)`, which acquires, `claim(word, value)`, which replaces only a zero,
+  /// `relax()` and `seconds()`.
+  template <typename Team>
+  ACCELBENCH_SHARED void run(const Team& team, const int32_t* counts,
+                             std::byte* const* boards) const {
+    uint64_t& meetings = at<uint64_t>(boards[own], Board::kMeetings);
+    const uint64_t meeting = meetings + (signals ? 1 : 0);
+    if (signals) {
+      if (post != Post::nothing) post_counts(team, counts, boards);
+      team.synchronise();
+      for (int member = team.first(); member < board.members; member += team.size())
+        team.publish(flag(boards[member], own), meeting);
+      if (team.first() == 0) meetings = meeting;
+    }
+    if (!waits) return;
+    for (int member = team.first(); member < board.members; member += team.size())
+      await(team, boards[own], member, meeting);
+    team.synchronise();
+    if (post == Post::all_counts) add_up_counts(team, boards[own]);
+  }
+
+ private:
+  template <typename T>
+  ACCELBENCH_SHARED static T& at(std::byte* memory, int64_t offset) {
+    return *reinterpret_cast<T*>(memory + offset);
+  }
+  ACCELBENCH_SHARED static uint64_t& flag(std::byte* memory, int64_t member) {
+    return at<uint64_t>(memory, Board::kFlags + 8 * member);
+  }
+  ACCELBENCH_SHARED int32_t& posted(std::byte* memory, int member, int64_t word) const {
+    return at<int32_t>(memory, board.posted_by(member) + 4 * word);
+  }
+
+  template <typename Team>
+  ACCELBENCH_SHARED void post_counts(const Team& team, const int32_t* counts,
+                                     std::byte* const* boards) const {
+    for (int i = team.first(); i < board.members * board.words; i += team.size())
+      posted(boards[i / board.words], own, i % board.words) =
+          counts[post == Post::own_counts ? i : i % board.words];
+  }
+
+  template <typename Team>
+  ACCELBENCH_SHARED void await(const Team& team, std::byte* memory, int member,
+                               uint64_t meeting) const {
+    auto& fault = at<MeetingFault>(memory, Board::kFault);
+    const double start = team.seconds();
+    for (uint64_t seen = 0; (seen = team.read(flag(memory, member))) < meeting; team.relax()) {
+      if (team.read(fault.expected) != 0) return;
+      if (team.seconds() - start > deadline && team.claim(fault.expected, meeting)) {
+        fault.seen = seen;
+        fault.member = member;
+      }
+    }
+  }
+
+  template <typename Team>
+  ACCELBENCH_SHARED void add_up_counts(const Team& team, std::byte* memory) const {
+    for (int member = team.first(); member < board.members; member += team.size()) {
+      int32_t rows = 0;
+      for (int source = 0; source < board.members; ++source) {
+        if (source == own) at<int32_t>(memory, board.first_rows() + int64_t{4} * member) = rows;
+        rows += posted(memory, source, member);
+      }
+      if (member == own) at<int32_t>(memory, board.row_count()) = rows;
+    }
+  }
+};
+
+}  // namespace accelbench::ops
