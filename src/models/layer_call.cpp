@@ -23,14 +23,6 @@ bool LayerCall::is_short() const {
   return stage_.path() == Path::fast && op_.m <= kFewRows;
 }
 
-LayerCall& LayerCall::followed_by(const Matrix& next) {
-  if (is_short()) {
-    op_.next_weight_bytes = next.n * next.k * size_of(next.dtype);
-    arguments_[Linear::kNextWeights] = next.folded.buffer != nullptr ? next.folded : next.w;
-  }
-  return *this;
-}
-
 LayerCall& LayerCall::after_norm(View weight) {
   if (is_short() && matrix_.folded.buffer != nullptr) {
     op_.normalise = true;

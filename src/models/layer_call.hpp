@@ -30,8 +30,6 @@ class LayerCall {
   /// The last outputs are keys and values.
   LayerCall& with_keys_and_values(View keys, View values, int64_t cols,
                                   std::optional<ops::Rows> rows = {});
-  /// Names the layer that runs next, so that its weights can be on their way.
-  LayerCall& followed_by(const Matrix& next);
   /// Adds the ops to the stage.
   void into(View y, std::optional<ops::Rows> rows = {});
 

@@ -36,8 +36,8 @@ struct Attention {
   /// Also write `log_sum[batch, heads, queries]`, each softmax's log-denominator in fp32.
   bool for_backward = false;
   Provider provider = Provider::automatic;
-  /// A hint: the last op does not write this many of the first keys and values, so a kernel may
-  /// read them before it has ended.
+  /// A hint: this many of the first keys and values were written before the last Linear op began,
+  /// so a kernel may read them before that has ended.
   int64_t settled_keys = 0;
 
   /// A query sees keys `[0, visible_keys(query))`.

@@ -34,7 +34,7 @@ Operands Linear::operands() const {
           input("bias", result, bias ? n : 0),
           input("residual", result, residual_rows * n),
           input("rotation", DType::fp32, positions * head_size),
-          input("next_weights", DType::bf16, next_weight_bytes / 2),
+
           output("y", result, rows_of_y().extent(m, y_cols()), tolerance),
           output("keys", result, of_kv, tolerance),
           output("values", result, of_kv, tolerance)};

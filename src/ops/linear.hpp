@@ -16,19 +16,7 @@ namespace accelbench::ops {
 /// `w`, `w_scale` and `bias` are constants: a kernel may read them before earlier ops have ended.
 struct Linear {
   static constexpr const char* kName = "linear";
-  enum Slot {
-    kX,
-    kW,
-    kXScale,
-    kWScale,
-    kBias,
-    kResidual,
-    kRotation,
-    kNextWeights,
-    kY,
-    kKeys,
-    kValues
-  };
+  enum Slot { kX, kW, kXScale, kWScale, kBias, kResidual, kRotation, kY, kKeys, kValues };
 
   /// Of `x` and `w`. With `fp8`, each of their rows has an fp32 scale, and the rest is bf16.
   DType dtype = DType::bf16;
@@ -55,10 +43,6 @@ struct Linear {
   /// Dense if absent.
   std::optional<Rows> y_rows;
   std::optional<Rows> kv_rows;
-
-  /// A hint: the size of the next layer's weights, which a kernel may fetch into the cache while it
-  /// waits.
-  int64_t next_weight_bytes = 0;
 
   DType result_dtype() const { return dtype == DType::fp8 ? DType::bf16 : dtype; }
   int64_t y_cols() const { return gated ? n / 2 : n - 2 * kv_cols; }

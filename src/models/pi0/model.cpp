@@ -159,13 +159,9 @@ class Model {
                                    .settled_keys = tokens.first};
     project_heads(stage, weights.qkv, weights.attention_norm, index, x, tokens);
     stage.add(attention, {a_.q, a_.keys[index], a_.values[index], a_.mixed, {}});
-    layer(stage, weights.out, a_.mixed, rows).plus(x).followed_by(weights.gate_up).into(a_.x);
+    layer(stage, weights.out, a_.mixed, rows).plus(x).into(a_.x);
 
-    layer(stage, weights.gate_up, a_.x, rows)
-        .after_norm(weights.mlp_norm)
-        .gated()
-        .followed_by(weights.down)
-        .into(a_.hidden);
+    layer(stage, weights.gate_up, a_.x, rows).after_norm(weights.mlp_norm).gated().into(a_.hidden);
     layer(stage, weights.down, a_.hidden, rows).plus(a_.x).into(a_.x);
     return a_.x;
   }

@@ -77,17 +77,6 @@ class Barrier {
         : "memory");
   }
 
-  __device__ bool has_passed(int parity) {
-    int passed = 0;
-    asm volatile(
-        "{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, "
-        "p;}"
-        : "=r"(passed)
-        : "r"(address()), "r"(parity)
-        : "memory");
-    return passed != 0;
-  }
-
   /// Arrives, and keeps the phase open until copies have delivered this many bytes.
   __device__ void expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
@@ -199,22 +188,11 @@ __device__ inline void send(uint32_t to, uint32_t barrier, uint4 words) {
       "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(barrier));
 }
 
-// The L2 cache is coherent, so it may be filled before a predecessor has finished writing.
-
+/// Into the L2 cache.
 __device__ inline void prefetch_tile(const CUtensorMap& map, int c0, int c1) {
   asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(c0),
                "r"(c1)
                : "memory");
-}
-
-__device__ inline void prefetch_tile(const CUtensorMap& map, int c0, int c1, int c2, int c3) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
-               "r"(c0), "r"(c1), "r"(c2), "r"(c3)
-               : "memory");
-}
-
-__device__ inline void prefetch_bytes(const void* from, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
 /// A barrier among the block's first threads.

@@ -18,8 +18,6 @@ struct Tiling {
   int stages = 0;
   /// Whether blocks take tiles in turn, rather than one each.
   bool resident = false;
-  /// Bytes a cycle at which a later layer's weights are fetched into the cache.
-  int prefetch_rate = 0;
   /// For attention: the keys of one step, and how many blocks share a head's values.
   int keys = 0;
   int value_parts = 1;

@@ -33,10 +33,6 @@ struct LinearProblem {
   /// Of whichever of those two there is.
   int repeating_rows;
 
-  const std::byte* next_weights;
-  int64_t next_weight_bytes;
-  int prefetch_rate;
-
   int y_cols;
   int kv_cols;
   Bf16* y;
@@ -85,10 +81,6 @@ inline LinearProblem problem_of(const ops::Linear& op, const Tiling& tiling,
 
           .rotation = op.positions > 0 ? call.operand<float2>(Op::kRotation) : nullptr,
           .repeating_rows = narrow(std::max<int64_t>({op.residual_rows, op.positions, 1})),
-          .next_weights = call.operands[Op::kNextWeights],
-          .next_weight_bytes = op.next_weight_bytes,
-          .prefetch_rate = tiling.prefetch_rate,
-
           .y_cols = narrow(op.y_cols()),
           .kv_cols = narrow(op.kv_cols),
           .y = call.operand<Bf16>(Op::kY),

@@ -90,14 +90,6 @@ std::vector<Tiling> tilings_for(const ops::Linear& op, int multiprocessors) {
   tilings.resize(std::min(tilings.size(), kMostTilings));
   const double hopeless = 2 * cycles(tilings.front());
   std::erase_if(tilings, [&](const Tiling& tiling) { return cycles(tiling) > hopeless; });
-  const size_t plain = tilings.size();
-  for (size_t i = 0; op.next_weight_bytes > 0 && i < plain; ++i) {
-    for (const int rate : {700, 1400}) {
-      Tiling prefetching = tilings[i];
-      prefetching.prefetch_rate = rate;
-      if (prefetching.tokens <= kFewTokens) tilings.push_back(prefetching);
-    }
-  }
   return tilings;
 }
 

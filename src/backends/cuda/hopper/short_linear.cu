@@ -14,8 +14,7 @@ namespace {
 
 constexpr int kWarpsPerGroup = kWarpGroupSize / kWarpSize;
 constexpr int kCopyWarp = 2 * kWarpsPerGroup;
-constexpr int kPrefetchWarp = kCopyWarp + 1;
-constexpr int kThreads = (kPrefetchWarp + 1) * kWarpSize;
+constexpr int kThreads = (kCopyWarp + 1) * kWarpSize;
 
 struct Shared {
   RingBarriers<kMostStages> ring;
@@ -44,8 +43,7 @@ class Block {
     if (warp < kWarpsPerGroup) return multiply();
     if (warp < kCopyWarp)
       return Ending(p_, own_features()).with_kind([&]<EndingKind kKind>() { finish<kKind>(); });
-    if (warp == kCopyWarp && gpu::lane() == 0) ring_.copy(true);
-    if (warp == kPrefetchWarp && gpu::lane() == 0) prefetch_later_weights();
+    if (gpu::lane() == 0) ring_.copy(true);
     __syncwarp();
     Split::await_others();
   }
@@ -62,21 +60,6 @@ class Block {
   __device__ static int finisher() { return static_cast<int>(threadIdx.x % kWarpGroupSize); }
   __device__ int own_features() const {
     return ring_.first_feature() + finisher() % kThreadsPerToken * 2;
-  }
-
-  /// At an even pace, because a burst that saturates the memory delays every other read.
-  __device__ void prefetch_later_weights() const {
-    constexpr int kPiece = 2048;
-    if (p_.prefetch_rate == 0) return;
-    const int64_t stride = int64_t{gridDim.x} * gridDim.y * gridDim.z * kPiece;
-    const int64_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-    const int64_t interval = stride / p_.prefetch_rate;
-    int64_t due = clock64();
-    for (int64_t at = block * kPiece; at + kPiece <= p_.next_weight_bytes;
-         at += stride, due += interval) {
-      while (clock64() < due && !shared_.delivered.has_passed(0)) __nanosleep(32);
-      prefetch_bytes(p_.next_weights + at, kPiece);
-    }
   }
 
   /// The tokens take the product's fixed side. Its rows past the last hold whatever follows them.

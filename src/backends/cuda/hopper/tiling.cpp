@@ -10,8 +10,6 @@ std::string describe(const Tiling& tiling) {
   if (tiling.keys > 0) text += fmt::format(" of {} keys", tiling.keys);
   if (tiling.value_parts > 1) text += fmt::format(", values in {} parts", tiling.value_parts);
   if (tiling.resident) text += ", resident";
-  if (tiling.prefetch_rate > 0)
-    text += fmt::format(", prefetching {} B/cycle", tiling.prefetch_rate);
   return text;
 }
 
