@@ -89,11 +89,11 @@ class Block {
       shared_.k.init(p_.stages, kMultipliers / kWarpSize);
       shared_.v.init(p_.stages, kMultipliers / kWarpSize);
       shared_.inboxes_free.init(Split::count() * kMultipliers / kWarpSize);
-      inbox().init(kRowPackets * sizeof(Packet) + sizeof(float));
+      inbox().init(kMultipliers / kWarpSize, kRowPackets * sizeof(Packet) + sizeof(float));
       Barrier::publish();
     }
     __syncthreads();
-    if (Split::count() > 1) Split::announce();
+    Split::announce();
     if (own_warp() < kMultipliers / kWarpSize) {
       if constexpr (kBorrowsRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
       attend();
@@ -101,7 +101,7 @@ class Block {
       if constexpr (kBorrowsRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
       if (threadIdx.x == kMultipliers) copy_tiles();
       __syncwarp();
-      if (Split::count() > 1) Split::await_others();
+      Split::await_others();
     }
   }
 
@@ -279,7 +279,7 @@ class Block {
       start_values(o, weights, v + v_ring.stage * kValuePanels * kPanelBytes);
     };
 
-    if (Split::count() > 1) Split::await_others();
+    Split::await_others();
     await_predecessor();
     if (steps_ == 0) free_inbox();
     if (steps_ > 0) {
@@ -392,8 +392,8 @@ void enqueue(const Op& op, const Tiling& tiling, const gpu::Call& call) {
                         call.operand<float>(Op::kLogSum)};
   launch_split(call.queue.stream,
                kernel_for(shape, std::make_index_sequence<kAttentionShapes.size()>()),
-               dim3(tiling.splits, blocks_per_sample(op, shape), op.batch), tiling.splits > 1,
-               shape.threads(), attention_shared_bytes(tiling), maps, problem);
+               dim3(tiling.splits, blocks_per_sample(op, shape), op.batch), shape.threads(),
+               attention_shared_bytes(tiling), maps, problem);
 }
 
 }  // namespace accelbench::hopper

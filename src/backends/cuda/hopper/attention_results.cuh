@@ -72,6 +72,7 @@ class AttentionResults {
           to_[turn].send(kPackets * sizeof(Packet), __float_as_uint(log_sum));
         },
         softmax);
+    inbox_.end_sending();
     inbox_.await_parts();
 #pragma unroll 1
     for (int item = static_cast<int>(threadIdx.x); item < inbox_.own_rows() * kPackets;

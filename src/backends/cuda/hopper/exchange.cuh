@@ -42,7 +42,7 @@ class Exchange {
 
   __device__ void open() const {
     synchronise_first<kThreads>();
-    if (others() > 0) Split::await_others();
+    Split::await_others();
     tell_others(barriers_.inboxes_free);
   }
 

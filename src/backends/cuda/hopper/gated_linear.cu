@@ -205,7 +205,7 @@ void enqueue_resident(const Op& op, const Tiling& tiling, const gpu::Call& call)
   launch_split(call.queue.stream,
                op.dtype == DType::fp8 ? kernel_for<true>(tiling.tokens, widths)
                                       : kernel_for<false>(tiling.tokens, widths),
-               dim3(1, blocks), false, kThreads, shared_bytes(tiling), maps, problem);
+               dim3(1, blocks), kThreads, shared_bytes(tiling), maps, problem);
 }
 
 }  // namespace accelbench::hopper

@@ -39,12 +39,12 @@ class Block {
       Barrier::publish();
     }
     __syncthreads();
-    if (Split::count() > 1) Split::announce();
+    Split::announce();
 
     if (own_warp() < kMultipliers / kWarpSize) return multiply_and_finish();
     if (threadIdx.x == kMultipliers) ring_.copy(false);
     __syncwarp();
-    if (Split::count() > 1) Split::await_others();
+    Split::await_others();
   }
 
  private:
@@ -188,9 +188,8 @@ void enqueue(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call)
   launch_split(
       call.queue.stream,
       op.dtype == DType::fp8 ? kernel_for<true>(tiling, shapes) : kernel_for<false>(tiling, shapes),
-      grid_of(op, tiling), tiling.splits > 1,
-      tiling.features / kProductRows * kWarpGroupSize + kWarpSize, shared_bytes(tiling),
-      maps_of(op, tiling, call), problem_of(op, tiling, call));
+      grid_of(op, tiling), tiling.features / kProductRows * kWarpGroupSize + kWarpSize,
+      shared_bytes(tiling), maps_of(op, tiling, call), problem_of(op, tiling, call));
 }
 
 }  // namespace accelbench::hopper

@@ -34,8 +34,9 @@ class Block {
   __device__ void run() {
     const int warp = own_warp();
     if (threadIdx.x == kCopyWarp * kWarpSize) {
-      ring_.init(p_.normalise ? 2 * kWarpsPerGroup : kWarpsPerGroup);
-      inbox_.init(kSumBytes + (p_.normalise ? sizeof(float) : 0));
+      const int warps = p_.normalise ? 2 * kWarpsPerGroup : kWarpsPerGroup;
+      ring_.init(warps);
+      inbox_.init(warps, kSumBytes + (p_.normalise ? sizeof(float) : 0));
       Barrier::publish();
     }
     __syncthreads();
@@ -93,7 +94,7 @@ class Block {
                             __float_as_uint(second[0]), __float_as_uint(second[1])});
       }
     }
-    __syncwarp();
+    inbox_.end_sending();
   }
 
   /// Two threads take each token's row. The swizzle only reorders a row, so it does not matter.
@@ -120,7 +121,7 @@ class Block {
     float sum = (squares[0] + squares[1]) + (squares[2] + squares[3]);
     sum += gpu::shuffle_xor(sum, 1);
     if (finisher() % 2 == 0 && token < tokens_) to.send(kSumBytes, __float_as_uint(sum));
-    __syncwarp();
+    inbox_.end_sending();
   }
 
   template <EndingKind kKind>
@@ -209,7 +210,7 @@ auto kernel_for(const Tiling& tiling, std::index_sequence<kShapes...> /*shapes*/
 void enqueue_short(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call) {
   launch_split(call.queue.stream,
                kernel_for(tiling, std::make_index_sequence<kShortShapes.size()>()),
-               grid_of(op, tiling), true, kThreads, shared_bytes(tiling), maps_of(op, tiling, call),
+               grid_of(op, tiling), kThreads, shared_bytes(tiling), maps_of(op, tiling, call),
                problem_of(op, tiling, call), tiling.tokens);
 }
 

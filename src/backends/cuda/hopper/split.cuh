@@ -13,9 +13,11 @@ struct Split {
 
   // A block's barriers may be used by the others only after these. Every thread calls both.
   __device__ static void announce() {
-    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+    if (count() > 1) asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
   }
-  __device__ static void await_others() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+  __device__ static void await_others() {
+    if (count() > 1) asm volatile("barrier.cluster.wait;" ::: "memory");
+  }
 };
 
 /// Partial rows that the blocks of a split send straight from their registers to each row's owner.
@@ -26,11 +28,13 @@ class Inbox {
   /// Where one block's part of a row goes.
   struct Address {
     uint32_t row;
+    /// Zero in this block, whose own memory is quicker to write.
     uint32_t barrier;
 
     template <typename Words>
     __device__ void send(int offset, Words words) const {
-      hopper::send(row + offset, barrier, words);
+      if (barrier != 0) hopper::send(row + offset, barrier, words);
+      if (barrier == 0) *static_cast<Words*>(__cvta_shared_to_generic(row + offset)) = words;
     }
   };
 
@@ -39,9 +43,9 @@ class Inbox {
       : delivered_(delivered), memory_(memory), rows_(rows), share_(share) {}
 
   /// One thread, before `Barrier::publish`.
-  __device__ void init(int bytes_of_each_part) const {
-    delivered_.init(1);
-    delivered_.expect(Split::count() * own_rows() * bytes_of_each_part);
+  __device__ void init(int sending_warps, int bytes_of_each_part) const {
+    delivered_.init(1 + sending_warps);
+    delivered_.expect((Split::count() - 1) * own_rows() * bytes_of_each_part);
   }
 
   __device__ int first_row() const { return Split::rank() * share_; }
@@ -49,11 +53,14 @@ class Inbox {
 
   __device__ Address address_of(int row) const {
     const int owner = min(row, rows_ - 1) / share_;
-    return {
-        computed_now(address_in_block(owner, shared_address(part(Split::rank(), row % share_)))),
-        computed_now(address_in_block(owner, delivered_.address()))};
+    Address to{shared_address(part(Split::rank(), row % share_)), 0};
+    if (owner != Split::rank())
+      to = {address_in_block(owner, to.row), address_in_block(owner, delivered_.address())};
+    return {computed_now(to.row), computed_now(to.barrier)};
   }
 
+  /// Each sending warp, after its last row.
+  __device__ void end_sending() const { delivered_.arrive_as_warp(); }
   __device__ void await_parts() const { delivered_.wait(0); }
   __device__ const std::byte* part(int source, int own_row) const {
     return memory_ + (source * share_ + own_row) * kRowBytes;
@@ -66,12 +73,10 @@ class Inbox {
   int share_;
 };
 
-/// `grid.x` is the split; a kernel that sends to itself needs a cluster even of one block. The
-/// kernel calls `admit_successor` and `await_predecessor` itself.
+/// `grid.x` is the split. The kernel calls `admit_successor` and `await_predecessor` itself.
 template <typename... Parameters>
-void launch_split(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, bool clustered,
-                  int threads, int shared_bytes,
-                  const std::type_identity_t<Parameters>&... arguments) {
+void launch_split(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, int threads,
+                  int shared_bytes, const std::type_identity_t<Parameters>&... arguments) {
   cudaFuncAttributes limits{};
   cuda::check(cudaFuncGetAttributes(&limits, kernel), "loading a kernel");
   if (limits.maxDynamicSharedSizeBytes < shared_bytes) {
@@ -91,7 +96,7 @@ void launch_split(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid,
   attributes[1].id = cudaLaunchAttributeClusterDimension;
   attributes[1].val.clusterDim = {grid.x, 1, 1};
   const cudaLaunchConfig_t config{grid,   dim3(threads), static_cast<size_t>(shared_bytes),
-                                  stream, attributes,    clustered ? 2U : 1U};
+                                  stream, attributes,    grid.x > 1 ? 2U : 1U};
   cuda::check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 
