@@ -21,6 +21,8 @@ using Op = ops::Attention;
 
 struct Maps {
   CUtensorMap q;
+  /// For a last group of rows that is not full.
+  CUtensorMap last_q;
   CUtensorMap k;
   CUtensorMap v;
 };
@@ -82,7 +84,7 @@ class Block {
 
   __device__ void run() {
     if (threadIdx.x == kMultipliers) {
-      prefetch_map(maps_.q);
+      prefetch_map(rows() % kProductRows == 0 ? maps_.q : maps_.last_q);
       prefetch_map(maps_.k);
       prefetch_map(maps_.v);
       shared_.q_full.init(1);
@@ -157,14 +159,22 @@ class Block {
     return v_tile(p_.stages) + stage * kKeyPanels * kPanelBytes;
   }
 
+  // The copy engine is slow to fill rows past a tensor's end, so no tile reaches there. Rows of
+  // queries that do not exist hold anything, and the last keys' tile overlaps the one before.
+
   __device__ void copy_queries() {
-    shared_.q_full.expect(kGroups * kKeyPanels * kQueryPanelBytes);
-    for (int group = 0; group < kGroups; ++group) {
+    shared_.q_full.expect(rows() * kKeyPanels * kTileRowBytes);
+    for (int row = 0; row < rows(); row += kProductRows) {
+      const CUtensorMap& map = row + kProductRows <= rows() ? maps_.q : maps_.last_q;
       for (int panel = 0; panel < kKeyPanels; ++panel)
-        load_tile(q_tile(group) + panel * kQueryPanelBytes, maps_.q, shared_.q_full,
-                  panel * kPanelColumns, first_head_, query_of(group * kProductRows),
-                  static_cast<int>(blockIdx.z));
+        load_tile(q_tile(row / kProductRows) + panel * kQueryPanelBytes, map, shared_.q_full,
+                  panel * kPanelColumns, first_head_, query_of(row), static_cast<int>(blockIdx.z));
     }
+  }
+
+  __device__ int overlap_of(int step) const {
+    const int keys = static_cast<int>(p_.op.keys);
+    return keys < kKeys ? 0 : max((first_step_ + step + 1) * kKeys - keys, 0);
   }
 
   template <bool kValues>
@@ -177,7 +187,7 @@ class Block {
       load_tile((kValues ? v_tile(ring.stage) : k_tile(ring.stage)) + panel * kPanelBytes,
                 kValues ? maps_.v : maps_.k, barriers.full[ring.stage],
                 (kValues ? first_value_column() : 0) + panel * kPanelColumns, kv_head,
-                (first_step_ + step) * kKeys, static_cast<int>(blockIdx.z));
+                (first_step_ + step) * kKeys - overlap_of(step), static_cast<int>(blockIdx.z));
     }
     ring.advance(p_.stages);
   }
@@ -241,6 +251,7 @@ class Block {
   __device__ void attend() {
     using Turn = Turns<kBorrowsRegisters>;
     int visible[2] = {visible_to_lane(0), visible_to_lane(1)};
+    const auto last_overlap = static_cast<int>(kept(overlap_of(steps_ - 1)));
     const TileDescriptor q(q_tile(own_warp() / 4));
     const TileDescriptor k(k_tile(0));
     const TileDescriptor v(v_tile(0));
@@ -252,11 +263,11 @@ class Block {
     RingPosition k_ring;
     RingPosition v_ring;
 
-    const auto weigh = [&] {
+    const auto weigh = [&](int step) {
       pin_registers(scores);
       shared_.k.empty[k_ring.stage].arrive_as_warp();
       k_ring.advance(p_.stages);
-      softmax.weigh(scores, visible, p_.scale);
+      softmax.weigh(scores, step == steps_ - 1 ? last_overlap : 0, visible, p_.scale);
       visible[0] -= kKeys;
       visible[1] -= kKeys;
     };
@@ -288,7 +299,7 @@ class Block {
       shared_.q_full.wait(0);
       score_next_keys();
       await_products<0>();
-      weigh();
+      weigh(0);
       round_weights();
       Turn::begin();
       for (int step = 1; step < steps_; ++step, v_ring.advance(p_.stages)) {
@@ -298,7 +309,7 @@ class Block {
         add_next_values();
         Turn::pass();
         await_products<1>();
-        weigh();
+        weigh(step);
         await_products<0>();
         pin_output();
         pin_registers(weights);
@@ -378,11 +389,15 @@ void enqueue(const Op& op, const Tiling& tiling, const gpu::Call& call) {
                        {op.keys, op.key_offset(0, 1, 0), shape.keys_per_step},
                        {op.batch, op.key_offset(1, 0, 0), 1}});
   };
-  const Maps maps{map_tensor(call.operands[Op::kQ], op.dtype,
-                             {{op.head_size, 1, kPanelColumns},
-                              {op.heads, op.head_size, heads},
-                              {op.queries, op.query_offset(0, 1, 0), kProductRows / heads},
-                              {op.batch, op.query_offset(1, 0, 0), 1}}),
+  const auto map_queries = [&](int64_t at_once) {
+    return map_tensor(call.operands[Op::kQ], op.dtype,
+                      {{op.head_size, 1, kPanelColumns},
+                       {op.heads, op.head_size, heads},
+                       {op.queries, op.query_offset(0, 1, 0), static_cast<int>(at_once)},
+                       {op.batch, op.query_offset(1, 0, 0), 1}});
+  };
+  const int group_queries = kProductRows / heads;
+  const Maps maps{map_queries(group_queries), map_queries((op.queries - 1) % group_queries + 1),
                   map_keys(Op::kK), map_keys(Op::kV)};
   const Problem problem{op,
                         heads,

@@ -33,6 +33,7 @@ struct Problem {
   int outputs;
   int depth_steps;
   int stages;
+  int tile_tokens;
   int token_tiles;
   int tiles;
   ops::SigmoidForm activation;
@@ -93,7 +94,7 @@ class Block {
 
   __device__ std::byte* w_tile() const { return tiles_ + ring_.stage * kStageBytes; }
   __device__ std::byte* x_tile() const { return w_tile() + kFeatures * kTileRowBytes; }
-  __device__ int first_token(int tile) const { return tile % p_.token_tiles * kTokens; }
+  __device__ int first_token(int tile) const { return tile % p_.token_tiles * p_.tile_tokens; }
   __device__ int first_group(int tile) const { return tile / p_.token_tiles * kGroupsPerTile; }
 
   __device__ int own_outputs(int tile) const {
@@ -108,7 +109,7 @@ class Block {
       for (int step = 0; step < p_.depth_steps; ++step, ring_.advance(p_.stages)) {
         shared_.empty[ring_.stage].wait(ring_.parity ^ 1);  // passes at once on the first lap
         Barrier& full = shared_.full[ring_.stage];
-        full.expect(kStageBytes);
+        full.expect((kFeatures + p_.tile_tokens) * kTileRowBytes);
         load_tile(w_tile(), maps_.w, full, step * kStepDepth, 0, 0, group);
         load_tile(x_tile(), maps_.x, full, step * kStepDepth, token);
       }
@@ -141,6 +142,7 @@ class Block {
     if (output >= p_.outputs) return;
 
     const int first = first_token(tile);
+    const int tokens = min(p_.tile_tokens, p_.m - first);
     Bf16* y = p_.y + int64_t{first + quad} * p_.outputs + output + pair;
 #pragma unroll
     for (int token = 0; token < kTokens; token += 8) {
@@ -152,7 +154,7 @@ class Block {
                (sums[token / 2 + 2 + i] * w_scales.y * scale);
       };
       const uint32_t two_outputs = transposed(gpu::pack_bf16(gated(0), gated(1)));
-      store_if(first + token + quad < p_.m, y + token * p_.outputs, two_outputs);
+      store_if(token + quad < tokens, y + token * p_.outputs, two_outputs);
     }
   }
 
@@ -181,18 +183,19 @@ auto kernel_for(int tokens, std::index_sequence<kWidths...> /*widths*/) {
 void enqueue_resident(const Op& op, const Tiling& tiling, const gpu::Call& call) {
   const int depth = kTileRowBytes / static_cast<int>(size_of(op.dtype));
   const int64_t outputs = op.y_cols();
-  const Maps maps{
-      map_tensor(call.operands[Op::kX], op.dtype, {{op.k, 1, depth}, {op.m, op.k, tiling.tokens}}),
-      map_tensor(call.operands[Op::kW], op.dtype,
-                 {{op.k, 1, depth},
-                  {kGroup, op.k, kGroup},
-                  {2, outputs * op.k, 2},
-                  {outputs / kGroup, kGroup * op.k, kGroupsPerTile}})};
+  const Maps maps{map_tensor(call.operands[Op::kX], op.dtype,
+                             {{op.k, 1, depth}, {op.m, op.k, tokens_per_tile(op, tiling)}}),
+                  map_tensor(call.operands[Op::kW], op.dtype,
+                             {{op.k, 1, depth},
+                              {kGroup, op.k, kGroup},
+                              {2, outputs * op.k, 2},
+                              {outputs / kGroup, kGroup * op.k, kGroupsPerTile}})};
   const auto token_tiles = static_cast<int>(ceil_div<int64_t>(op.m, tiling.tokens));
   const Problem problem{.m = static_cast<int>(op.m),
                         .outputs = static_cast<int>(outputs),
                         .depth_steps = static_cast<int>(ceil_div<int64_t>(op.k, depth)),
                         .stages = tiling.stages,
+                        .tile_tokens = tokens_per_tile(op, tiling),
                         .token_tiles = token_tiles,
                         .tiles = token_tiles * static_cast<int>(ceil_div<int64_t>(op.n, kFeatures)),
                         .activation = ops::SigmoidForm::of(*op.activation),

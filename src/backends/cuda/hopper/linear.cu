@@ -29,8 +29,8 @@ class Block {
   __device__ Block(const LinearMaps& maps, const LinearProblem& p, Memory& shared)
       : p_(p),
         shared_(kept(shared)),
-        ring_(maps, p, shared_.ring, kTokens, kTokens),
-        exchange_(shared_.exchange, ring_.x_tile(0), min(kTokens, p.m - ring_.first_token())) {}
+        ring_(maps, p, shared_.ring, kTokens),
+        exchange_(shared_.exchange, ring_.x_tile(0), ring_.tokens()) {}
 
   __device__ void run() {
     if (threadIdx.x == kMultipliers) {

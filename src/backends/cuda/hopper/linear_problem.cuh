@@ -12,12 +12,16 @@ struct LinearProblem {
   int n;
   int depth_steps;
   int stages;
-  /// Of the rows that are copied: a tile wider than all the tokens is not filled.
+  int tile_tokens;
+  /// Of the rows that are copied.
   int stage_bytes;
 
   /// A tile is two runs of features this far apart, so that a gate meets its multiplicand, and an
   /// element its rotation's partner, in one thread.
   int pair_distance;
+  /// No tile starts later. Where writing a result twice does no harm, the last tile overlaps the
+  /// one before, rather than reach past the weights.
+  int last_first_feature;
 
   bool normalise;
   float inverse_k;
@@ -42,7 +46,8 @@ struct LinearProblem {
   ops::Rows kv_rows;
 
   __device__ int first_feature(int tile, int run) const {
-    return tile * run / pair_distance * 2 * pair_distance + tile * run % pair_distance;
+    return min(tile * run / pair_distance * 2 * pair_distance + tile * run % pair_distance,
+               last_first_feature);
   }
 };
 
@@ -51,23 +56,23 @@ struct LinearMaps {
   CUtensorMap w;
 };
 
-inline int rows_copied(const ops::Linear& op, const Tiling& tiling) {
-  return static_cast<int>(std::min<int64_t>(op.m, tiling.tokens));
-}
-
 inline LinearProblem problem_of(const ops::Linear& op, const Tiling& tiling,
                                 const gpu::Call& call) {
   using Op = ops::Linear;
   const auto narrow = [](int64_t value) { return static_cast<int>(value); };
   const bool scaled = op.dtype == DType::fp8;
+  const bool may_overlap =
+      !op.gated && op.positions == 0 && op.residual_rows == 0 && op.n > tiling.features;
   return {.m = narrow(op.m),
           .n = narrow(op.n),
           .depth_steps = narrow(ceil_div<int64_t>(op.k * size_of(op.dtype), kTileRowBytes)),
           .stages = tiling.stages,
-          .stage_bytes = stage_bytes({tiling.features, rows_copied(op, tiling)}),
+          .tile_tokens = tokens_per_tile(op, tiling),
+          .stage_bytes = stage_bytes({tiling.features, tokens_per_tile(op, tiling)}),
           .pair_distance = narrow(op.gated           ? op.n / 2
                                   : op.positions > 0 ? op.head_size / 2
                                                      : tiling.features / 2),
+          .last_first_feature = narrow(may_overlap ? op.n - tiling.features : op.n),
           .normalise = op.normalise,
           .inverse_k = 1 / static_cast<float>(op.k),
           .epsilon = op.epsilon,
@@ -93,7 +98,7 @@ inline LinearProblem problem_of(const ops::Linear& op, const Tiling& tiling,
 inline LinearMaps maps_of(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call) {
   const int depth = kTileRowBytes / static_cast<int>(size_of(op.dtype));
   return {map_tensor(call.operands[ops::Linear::kX], op.dtype,
-                     {{op.k, 1, depth}, {op.m, op.k, rows_copied(op, tiling)}}),
+                     {{op.k, 1, depth}, {op.m, op.k, tokens_per_tile(op, tiling)}}),
           map_tensor(call.operands[ops::Linear::kW], op.dtype,
                      {{op.k, 1, depth}, {op.n, op.k, tiling.features / 2}})};
 }

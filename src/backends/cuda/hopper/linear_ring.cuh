@@ -13,7 +13,7 @@ class LinearRing {
 
   /// A stage has room for this many tokens, which come first.
   __device__ LinearRing(const LinearMaps& maps, const LinearProblem& p,
-                        RingBarriers<kMostStages>& ring, int tokens, int room)
+                        RingBarriers<kMostStages>& ring, int room)
       : maps_(maps),
         p_(p),
         ring_(ring),
@@ -23,7 +23,7 @@ class LinearRing {
         steps_(
             static_cast<int>(kept(Split::start(p.depth_steps, Split::rank() + 1) - first_step_))),
         first_feature_(p.first_feature(static_cast<int>(blockIdx.z), kRun)),
-        first_token_(static_cast<int>(blockIdx.y) * tokens) {}
+        first_token_(static_cast<int>(blockIdx.y) * p.tile_tokens) {}
 
   __device__ std::byte* x_tile(int stage) const { return memory_ + stage * stage_bytes_; }
   __device__ std::byte* w_tile(int stage) const {
@@ -31,6 +31,7 @@ class LinearRing {
   }
   __device__ int first_feature() const { return first_feature_; }
   __device__ int first_token() const { return first_token_; }
+  __device__ int tokens() const { return min(p_.tile_tokens, p_.m - first_token_); }
 
   __device__ void init(int users) const {
     prefetch_map(maps_.w);

@@ -42,6 +42,12 @@ constexpr int kMostStages = 16;
 constexpr int kStagingPadding = 4;
 constexpr int kInboxPadding = 64;
 
+/// The tokens are shared evenly, because the copy engine is slow to fill rows past a tensor's end.
+/// A tile's other rows hold anything, and their results are dropped.
+inline int tokens_per_tile(const ops::Linear& op, const Tiling& tiling) {
+  return static_cast<int>(ceil_div(op.m, ceil_div<int64_t>(op.m, tiling.tokens)));
+}
+
 inline int stage_bytes(TileShape tile) { return (tile.features + tile.tokens) * 128; }
 
 /// Many tokens' sums are staged in place of the pipeline; few have an inbox after it.

@@ -24,11 +24,11 @@ struct Shared {
 template <int kFeatures, int kSplits>
 class Block {
  public:
-  __device__ Block(const LinearMaps& maps, const LinearProblem& p, Shared& shared, int tile_tokens)
+  __device__ Block(const LinearMaps& maps, const LinearProblem& p, Shared& shared, int room)
       : p_(p),
         shared_(kept(shared)),
-        ring_(maps, p, shared_.ring, tile_tokens, tile_tokens),
-        tokens_(min(tile_tokens, p.m - ring_.first_token())),
+        ring_(maps, p, shared_.ring, room),
+        tokens_(ring_.tokens()),
         inbox_(shared_.delivered, ring_.x_tile(p.stages), tokens_, ceil_div(tokens_, kSplits)) {}
 
   __device__ void run() {
@@ -192,9 +192,9 @@ class Block {
 template <typename B>
 __global__ void __launch_bounds__(kThreads, 2)
     short_linear(const __grid_constant__ LinearMaps maps,
-                 const __grid_constant__ LinearProblem problem, int tile_tokens) {
+                 const __grid_constant__ LinearProblem problem, int room) {
   __shared__ Shared shared;
-  B(maps, problem, shared, tile_tokens).run();
+  B(maps, problem, shared, room).run();
 }
 
 template <size_t... kShapes>

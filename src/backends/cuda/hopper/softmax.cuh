@@ -15,13 +15,18 @@ class RunningSoftmax {
     return element / 4 * 8 + static_cast<int>(threadIdx.x) % 4 * 2 + element % 2;
   }
 
-  /// Turns scores into weights. `visible` counts each row's keys from this step's first.
+  /// Turns scores into weights. The first `skipped` keys get none, and `visible` counts each row's
+  /// keys after those.
   template <int kScores>
-  __device__ void weigh(float (&scores)[kScores], const int (&visible)[2], float scale) {
-    if (min(visible[0], visible[1]) < 2 * kScores) {
+  __device__ void weigh(float (&scores)[kScores], int skipped, const int (&visible)[2],
+                        float scale) {
+    if (skipped > 0 || min(visible[0], visible[1]) < 2 * kScores) {
 #pragma unroll
       for (int i = 0; i < kScores; ++i)
-        scores[i] = column_of(i) < visible[row_of(i)] ? scores[i] : -INFINITY;
+        scores[i] = static_cast<unsigned>(column_of(i) - skipped) <
+                            static_cast<unsigned>(max(visible[row_of(i)], 0))
+                        ? scores[i]
+                        : -INFINITY;
     }
     float largest[2] = {-INFINITY, -INFINITY};
 #pragma unroll
