@@ -29,11 +29,11 @@ benchmarks:
 
   - name: kernel.attention
     only: accelerator
-    params: {shape: llama, pass: [forward, both], impl: vendor}
+    params: {shape: llama, pass: [forward, both]}
   - name: kernel.attention
     only: cpu
     params: {shape: llama, queries: 1024, pass: [forward, both]}
   - name: kernel.attention
-    params: {shape: [siglip, gemma-prefix], pass: [forward, both], impl: vendor}
+    params: {shape: [siglip, gemma-prefix], pass: [forward, both]}
   - name: kernel.attention
-    params: {shape: pi0-expert, impl: vendor}
+    params: {shape: pi0-expert}

@@ -1,5 +1,5 @@
 name: quick
-description: A few cases of every transfer and kernel, sized for the device
+description: A few cases of every transfer and kernel, and Pi0, sized for the device
 
 benchmarks:
   # Accelerators
@@ -43,8 +43,10 @@ benchmarks:
     params: {rows: 8192, cols: 16384}
   - name: kernel.attention
     only: accelerator
-    optional: true # it may need a library that the host lacks
-    params: {shape: [llama, gemma-prefix], impl: vendor}
+    params: {shape: [llama, gemma-prefix]}
+  - name: pi0.infer
+    only: accelerator
+    optional: true # a small card lacks the memory
   - name: soak
     only: accelerator
     params: {duration: 2, size: 4GiB}

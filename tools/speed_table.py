@@ -37,10 +37,13 @@ TARGETS = [
         for passes in ("forward", "both")
     ),
     Target("attention pi0-expert forward, vendor", 0.97, peer="sdpa-cudnn"),
+    Target("attention llama forward, native", 1.0, peer="sdpa-cudnn"),
     *(
         Target(f"attention {shape} forward, native", 1.2)
         for shape in ("siglip", "gemma-prefix", "pi0-expert")
     ),
+    Target("ep.low_latency 128 tokens on 1", 2.5),
+    Target("ep.low_latency 4096 tokens on 1", 2.5, share_of="memory", least_share=0.75),
 ]
 CASE_NAMES = {
     "kernel.memory": "memory",
@@ -50,6 +53,7 @@ CASE_NAMES = {
     "kernel.rmsnorm": "rmsnorm {rows}x{cols}",
     "kernel.gelu_mul": "gelu_mul {rows}x{cols}",
     "kernel.attention": "attention {shape} {pass}, {impl}",
+    "ep.low_latency": "ep.low_latency {tokens} tokens on {ranks}",
 }
 
 
@@ -70,9 +74,8 @@ class Comparison:
         return [metrics["time"]["value"] for metrics in self.launches[case]]
 
     def rate(self, case: str) -> tuple[float, str]:
-        rates = [
-            metrics.get("bandwidth") or metrics["throughput"] for metrics in self.launches[case]
-        ]
+        names = ("bandwidth", "memory_bandwidth", "throughput")
+        rates = [next(m[name] for name in names if name in m) for m in self.launches[case]]
         return statistics.median(rate["value"] for rate in rates), rates[0]["unit"]
 
     def peer(self, case: str, name: str | None = None) -> tuple[float, str] | None:

@@ -12,3 +12,5 @@ benchmarks:
     params: {rows: 8192, cols: 16384}
   - name: kernel.attention
     params: {shape: llama, pass: [forward, both], impl: vendor}
+  - name: kernel.attention
+    params: {shape: llama, impl: native}

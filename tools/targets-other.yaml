@@ -18,3 +18,5 @@ benchmarks:
     params: {shape: [siglip, gemma-prefix, pi0-expert], impl: [vendor, native]}
   - name: kernel.attention
     params: {shape: [siglip, gemma-prefix], pass: both, impl: vendor}
+  - name: ep.low_latency
+    params: {tokens: [128, 4096]}

@@ -152,8 +152,43 @@ def attention() -> None:
                 attention_at(name, peer)
 
 
+def dispatch(x: torch.Tensor, experts: torch.Tensor) -> Tensors:
+    blocks = x.view(len(x), -1, 128).float()
+    scale = blocks.abs().amax(-1, keepdim=True).clamp(min=1e-4) / 448
+    payload = (blocks / scale).to(torch.float8_e4m3fn).view(torch.uint8)
+    source = experts.flatten().argsort(stable=True) // experts.shape[1]
+    return payload[source], scale[source]
+
+
+def combine(answers: torch.Tensor, places: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    return (answers[places].float() * weights[..., None]).sum(1).to(torch.bfloat16)
+
+
+def ep() -> None:
+    """One rank's low-latency dispatch and combine: what is paid before any link."""
+    hidden, topk, experts = 7168, 8, 256
+
+    def to_dispatch(tokens: int) -> Tensors:
+        chosen = torch.rand(tokens, experts, device="cuda").topk(topk).indices
+        return *random_tensors((tokens, hidden)), chosen
+
+    def to_combine(tokens: int) -> Tensors:
+        places = torch.randperm(tokens * topk, device="cuda").view(tokens, topk)
+        weights = torch.rand(tokens, topk, device="cuda")
+        return *random_tensors((tokens * topk, hidden)), places, weights
+
+    def both(tokens: int) -> float:
+        return sum(
+            graph_time(torch.compile(kernel, dynamic=False), partial(inputs, tokens))
+            for kernel, inputs in ((dispatch, to_dispatch), (combine, to_combine))
+        )
+
+    for tokens in (128, 4096):
+        report(f"ep.low_latency {tokens} tokens on 1", "torch.compile", both, tokens)
+
+
 def main() -> None:
-    groups = {group.__name__: group for group in (ceilings, transfer, kernels, attention)}
+    groups = {group.__name__: group for group in (ceilings, transfer, kernels, attention, ep)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", choices=[*groups, []], help="all by default")
     parser.add_argument("--repeat", type=int, default=1, help="how many times to time each case")
