@@ -80,11 +80,11 @@ void Tokens::write_route(int rank, int token, std::byte* route) const {
 void Tokens::write_values(int rank, int token, uint16_t* values) const {
   constexpr uint64_t kEachValue = 0x0001000100010001;
   constexpr uint64_t kSignAndNineLowBits = 0x81FF;
-  constexpr int kLowestExponent = 120;
+  constexpr uint64_t kLowestExponent = 120;
   const Synthetic bits{key_of(kValues, rank, token)};
   const Synthetic magnitudes{key_of(kMagnitudes, rank, token)};
   for (int first = 0; first < shape_.format.hidden; first += ops::kValuesPerScale) {
-    const auto exponent = static_cast<uint64_t>(kLowestExponent + magnitudes.bits(first) % 6);
+    const uint64_t exponent = kLowestExponent + magnitudes.word(first) % 6;
     for (int column = first; column < first + ops::kValuesPerScale; column += 4) {
       const uint64_t four =
           (bits.word(column) & kSignAndNineLowBits * kEachValue) + (exponent << 7) * kEachValue;
