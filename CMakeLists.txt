@@ -15,7 +15,7 @@ include(Dependencies)
 include(Targets)
 
 # In layer order: a folder links, and so includes, only those before it.
-foreach(layer core ops device backends ranks models training experts results importers analysis report host harness benchmarks cli)
+foreach(layer core ops device backends ranks models training experts results importers analysis report host harness benchmarks cluster cli)
   add_subdirectory(src/${layer})
 endforeach()
 

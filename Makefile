@@ -3,7 +3,7 @@
 CMAKE_FLAGS ?=
 PREFIX ?= /usr/local
 
-.PHONY: run build test install package lint format clean
+.PHONY: run build test test-cluster install package lint format clean
 
 run: build
 	@build/bin/accelbench run quick
@@ -18,6 +18,13 @@ test:
 	@cmake --preset release -DBUILD_TESTING=ON $(CMAKE_FLAGS)
 	@cmake --build build
 	@ctest --test-dir build --output-on-failure --no-tests=error
+
+# Needs root. It starts a Slurm cluster and a Kubernetes API server that only loopback can reach.
+test-cluster:
+	@tools/setup.sh cluster
+	@cmake --preset release $(CMAKE_FLAGS)
+	@cmake --build build --target accelbench
+	@tools/test_cluster.sh
 
 install: build
 	@cmake --install build --strip --prefix "$(PREFIX)"

@@ -1,7 +1,7 @@
 # The build tree has the layout of an install, so the program finds its files the same way in both.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/share/accelbench")
-foreach(folder suites data)
+foreach(folder suites data deploy)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${folder}" "${PROJECT_BINARY_DIR}/share/accelbench/${folder}" SYMBOLIC)
   install(DIRECTORY ${folder} DESTINATION share/accelbench)
 endforeach()

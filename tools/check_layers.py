@@ -9,7 +9,7 @@ SOURCE = pathlib.Path(__file__).resolve().parents[1] / "src"
 # A folder may include those before it, unless it is narrowed below. Nothing includes a back end.
 ORDER = [
     *("core", "ops", "device", "ranks", "models", "training", "experts", "results"),
-    *("importers", "analysis", "report", "host", "harness", "benchmarks", "cli"),
+    *("importers", "analysis", "report", "host", "harness", "benchmarks", "cluster", "cli"),
 ]
 NARROWED = {
     "backends": {"core", "ops", "device"},

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what `make build`, `make test` or `make lint` needs. Usage: setup.sh build|test|lint
+# Installs what a target of the Makefile needs. Usage: setup.sh build|test|cluster|lint
 # On Debian and Ubuntu it installs the missing packages; elsewhere it names them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -33,6 +33,15 @@ if [[ $goal != build ]]; then
     "python3-numpy python numpy"
   )
   extras+=(numactl)
+fi
+if [[ $goal == cluster ]]; then
+  needs+=(
+    "slurm-wlm program slurmctld"
+    "munge program munged"
+    "libpmix-dev module pmix"
+    "iproute2 program ip"
+    "openssl program openssl"
+  )
 fi
 if [[ $goal == lint ]]; then
   needs+=(
@@ -156,8 +165,17 @@ install_mpi() {
   fi
 }
 
+# Debian has no Kubernetes server, and conda-forge has.
+install_kubernetes() {
+  if [[ ! -x build/kubernetes/bin/kube-apiserver ]] && command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$PWD/build/kubernetes" --channel conda-forge \
+      kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd
+  fi
+}
+
 install_needs
 install_mpi
+if [[ $goal == cluster ]]; then install_kubernetes; fi
 if [[ $goal == test ]]; then install_browser; fi
 if [[ -n $nvcc ]]; then fetch_cuda_headers; fi
 fetch_pjrt_header

@@ -3,6 +3,6 @@ ARG BASE=debian:12
 FROM ${BASE}
 COPY . /opt/accelbench
 WORKDIR /opt/accelbench
-RUN bash deploy/docker/install.sh -DACCELBENCH_CUDA=OFF
+RUN bash deploy/docker/install.sh -DACCELBENCH_PJRT=OFF -DACCELBENCH_CUDA=OFF
 WORKDIR /tmp
 CMD ["accelbench", "doctor"]

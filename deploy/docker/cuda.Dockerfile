@@ -5,6 +5,6 @@ FROM ${BASE}
 ARG GPU_ARCH=""
 COPY . /opt/accelbench
 WORKDIR /opt/accelbench
-RUN bash deploy/docker/install.sh "-DACCELBENCH_CUDA_ARCHITECTURES=${GPU_ARCH}"
+RUN bash deploy/docker/install.sh -DACCELBENCH_PJRT=OFF "-DACCELBENCH_CUDA_ARCHITECTURES=${GPU_ARCH}"
 WORKDIR /tmp
 CMD ["accelbench", "doctor"]

@@ -35,6 +35,6 @@ RUN git clone https://github.com/ROCm/DeepEP.git . && git checkout "${DEEPEP_REV
 
 COPY . /opt/accelbench
 WORKDIR /opt/accelbench
-RUN bash deploy/docker/install.sh -DACCELBENCH_CUDA=OFF "-DCMAKE_HIP_ARCHITECTURES=${GPU_ARCH}"
+RUN bash deploy/docker/install.sh -DACCELBENCH_PJRT=OFF -DACCELBENCH_CUDA=OFF "-DCMAKE_HIP_ARCHITECTURES=${GPU_ARCH}"
 WORKDIR /tmp
 CMD ["accelbench", "doctor"]

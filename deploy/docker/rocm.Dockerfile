@@ -4,6 +4,6 @@ FROM ${BASE}
 ARG GPU_ARCH=gfx942
 COPY . /opt/accelbench
 WORKDIR /opt/accelbench
-RUN bash deploy/docker/install.sh -DACCELBENCH_CUDA=OFF "-DCMAKE_HIP_ARCHITECTURES=${GPU_ARCH}"
+RUN bash deploy/docker/install.sh -DACCELBENCH_PJRT=OFF -DACCELBENCH_CUDA=OFF "-DCMAKE_HIP_ARCHITECTURES=${GPU_ARCH}"
 WORKDIR /tmp
 CMD ["accelbench", "doctor"]

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(accelbench ${sources})
-target_link_libraries(accelbench PRIVATE benchmarks importers CLI11::CLI11)
+target_link_libraries(accelbench PRIVATE benchmarks cluster importers CLI11::CLI11)
 add_dependencies(accelbench plugins)
 install(TARGETS accelbench RUNTIME DESTINATION bin)

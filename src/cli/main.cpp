@@ -9,6 +9,8 @@
 #include "cli/answers.hpp"
 #include "cli/doctor.hpp"
 #include "cli/list.hpp"
+#include "cluster/staged_run.hpp"
+#include "cluster/submit.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
@@ -38,14 +40,14 @@ void add_repeatable(CLI::App* command, const char* name, const char* value, cons
   command->add_option(name, words, help)->type_name(value)->allow_extra_args(false);
 }
 
-double parse_timeout(const std::string& text) {
+double parse_time_limit(const std::string& option, const std::string& text) {
   double seconds = 0;
   try {
     seconds = parse_seconds(text);
   } catch (const UsageError& error) {
-    throw UsageError(std::string("--timeout: ") + error.what());
+    throw UsageError(option + ": " + error.what());
   }
-  if (seconds <= 0) throw UsageError("--timeout must be above 0, not " + text);
+  if (seconds <= 0) throw UsageError(option + " must be above 0, not " + text);
   return seconds;
 }
 
@@ -61,9 +63,8 @@ void choose_pjrt_plugin(const std::string& path, RunOptions& options) {
   setenv(kPjrtPluginVariable, std::filesystem::absolute(path).c_str(), /*replace=*/1);
 }
 
-CLI::App* add_run(CLI::App& app, RunOptions& options) {
-  CLI::App* run =
-      app.add_subcommand("run", "Measure and check; with no arguments, the quick suite");
+/// What `run` and `submit` share.
+void add_run_options(CLI::App* run, RunOptions& options, const char* ranks_help) {
   const auto text_option = [&](const char* name, const char* value, const char* help,
                                const std::function<void(const std::string&)>& take) {
     run->add_option_function<std::string>(name, take, help)->type_name(value);
@@ -78,8 +79,7 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
   text_option("--devices", "LIST", "Indices, ranges or UUIDs, as in 0,2-3; all by default",
               [&](const std::string& list) { options.devices = list; });
   run->add_option_function<int>(
-         "--ranks", [&](int count) { options.ranks = count; },
-         "Start this many ranks on this host (default 1); under mpirun or srun, leave it out")
+         "--ranks", [&](int count) { options.ranks = count; }, ranks_help)
       ->check(CLI::Range(1, 65536).description(""))
       ->type_name("N");
   run->add_option("--set", options.settings, "Override a parameter; lists multiply")
@@ -89,8 +89,9 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
          "Repeat the run in this many fresh processes (default 1)")
       ->check(CLI::Range(1, 10000).description(""))
       ->type_name("N");
-  text_option("--timeout", "SECONDS", "For each case (default 300, and more for a long one)",
-              [&](const std::string& text) { options.timeout = parse_timeout(text); });
+  text_option(
+      "--timeout", "SECONDS", "For each case (default 300, and more for a long one)",
+      [&](const std::string& text) { options.timeout = parse_time_limit("--timeout", text); });
   run->add_flag("--trace", options.trace,
                 "Also write trace.json for Perfetto, from a separate pass");
   text_option("--out", "DIR", "The run folder (default runs/TIME-HOST)",
@@ -99,13 +100,88 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
                 options.out = path;
               });
   run->add_flag("--resume", options.resume, "Finish the run in --out");
-  run->add_flag("--dry-run", options.dry_run, "Show the cases, and run nothing");
   run->add_option("--inject", options.injection,
                   "A fire drill: corrupt, slow:PERCENT, hang or crash, and @RANK to choose where")
       ->type_name("FAULT");
   add_profile(run, options.profile);
   run->footer(kExitCodes);
+}
+
+CLI::App* add_run(CLI::App& app, RunOptions& options, std::vector<std::string>& program) {
+  CLI::App* run =
+      app.add_subcommand("run", "Measure and check; with no arguments, the quick suite");
+  add_run_options(
+      run, options,
+      "Start this many ranks on this host (default 1); under mpirun or srun, leave it out");
+  run->add_flag("--dry-run", options.dry_run, "Show the cases, and run nothing");
+  // How `submit` puts the stages' steps in a container.
+  run->add_option("--start-with", program)->allow_extra_args(false)->group("");
   return run;
+}
+
+void add_text(CLI::App* command, const char* name, const char* value, const char* help,
+              std::string& text) {
+  command->add_option(name, text, help)->type_name(value);
+}
+
+CLI::App* add_scheduler(CLI::App* submit, const char* name, const char* summary,
+                        cluster::Submission& job) {
+  CLI::App* command = submit->add_subcommand(name, summary);
+  command->add_option("--nodes", job.nodes, "How many nodes")
+      ->required()
+      ->check(CLI::Range(1, 65536).description(""))
+      ->type_name("N");
+  command
+      ->add_option_function<int>(
+          "--gpus-per-node", [&](int count) { job.gpus_per_node = count; },
+          "The devices to ask for on each")
+      ->check(CLI::Range(1, 256).description(""))
+      ->type_name("N");
+  add_text(command, "--nodelist", "LIST", "Which nodes", job.node_list);
+  command
+      ->add_option_function<std::string>(
+          "--time",
+          [&](const std::string& text) { job.time_limit = parse_time_limit("--time", text); },
+          "The job's limit, as in 90min (default 4h)")
+      ->type_name("SECONDS");
+  add_text(command, "--image", "NAME", "A container image that has accelbench", job.image);
+  command->add_flag("--privileged", job.privileged, "Run the containers in privileged mode");
+  command->add_flag("--wait", job.wait, "Follow the job, and exit with the run's code");
+  command->add_flag("--dry-run", job.run.dry_run, "Print the job, and submit nothing");
+  add_run_options(command, job.run, "Ranks on each node (default: one for each device)");
+  return command;
+}
+
+CLI::App* add_slurm(CLI::App* submit, cluster::Submission& job, cluster::SlurmOptions& options) {
+  CLI::App* command = add_scheduler(submit, "slurm", "As a Slurm batch job", job);
+  add_text(command, "--partition", "NAME", "Slurm's partition", options.partition);
+  add_text(command, "--account", "NAME", "The account to charge", options.account);
+  add_repeatable(command, "--sbatch", "OPTION", "One more for sbatch, as in --sbatch=--qos=high",
+                 options.sbatch_arguments);
+  add_text(command, "--container", "KIND", "bare (the default), docker, apptainer or pyxis",
+           options.container);
+  add_repeatable(command, "--mount", "PATH", "One more path for the container to see",
+                 options.mounts);
+  return command;
+}
+
+CLI::App* add_kubernetes(CLI::App* submit, cluster::Submission& job,
+                         cluster::KubernetesOptions& options) {
+  CLI::App* command = add_scheduler(submit, "k8s", "As Kubernetes Jobs, or an MPIJob", job);
+  add_text(command, "--accelerator", "KIND", "nvidia (the default), amd, tpu or none",
+           options.accelerator);
+  add_text(command, "--volume-claim", "NAME", "The claim that keeps the results",
+           options.volume_claim);
+  add_text(command, "--host-path", "DIR", "Or a folder of each node that does", options.host_path);
+  add_text(command, "--namespace", "NAME", "By default kubectl's", options.name_space);
+  add_text(command, "--name", "NAME", "Of the objects (default accelbench-TIME)", options.name);
+  add_text(command, "--shared-memory", "SIZE", "Of /dev/shm (default 16GiB)",
+           options.shared_memory);
+  add_repeatable(command, "--selector", "KEY=VALUE", "A label that the nodes must have",
+                 options.selectors);
+  add_repeatable(command, "--resource", "KEY=VALUE", "One more limit for each pod, such as NICs",
+                 options.resources);
+  return command;
 }
 
 CLI::App* add_doctor(CLI::App& app, std::string& profile, bool& json) {
@@ -155,7 +231,7 @@ CLI::App* add_report(CLI::App& app, ReportArguments& arguments) {
   command->add_option("runs", arguments.runs, kRunHelp)->required()->type_name("RUN");
   command
       ->add_option("--format", arguments.format,
-                   "html, md, csv or torchtitan (default: as --out ends, or html)")
+                   "html, md, csv, torchtitan or mad (default: as --out ends, or html)")
       ->type_name("NAME");
   command->add_option("--out", arguments.out, "A file or a folder (default: standard output)")
       ->type_name("FILE");
@@ -200,11 +276,12 @@ void reclaim_arguments(RunOptions& options) {
 
 /// CLI11 only says that a word was not expected.
 std::string describe_unexpected(const CLI::App& app) {
-  const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
+  const CLI::App* command = &app;
+  while (!command->get_subcommands().empty()) command = command->get_subcommands().front();
   const std::string word = app.remaining(true).front();
   std::vector<std::string> valid;
   if (word.starts_with('-')) {
-    for (const CLI::Option* option : command.get_options()) {
+    for (const CLI::Option* option : command->get_options()) {
       if (option->nonpositional()) valid.push_back(option->get_name());
     }
     return unknown_word("option", word.substr(0, word.find('=')), valid);
@@ -213,19 +290,22 @@ std::string describe_unexpected(const CLI::App& app) {
   return unknown_word("command", word, valid);
 }
 
-int dispatch(int count, char** words) {
-  if (count == 2 && std::string_view(words[1]) == kWorkerCommand) return serve_as_worker();
-  if (count == 3 && std::string_view(words[1]) == kRankCommand) {
-    if (const auto launcher = ranks::Launcher::of_this_process())
-      return serve_as_rank(*launcher, words[2]);
-  }
+int obey(int count, char** words) {
   catch_signals();
-
   CLI::App app("How fast an AI accelerator is, and whether it computes correctly.", "accelbench");
   app.set_version_flag("--version", "accelbench " + std::string(install::version()));
   app.require_subcommand(0, 1);
   RunOptions run_options{.command = {words, words + count}};
-  const CLI::App* run_command = add_run(app, run_options);
+  std::vector<std::string> program;
+  const CLI::App* run_command = add_run(app, run_options, program);
+
+  CLI::App* submit = app.add_subcommand("submit", "Run on a cluster, through slurm or k8s");
+  submit->require_subcommand(0, 1);
+  cluster::Submission job{.run = run_options};
+  cluster::SlurmOptions slurm;
+  cluster::KubernetesOptions kubernetes;
+  const CLI::App* slurm_command = add_slurm(submit, job, slurm);
+  const CLI::App* kubernetes_command = add_kubernetes(submit, job, kubernetes);
 
   std::vector<std::string> listed;
   bool as_json = false;
@@ -259,8 +339,13 @@ int dispatch(int count, char** words) {
 
   if (run_command->parsed()) {
     reclaim_arguments(run_options);
-    return static_cast<int>(run(run_options));
+    return static_cast<int>(cluster::is_staged(run_options)
+                                ? cluster::run_in_stages(run_options, program)
+                                : run(run_options));
   }
+  reclaim_arguments(job.run);
+  if (slurm_command->parsed()) return static_cast<int>(submit_to_slurm(job, slurm));
+  if (kubernetes_command->parsed()) return static_cast<int>(submit_to_kubernetes(job, kubernetes));
   if (doctor_command->parsed()) return static_cast<int>(doctor(profile, as_json));
   for (const auto& [command, execute] : readers) {
     if (!command->parsed()) continue;
@@ -274,6 +359,15 @@ int dispatch(int count, char** words) {
   }
   list(listed, as_json);
   return static_cast<int>(ExitCode::passed);
+}
+
+int dispatch(int count, char** words) {
+  if (count == 2 && std::string_view(words[1]) == kWorkerCommand) return serve_as_worker();
+  if (count == 3 && std::string_view(words[1]) == kRankCommand) {
+    if (const auto launcher = ranks::Launcher::of_this_process())
+      return serve_as_rank(*launcher, words[2]);
+  }
+  return obey(count, words);
 }
 
 }  // namespace

@@ -20,8 +20,6 @@
 namespace accelbench {
 namespace {
 
-constexpr double kDefaultTimeout = 300;
-
 double duration_of(const Case& work) {
   return work.params.find("duration") != nullptr ? work.params.number("duration") : 0;
 }

@@ -8,6 +8,9 @@
 
 namespace accelbench {
 
+/// In seconds, for a case that has no `duration`.
+constexpr double kDefaultTimeout = 300;
+
 /// The options of `run`. What is absent takes its default, or with `resume` the folder's value.
 struct RunOptions {
   /// The whole command line, for run.json.

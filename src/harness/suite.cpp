@@ -37,19 +37,38 @@ class SuiteReader {
     const YAML::Node root = load(text);
     if (!root.IsMap()) refuse(root, "a suite is a mapping with a 'benchmarks' list");
     if (is_microbenchmarks_file(root)) return read_microbenchmarks_file(root, path_);
-    const Mapping keys = mapping(root, "suite key", {"name", "description", "benchmarks"});
+    const Mapping keys =
+        mapping(root, "suite key", {"name", "description", "benchmarks", "stages"});
     Suite suite{.name = std::filesystem::path(path_).stem()};
     if (keys.contains("name")) suite.name = scalar(keys.at("name"));
     if (keys.contains("description")) suite.description = scalar(keys.at("description"));
-    if (!keys.contains("benchmarks")) refuse(root, "the suite has no 'benchmarks' list");
-    const Item& list = keys.at("benchmarks");
-    if (!list.value.IsSequence() || list.value.size() == 0)
-      refuse(list.key, "'benchmarks' must be a list of at least one entry");
-    for (const YAML::Node& node : list.value) suite.entries.push_back(entry(node));
+    if (keys.contains("stages")) {
+      if (keys.contains("benchmarks"))
+        refuse(root, "a suite has 'benchmarks' or 'stages', not both");
+      add_stages(keys.at("stages"), suite);
+    } else {
+      if (!keys.contains("benchmarks")) refuse(root, "the suite has no 'benchmarks' list");
+      add_entries(keys.at("benchmarks"), suite);
+    }
     return suite;
   }
 
  private:
+  void add_entries(const Item& list, Suite& suite) {
+    if (!list.value.IsSequence() || list.value.size() == 0)
+      refuse(list.key, fmt::format("'{}' must be a list of at least one entry", list.key.Scalar()));
+    for (const YAML::Node& node : list.value) suite.entries.push_back(entry(node));
+  }
+
+  /// Here they are only checked, and listed together. `cluster/` runs them.
+  void add_stages(const Item& stages, Suite& suite) {
+    if (!stages.value.IsMap()) refuse(stages.place(), "'stages' must map each stage to a list");
+    const Mapping lists =
+        mapping(stages.value, "stage", {"node", "devices", "links", "pairs", "cluster"});
+    if (!lists.contains("node")) refuse(stages.key, "the stages must include 'node'");
+    for (const auto& list : lists) add_entries(list.second, suite);
+  }
+
   std::string place_of(const YAML::Mark& mark) const {
     return fmt::format("{}:{}", path_, std::max(mark.line, 0) + 1);
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "core/files.hpp"
 #include "core/processor.hpp"
@@ -54,7 +55,11 @@ std::string between(const std::string& text, std::string_view open, char close) 
 
 }  // namespace
 
-std::string name() { return system_names().nodename; }
+std::string name() {
+  // A pod's own name says nothing of where it runs.
+  const char* given = std::getenv("ACCELBENCH_HOST");
+  return given != nullptr && *given != '\0' ? given : system_names().nodename;
+}
 
 Fields describe() {
   const Topology& topology = Topology::of_this_host();

@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <ctime>
 #include <filesystem>
@@ -69,9 +70,12 @@ RunFolder::RunFolder(std::string path, int open_flags)
 
 void RunFolder::require_unused(const std::string& path) {
   std::error_code unreadable;
-  if (!fs::exists(path, unreadable) ||
-      (fs::is_directory(path, unreadable) && fs::is_empty(path, unreadable)))
-    return;
+  // A scheduler's job writes its log before the run begins.
+  const auto is_logs = [](const fs::directory_entry& entry) {
+    return entry.path().filename() == "logs";
+  };
+  const fs::directory_iterator entries(path, unreadable);
+  if (unreadable ? !fs::exists(path, unreadable) : std::all_of(entries, {}, is_logs)) return;
   const bool is_run = fs::exists(path + kManifest, unreadable);
   throw UsageError(
       fmt::format("{} already exists and will not be overwritten; choose another --out{}", path,

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cluster/command_line.hpp"
+
+namespace accelbench::cluster {
+
+/// Whether these options of `run` name a suite that has stages, or resume a run of one.
+bool is_staged(const RunOptions& options);
+
+/// Takes the surrounding Slurm job's nodes, or else this host, through the stages. `program` starts
+/// accelbench on a node, and is empty for this executable. Throws UsageError.
+ExitCode run_in_stages(RunOptions options, const Words& program);
+
+}  // namespace accelbench::cluster

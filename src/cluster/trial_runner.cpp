@@ -1,0 +1,239 @@
+#include "cluster/trial_runner.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <list>
+
+#include "analysis/cases.hpp"
+#include "cluster/staged_suite.hpp"
+#include "core/clock.hpp"
+#include "core/install.hpp"
+#include "core/portable.hpp"
+#include "core/text.hpp"
+#include "harness/manifest.hpp"
+#include "harness/subprocess.hpp"
+#include "harness/worker.hpp"
+#include "host/description.hpp"
+
+namespace accelbench::cluster {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double kTickSeconds = 0.2;
+/// A shared file system may take a moment to show what another node wrote.
+constexpr double kSecondsToAppear = 5;
+
+/// The most that any case adds to the default timeout.
+double longest_allowance(const std::vector<Entry>& entries) {
+  double longest = 0;
+  for (const Entry& entry : entries) {
+    Fields largest;
+    for (const auto& [name, values] : entry.sweep) largest.set(name, std::ranges::max(values));
+    const Fields params = entry.benchmark->with_defaults(largest);
+    const auto allowance = entry.benchmark->allowance;
+    longest = std::max(longest, results::number_in(params, "duration").value_or(0) +
+                                    (allowance != nullptr ? allowance(params) : 0));
+  }
+  return longest;
+}
+
+/// Any number of nodes may be left, so experts that nobody chose are made to divide among them.
+Words fitted_experts(const std::vector<Entry>& entries, int64_t ranks) {
+  Words settings;
+  for (const Entry& entry : entries) {
+    if (entry.sweep.contains("experts")) return {};
+    if (const Parameter* experts = entry.benchmark->parameter("experts")) {
+      const int64_t usual = std::get<int64_t>(experts->default_value());
+      settings = {fmt::format("experts={}", round_up(usual, ranks))};
+    }
+  }
+  return settings;
+}
+
+/// What `run` is asked for in one round, and how long it may then be silent.
+struct RoundPlan {
+  RunOptions options;
+  double patience = 0;
+
+  RoundPlan(const Trial& first, const RunOptions& whole)
+      : options{.arguments = {"kernel.launch"},
+                .backend = whole.backend,
+                .devices = whole.devices,
+                .timeout = whole.timeout} {
+    std::vector<Entry> entries;
+    if (first.stage != Stage::roll_call) {
+      options.arguments = {suite_file_of(first.stage, *whole.out)};
+      options.launches = whole.launches;
+      options.trace = whole.trace;
+      entries = load_suite(options.arguments.front()).entries;
+    }
+    for (const std::string& setting : whole.settings) apply(setting, entries);
+    append(options.settings,
+           fitted_experts(entries, std::ssize(first.nodes) * first.ranks_per_node));
+    // A live node's own supervisor ends a case at its timeout, and says so.
+    const double timeout = whole.timeout.value_or(kDefaultTimeout + longest_allowance(entries));
+    patience = timeout + std::min(2 * timeout, 2 * kStartSeconds);
+  }
+
+ private:
+  /// `run` would refuse a setting that is meant for another stage.
+  void apply(const std::string& setting, std::vector<Entry>& entries) {
+    const std::string key = split(setting, '=').front();
+    bool applies = false;
+    for (Entry& entry : entries) {
+      const Parameter* parameter = entry.benchmark->parameter(key);
+      if (parameter == nullptr) continue;
+      applies = true;
+      std::vector<Value>& values = entry.sweep[key] = {};
+      for (const std::string& text : split(setting.substr(setting.find('=') + 1), ','))
+        values.push_back(parameter->parse(text));
+    }
+    if (applies) options.settings.push_back(setting);
+  }
+};
+
+/// In a staged run `@N` counts nodes, and the fault strikes that node's first rank.
+std::string injection_for(const Trial& trial, const Words& all_nodes, const std::string& text) {
+  Injection injection = Injection::parse(text);
+  if (text.empty() || trial.stage == Stage::roll_call) return "";
+  const std::string& node = all_nodes.at(injection.rank.value_or(0));
+  if (std::ranges::count(trial.nodes, node) == 0) return "";
+  // Slurm numbers a step's tasks in the job's order of nodes.
+  const auto is_in_trial = [&](const std::string& each) {
+    return std::ranges::count(trial.nodes, each) > 0;
+  };
+  const auto before =
+      std::count_if(all_nodes.begin(), std::ranges::find(all_nodes, node), is_in_trial);
+  injection.rank = static_cast<int>(before) * trial.ranks_per_node;
+  return injection.text();
+}
+
+Words command_for(const Trial& trial, const Allocation& allocation, RunOptions options) {
+  const size_t ranks = trial.nodes.size() * trial.ranks_per_node;
+  Words words;
+  if (allocation.is_slurms) {
+    words = {"srun",
+             "--overlap",
+             "--cpu-bind=none",
+             ranks > 1 ? "--mpi=pmix" : "--mpi=none",
+             "--nodelist=" + join(trial.nodes, ","),
+             fmt::format("--nodes={}", trial.nodes.size()),
+             fmt::format("--ntasks={}", ranks),
+             fmt::format("--ntasks-per-node={}", trial.ranks_per_node)};
+  } else if (ranks > 1) {
+    options.ranks = trial.ranks_per_node;
+  }
+  append(words, allocation.program);
+  append(words, run_words(options));
+  return words;
+}
+
+/// Reads what a trial has left. Returns whether that is a verdict: every record, or a broken one.
+bool collect(Trial& trial, const std::string& folder) {
+  try {
+    trial.run = results::load_run(folder);
+    trial.run.name = trial.name();
+    const Plan plan = plan_in(parse_json(read_from(folder + "/run.json", 0), folder), folder);
+    return trial.broken() != nullptr ||
+           trial.run.results.size() >= plan.jobs_of_launch(0).size() * plan.launches;
+  } catch (const UsageError&) {
+    return false;
+  }
+}
+
+/// A trial's process, which is watched through its log.
+class Step {
+ public:
+  Step(Trial& trial, std::string folder, const Words& command, double patience)
+      : trial_(trial), folder_(std::move(folder)), log_(folder_ + ".log"), patience_(patience) {
+    const Descriptor log = open_log(log_);
+    process_.emplace(command, Subprocess::Options{.output = log.get(), .errors = log.get()});
+  }
+
+  /// Whether the trial is over, and filled in.
+  bool poll() {
+    std::error_code unreadable;
+    if (const uintmax_t size = fs::file_size(log_, unreadable); std::exchange(size_, size) != size)
+      silence_ = {};
+    const std::optional<int> code = process_->poll();
+    if (!code && silence_.seconds() < patience_) return false;
+    if (!ended_) ended_.emplace();
+    if (!collect(trial_, folder_)) {
+      const bool has_refused = code == static_cast<int>(ExitCode::bad_usage);
+      if (code && !has_refused && ended_->seconds() < kSecondsToAppear) return false;
+      const std::string words = last_words_in(log_);
+      trial_.trouble = (code ? fmt::format("the step ended early, with status {}", *code)
+                             : fmt::format("it did not answer for {} s", patience_)) +
+                       (words.empty() ? "" : "; it last printed: " + words);
+    }
+    ask_to_stop();
+    return true;
+  }
+
+  void ask_to_stop() { process_->ask_to_stop(); }
+
+ private:
+  Trial& trial_;
+  std::string folder_;
+  std::string log_;
+  double patience_;
+  std::optional<Subprocess> process_;
+  uintmax_t size_ = 0;
+  Stopwatch silence_;
+  std::optional<Stopwatch> ended_;
+};
+
+}  // namespace
+
+Allocation Allocation::of_this_process(Words program) {
+  if (program.empty()) program = {install::executable()};
+  const char* list = std::getenv("SLURM_JOB_NODELIST");
+  if (list == nullptr) return {{host::name()}, false, std::move(program)};
+  return {split(trim(output_of({"scontrol", "show", "hostnames", list})), '\n'), true,
+          std::move(program)};
+}
+
+void run_trials(std::vector<Trial>& round, const Allocation& allocation,
+                const RunOptions& options) {
+  const Stage stage = round.front().stage;
+  RoundPlan plan(round.front(), options);
+  const Stopwatch clock;
+  std::list<Step> running;
+  for (Trial& trial : round) {
+    const std::string folder = *options.out + "/stages/" + trial.name();
+    if (stage == Stage::roll_call) fs::remove_all(folder);
+    if (collect(trial, folder)) continue;
+    fs::create_directories(fs::path(folder).parent_path());
+    plan.options.out = folder;
+    plan.options.resume = !read_from(folder + "/results.jsonl", 0).empty();
+    if (!plan.options.resume) fs::remove_all(folder);
+    plan.options.injection = injection_for(trial, allocation.nodes, options.injection);
+    running.emplace_back(trial, folder, command_for(trial, allocation, plan.options),
+                         plan.patience);
+  }
+  write_all(STDERR_FILENO,
+            fmt::format("Stage {}: {} to run, {} done before\n", name_of(stage),
+                        analysis::counted(running.size(), "trial"), round.size() - running.size()));
+  // Those that hang are stopped together, so that their waits do not add up.
+  std::list<Step> over;
+  while (!running.empty()) {
+    nap(kTickSeconds);
+    for (auto step = running.begin(); step != running.end();) {
+      const auto polled = step++;
+      if (polled->poll()) over.splice(over.end(), running, polled);
+    }
+  }
+  for (const Trial& trial : round) {
+    const std::string& fault = trial.broken() != nullptr ? trial.broken()->reason : trial.trouble;
+    if (!fault.empty())
+      write_all(STDERR_FILENO, printable("  " + trial.name() + ": " + fault) + "\n");
+  }
+  if (!over.empty()) write_all(STDERR_FILENO, fmt::format("  took {:.0f} s\n", clock.seconds()));
+}
+
+}  // namespace accelbench::cluster

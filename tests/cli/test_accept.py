@@ -1,0 +1,79 @@
+"""Stages on this host alone. Several nodes are in test_slurm."""
+
+import json
+
+import pytest
+from launching import needs_mpi
+
+STAGES = """
+stages:
+  node: [&small {name: kernel.gemm, params: {m: 32, n: 32, k: 32}}]
+  devices: [{name: soak, params: {duration: 0.1, size: 4MiB}}]
+  pairs: [*small]
+"""
+
+
+def verdict(tool):
+    return json.loads((tool.out / "diagnosis.json").read_text())["verdict"]
+
+
+def test_stages_land_in_one_folder_and_resume_runs_only_what_is_missing(tool):
+    tool.run(f"{tool.suite(STAGES)} --set m=16")
+    before = tool.records()
+    assert [record["benchmark"] for record in before] == ["kernel.gemm", "soak"]
+    assert before[0]["params"]["m"] == 16
+    assert (tool.out / "good-hosts.txt").read_text().split() == [before[0]["host"]]
+    assert (tool.out / "report.html").exists()
+
+    next(tool.out.glob("stages/devices/*/results.jsonl")).write_text("")
+    assert "same options" in tool.run("--resume", code=2).stderr
+    tool.run("--resume --set m=16")
+    after = tool.records()
+    assert after[0] == before[0]
+    assert after[1]["benchmark"] == "soak"
+    assert after[1] != before[1]
+
+
+def test_a_bad_node_leaves_and_sets_the_exit_code(tool):
+    tool.run(f"{tool.suite(STAGES)} --inject corrupt", code=1)
+    assert tool.statuses() == ["failed"]
+    assert verdict(tool) == "fail"
+    assert (tool.out / "bad-hosts.txt").read_text().split() == [tool.records()[0]["host"]]
+
+
+def test_what_stops_every_node_condemns_none(tool):
+    assert (
+        "matches 0 devices" in tool.run(f"{tool.suite(STAGES)} --devices GPU-ffff", code=2).stderr
+    )
+
+
+@needs_mpi
+def test_the_shipped_suite_passes_every_stage_that_one_host_has(tool):
+    done = tool.call(*tool.run_words("accept --ranks 2 --set duration=0.1 --set size=1MiB"))
+    assert set(tool.statuses()) == {"passed"}, done.stdout + done.stderr
+    stages = {folder.name for folder in (tool.out / "stages").iterdir() if folder.is_dir()}
+    assert stages == {"node", "devices", "links", "cluster"}
+
+
+@needs_mpi
+def test_experts_are_made_to_divide_among_the_ranks(tool):
+    cluster = "  cluster: [{name: ep.normal, params: {tokens: 4, hidden: 128}}]"
+    tool.run(f"{tool.suite(STAGES + cluster)} --ranks 3")
+    assert tool.records()[-1]["params"]["experts"] == 258
+
+
+@pytest.mark.parametrize(
+    ("text", "more", "message"),
+    [
+        ("stages: {nodes: [soak]}", "", "suite.yaml:1: unknown stage 'nodes'"),
+        ("stages: {pairs: [soak]}", "", "must include 'node'"),
+        ("stages: [soak]", "", "must map each stage"),
+        ("stages: {node: []}", "", "at least one entry"),
+        ("{stages: {node: [soak]}, benchmarks: [soak]}", "", "not both"),
+        (STAGES, "soak", "named alone"),
+        (STAGES, "--inject crash@1", "counts nodes"),
+    ],
+)
+def test_bad_stages_are_refused(tool, text, more, message):
+    assert message in tool.run(f"{tool.suite(text)} {more}", code=2).stderr
+    assert not tool.out.exists()

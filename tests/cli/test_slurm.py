@@ -1,0 +1,155 @@
+"""Against the four real nodes of tools/testbeds/with-slurm.sh, and never any other cluster."""
+
+import contextlib
+import csv
+import json
+import os
+import pathlib
+import signal
+import subprocess
+import time
+
+import pytest
+from conftest import BUILD, PROGRAM, ROOT, records_in
+from stand_ins import AWKWARD, LOGS, StandIns
+
+TESTBED = os.environ.get("ACCELBENCH_SLURM_TESTBED")
+pytestmark = pytest.mark.skipif(not TESTBED, reason="needs Slurm and root: run make test-cluster")
+
+# Peers never fail a simulated transfer, so only the profile's limit does, however busy the machine.
+STAGES = """
+stages:
+  node: [{name: transfer.h2d, params: {size: 256KiB}}]
+  devices: [{name: transfer.d2h, params: {size: 256KiB, devices: all}}]
+  pairs: [{name: collective.pairs, params: {size: 4KiB}}]
+  cluster: [{name: collective.all_reduce, params: {size: 4KiB}}]
+"""
+
+
+def submit(tool, *words, code=0):
+    done = tool.call("submit", "slurm", "--backend", "cpu", "--wait", *words)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def test_a_job_runs_on_every_node_and_gives_the_runs_exit_code(tool):
+    suite = tool.suite("benchmarks: [{name: collective.all_reduce, params: {size: 4KiB}}]", AWKWARD)
+    comment = "--sbatch=--comment=" + AWKWARD.split("\n")[0]
+    assert "PASSED" in submit(tool, suite, "--nodes", "2", "--out", "o" + AWKWARD, comment).stdout
+    (record,) = records_in(tool.folder / ("o" + AWKWARD))
+    assert len({rank["host"] for rank in record["ranks"]}) == 2
+    assert not list(tool.folder.rglob("pwned"))
+    assert comment[19:] in subprocess.check_output(["scontrol", "show", "job"], text=True)
+    submit(tool, suite, "--nodes", "2", "--inject", "corrupt@1", code=1)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [("--nodes 1 --partition absent", "invalid partition"), ("--nodes 99", "not available")],
+)
+def test_a_rejected_job_exits_2_with_slurms_message(tool, words, message):
+    assert message in submit(tool, *words.split(), "--out", "out", code=2).stderr
+    assert not tool.out.exists()
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_the_mad_job_writes_its_logs_and_perf_csv(tool, nodes):
+    tools = StandIns(tool.folder)
+    tools.add_docker()
+    logs = tool.folder / "my logs"
+    env = {**os.environ, **tools.add_ep_tools(), "PATH": f"{BUILD}/bin:{tools.path}"}
+    env |= {"DOCKER_IMAGE": "ep:1", "IBDEVICES": "mlx5_3", "LOG_PATH": str(logs)}
+    env |= {
+        "GPUS_PER_NODE": "2",
+        "EP_ARGUMENTS": "ep --backend cpu --set tokens=8 --set hidden=128",
+    }
+    job = ROOT / "deploy/slurm/run_benchmark.sbatch"
+    subprocess.run(
+        ["sbatch", "-p", "debug", "-N", str(nodes), "--wait", job],
+        cwd=tool.folder,
+        env=env,
+        timeout=240,
+        check=True,
+    )
+
+    expected = {
+        "intranode_results.log": "deepep_intranode",
+        "low_latency_1N_results.log": "deepep_low_latency",
+        "mori_intranode_results.log": "mori_intranode",
+        "mori_1N_ll_results.log": "mori_intranode",
+    }
+    if nodes == 2:
+        expected |= {
+            "internode_1.txt": "deepep_internode",
+            "low-latency-1.log": "deepep_low_latency",
+            "mori_internode_0.txt": "mori_internode",
+            "mori_ll_internode_0.txt": "mori_internode",
+        }
+    for name, sample in expected.items():
+        text = (LOGS / f"{sample}.log").read_text().strip()
+        assert (logs / name).read_text().strip() == text
+        assert text.splitlines()[-1] in (logs / "ep_bench_results.log").read_text()
+
+    rows = list(csv.DictReader((logs / "perf.csv").read_text().splitlines()))
+    assert {(row["status"], row["nnodes"]) for row in rows} == {("SUCCESS", str(nodes))}
+    assert {row["model"] for row in rows} == {
+        f"{who}_{scope}{mode}_{step}"
+        for who in ["deepep", "mori", "accelbench"]
+        for scope in ["intranode", "internode"][:nodes]
+        for mode in ["", "_ll"]
+        for step in ["dispatch", "combine"]
+    }
+    assert tools.calls("tests/test_low_latency.py")[0]["env"]["ROCSHMEM_USE_IB_HCA"] == "mlx5_3"
+    for call in tools.calls("docker"):
+        assert call["words"][0] == "run"
+        assert "ep:1" in call["words"]
+        assert not any(".ssh" in word or word == "--privileged" for word in call["words"])
+
+
+def kill_node(name):
+    """Every process of a node of the testbed has that node's own host-name namespace."""
+    daemon = pathlib.Path(TESTBED, name, "pid").read_text().strip()
+    space = os.readlink(f"/proc/{daemon}/ns/uts")
+    assert space != os.readlink("/proc/self/ns/uts")
+    for link in pathlib.Path("/proc").glob("[0-9]*/ns/uts"):
+        with contextlib.suppress(OSError):
+            if os.readlink(link) == space:
+                os.kill(int(link.parts[2]), signal.SIGKILL)
+
+
+def test_acceptance_names_the_slow_node_and_the_killed_one(tool):
+    """This comes last, because the killed node stays dead."""
+    tool.run("transfer.h2d --set size=256KiB --devices 0,1")
+    healthy = tool.records()[0]
+    limit = {"benchmark": "transfer.h2d", "metric": "bandwidth"}
+    limit["limit"] = healthy["metrics"]["bandwidth"]["value"] / 10
+    model = {"names": [healthy["device"]["name"]], "reason": "a drill", "figures": [limit]}
+    profile = tool.suite(json.dumps({"models": [model]}), "profile.json")
+
+    out = tool.folder / "accepted"
+    words = f"submit slurm {tool.suite(STAGES)} --nodes 4 --wait --backend cpu --devices 0,1"
+    words += f" --ranks 1 --profile {profile} --inject slow:10000@0 --timeout 15 --out {out}"
+    with subprocess.Popen(
+        [PROGRAM, *words.split()], cwd=tool.folder, stdout=subprocess.PIPE
+    ) as job:
+        try:
+            deadline = time.monotonic() + 120
+            while not (out / "stages/node/n3/run.json").exists():
+                assert job.poll() is None
+                assert time.monotonic() < deadline
+                time.sleep(0.02)
+            kill_node("n3")
+            printed = job.communicate(timeout=300)[0].decode()
+        finally:
+            job.kill()
+
+    assert job.returncode == 1, printed
+    assert (out / "bad-hosts.txt").read_text().split() == ["n1", "n3"], printed
+    assert (out / "good-hosts.txt").read_text().split() == ["n2", "n4"], printed
+    findings = json.loads((out / "diagnosis.json").read_text())["findings"]
+    causes = {(f["host"], f["kind"]) for f in findings if f["severity"] == "fail"}
+    assert causes == {("n1", "injected"), ("n3", "unresponsive")}
+    assert "scontrol update NodeName=n3 State=DRAIN" in printed
+    last = records_in(out)[-1]
+    assert (last["benchmark"], last["status"]) == ("collective.all_reduce", "passed")
+    assert [rank["host"] for rank in last["ranks"]] == ["n2", "n4"]
