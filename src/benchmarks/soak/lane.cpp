@@ -30,10 +30,10 @@ Recipe Recipe::for_device(const DeviceInfo& device) {
             .lanes = 1};
   }
   // Long sums give much arithmetic for each byte that has to be compared.
-  return {.gemm = {.dtype = DType::bf16, .m = 4096, .n = 4096, .k = 32768},
-          .products = 4,
+  return {.gemm = {.dtype = DType::bf16, .m = 4096, .n = 4096, .k = 65536},
+          .products = 6,
           .block_bytes = std::max(256 * kMiB, round_up(2 * device.cache_bytes, kMiB)),
-          .round_trips = 16,
+          .round_trips = 32,
           .lanes = 4};
 }
 
@@ -42,7 +42,7 @@ double Recipe::device_bytes() const {
 }
 
 double Recipe::host_bytes() const {
-  return static_cast<double>(downloaded_bytes() + product_bytes() + block_bytes);
+  return static_cast<double>(2 * downloaded_bytes() + product_bytes() + block_bytes);
 }
 
 Source::Source(Device& device, int64_t block_bytes)
@@ -71,7 +71,7 @@ Lane::Lane(Device& device, const Recipe& recipe, const Source& source, int64_t f
       memory_(device.allocate(blocks * recipe.block_bytes)),
       spare_(device.allocate(recipe.block_bytes)),
       copy_(device.prepare(ops::Copy{recipe.block_bytes})),
-      landing_(device, recipe.downloaded_bytes()),
+      landings_{{{device, recipe.downloaded_bytes()}, {device, recipe.downloaded_bytes()}}},
       first_product_(recipe.product_bytes()),
       product_(device, {recipe.gemm}, 1) {
   Stream& stream = product_.stream();
@@ -97,12 +97,16 @@ View Lane::block_of(int64_t visit) const {
   return {memory_.get(), visit % blocks_ * recipe_.block_bytes};
 }
 
-int64_t Lane::covered_bytes() const { return std::min(visits_, blocks_) * recipe_.block_bytes; }
+int64_t Lane::covered_bytes() const { return std::min(finished_, blocks_) * recipe_.block_bytes; }
 
-void Lane::enqueue(bool corrupt) {
+void Lane::start(int64_t iteration, bool corrupt) {
+  const int64_t visit = started_++;
+  Landing& landing = landings_[visit % landings_.size()];
+  landing.iteration = iteration;
+  std::byte* arrivals = landing.buffer.pages.data();
   Stream& stream = product_.stream();
   const int64_t bytes = recipe_.block_bytes;
-  const View block = block_of(visits_);
+  const View block = block_of(visit);
   const View spare{spare_.get()};
   if (corrupt) flip_bit(stream, block.at(bytes / 3), 0);
   stream.fill(spare, kPoisonByte, bytes);
@@ -110,17 +114,18 @@ void Lane::enqueue(bool corrupt) {
     copy_->launch(stream, {block, spare});
     copy_->launch(stream, {spare, block});
   }
-  stream.download(landing_.pages.data(), block, bytes, CopyEngine::dma);
-  stream.upload(block, filling_of(visits_ + blocks_), bytes, CopyEngine::dma);
+  stream.download(arrivals, block, bytes, CopyEngine::dma);
+  stream.upload(block, filling_of(visit + blocks_), bytes, CopyEngine::dma);
 
   const View product = product_.steps().front().arguments.front()[ops::Gemm::kY];
   for (int64_t i = 0; i < recipe_.products; ++i) {
     stream.fill(product, kPoisonByte, recipe_.product_bytes());
     product_.enqueue(1);
     if (corrupt && i == 0) flip_bit(stream, product, 0);
-    stream.download(landing_.pages.data() + bytes + i * recipe_.product_bytes(), product,
+    stream.download(arrivals + bytes + i * recipe_.product_bytes(), product,
                     recipe_.product_bytes(), CopyEngine::dma);
   }
+  stream.record(*landing.full);
 }
 
 bool Lane::matches(const std::byte* found, const std::byte* expected, int64_t bytes,
@@ -140,13 +145,15 @@ bool Lane::matches(const std::byte* found, const std::byte* expected, int64_t by
   return false;
 }
 
-void Lane::iterate(int64_t iteration, bool corrupt) {
-  enqueue(corrupt);
-  product_.stream().synchronize();
+void Lane::finish() {
+  const int64_t visit = finished_++;
+  const Landing& landing = landings_[visit % landings_.size()];
+  const int64_t iteration = landing.iteration;
+  landing.full->wait();
 
-  const std::byte* found = landing_.pages.data();
-  if (!matches(found, filling_of(visits_), recipe_.block_bytes, iteration, "the memory under test",
-               (first_block_ + visits_ % blocks_) * recipe_.block_bytes))
+  const std::byte* found = landing.buffer.pages.data();
+  if (!matches(found, filling_of(visit), recipe_.block_bytes, iteration, "the memory under test",
+               (first_block_ + visit % blocks_) * recipe_.block_bytes))
     ++wrong_blocks_;
   found += recipe_.block_bytes;
   for (int64_t i = 0; i < recipe_.products; ++i, found += recipe_.product_bytes()) {
@@ -154,7 +161,6 @@ void Lane::iterate(int64_t iteration, bool corrupt) {
                  "a matrix product", 0))
       ++wrong_products_;
   }
-  ++visits_;
 }
 
 }  // namespace accelbench::soak

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <array>
+
 #include "core/pages.hpp"
 #include "harness/op_sequence.hpp"
 
 namespace accelbench::soak {
 
-/// What one iteration does. On an accelerator the products and the copies take about as long as
-/// each other, and meanwhile other lanes' transfers keep the link busy.
+/// What one iteration does. An accelerator takes longer over it than its link and the host need to
+/// move and compare the results, so that neither leaves it idle.
 struct Recipe {
   ops::Gemm gemm;
   int64_t products = 0;
@@ -59,8 +61,11 @@ class Lane {
        int64_t blocks, int64_t all_blocks);
   ~Lane();
 
-  /// `corrupt` flips one bit of the block and one of a product, in the device's memory.
-  void iterate(int64_t iteration, bool corrupt);
+  /// Queues an iteration; two may be in flight. `corrupt` flips one bit of the block and one of a
+  /// product, in the device's memory.
+  void start(int64_t iteration, bool corrupt);
+  /// Waits for the oldest iteration in flight, and compares its results.
+  void finish();
 
   /// The blocks that have been compared at least once.
   int64_t covered_bytes() const;
@@ -72,9 +77,17 @@ class Lane {
   Fields implementation() const { return product_.implementation(); }
 
  private:
+  /// Where one iteration's results arrive.
+  struct Landing {
+    Landing(Device& device, int64_t bytes) : buffer(device, bytes), full(device.create_event()) {}
+
+    HostBuffer buffer;
+    std::unique_ptr<Event> full;
+    int64_t iteration = 0;
+  };
+
   const std::byte* filling_of(int64_t visit) const;
   View block_of(int64_t visit) const;
-  void enqueue(bool corrupt);
   /// `origin` is where `found` lay in `what`.
   bool matches(const std::byte* found, const std::byte* expected, int64_t bytes, int64_t iteration,
                const char* what, int64_t origin);
@@ -87,10 +100,11 @@ class Lane {
   std::unique_ptr<Buffer> memory_;
   std::unique_ptr<Buffer> spare_;
   std::unique_ptr<Kernel> copy_;
-  HostBuffer landing_;
+  std::array<Landing, 2> landings_;
   std::vector<std::byte> first_product_;
   Check check_;
-  int64_t visits_ = 0;
+  int64_t started_ = 0;
+  int64_t finished_ = 0;
   int64_t wrong_blocks_ = 0;
   int64_t wrong_products_ = 0;
   int64_t first_wrong_iteration_ = INT64_MAX;

@@ -44,6 +44,8 @@ class Load {
       lanes_.emplace_back(device, recipe, source_, first,
                           blocks * (lane + 1) / recipe.lanes - first, blocks);
     }
+    // From here on each lane has work queued while the host compares, and between slices.
+    for (Lane& lane : lanes_) lane.start(iterations_++, false);
   }
 
   /// Each lane iterates until the time is up, and at least once. Returns an iteration's seconds,
@@ -54,7 +56,8 @@ class Load {
     team_.run([&](int lane) {
       bool strikes = corrupt && lane == 0;
       do {
-        lanes_[lane].iterate(iterations_++, std::exchange(strikes, false));
+        lanes_[lane].start(iterations_++, std::exchange(strikes, false));
+        lanes_[lane].finish();
         if (delay > 0) wait_seconds(delay * recipe_.lanes);
       } while (clock.seconds() < seconds);
     });
@@ -78,10 +81,16 @@ class Load {
     };
     note("iteration_time", each);
     note("seconds", host_seconds() - start_);
-    note("mismatches", static_cast<double>(sum(&Lane::wrong_blocks) + sum(&Lane::wrong_products)));
+    note("mismatches", mismatches());
     for (const auto& [name, values] : conditions.gauges) note(name, median(values));
     for (const auto& [name, rise] : conditions.counters) note(name, rise);
     return each;
+  }
+
+  /// Compares what is still in flight.
+  void drain() {
+    for (Lane& lane : lanes_) lane.finish();
+    timeline_.at("mismatches").back() = mismatches();
   }
 
   void start_timeline() {
@@ -125,6 +134,10 @@ class Load {
   Fields implementation() const { return lanes_.front().implementation(); }
 
  private:
+  double mismatches() const {
+    return static_cast<double>(sum(&Lane::wrong_blocks) + sum(&Lane::wrong_products));
+  }
+
   Device& device_;
   Recipe recipe_;
   Source source_;
@@ -202,6 +215,7 @@ Outcome run(Context& context) {
     for (Load& load : loads) load.start_timeline();
   };
   Outcome outcome{.timing = context.measure({sample, end_warm_up}, StopRule::sustained(duration))};
+  for (Load& load : loads) load.drain();
   summarise(loads, recipe, outcome);
   return outcome;
 }
