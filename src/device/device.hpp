@@ -23,6 +23,8 @@ class Device : public Handle {
 
   /// Throws DoesNotFit.
   virtual std::unique_ptr<Buffer> allocate(int64_t bytes) = 0;
+  /// Memory in which a running kernel sees what other devices write.
+  virtual std::unique_ptr<Buffer> allocate_coherent(int64_t bytes) { return allocate(bytes); }
   virtual std::unique_ptr<Pin> pin(std::byte* memory, int64_t bytes) = 0;
   virtual std::unique_ptr<Stream> create_stream() = 0;
   virtual std::unique_ptr<Event> create_event() = 0;

@@ -10,7 +10,7 @@ LocalRanks::LocalRanks(Device& device, const Shape& shape, const Transport& tran
   const int64_t bytes = RankPlan(shape, transport, 0).arena_bytes;
   Links links{.shares_queues = shape.ranks > 1};
   for (int rank = 0; rank < shape.ranks; ++rank)
-    links.arenas.push_back({arenas_.emplace_back(device.allocate(bytes)).get()});
+    links.arenas.push_back({arenas_.emplace_back(device.allocate_coherent(bytes)).get()});
   for (int rank = 0; rank < shape.ranks; ++rank)
     ranks_.push_back(std::make_unique<Rank>(device, shape, transport, rank, links));
 }

@@ -10,7 +10,7 @@ SharedBuffers::SharedBuffers(Group& group, Device& device, int64_t bytes)
   std::unique_ptr<Buffer>& own = buffers_[group.rank()];
   std::string exported;
   group.agree([&] {
-    own = device.allocate(bytes);
+    own = device.allocate_coherent(bytes);
     if (neighbours.size() > 1) exported = device.export_buffer(*own);
   });
   const std::vector<std::string> all = group.all_gather_text(exported);
