@@ -15,7 +15,8 @@
 namespace accelbench::host {
 namespace {
 
-constexpr std::array kRelevantPrefixes{"CUDA_",
+constexpr std::array kRelevantPrefixes{"ACCELBENCH_CUDA_KERNELS",
+                                       "CUDA_",
                                        "CUBLAS",
                                        "CUDNN_",
                                        "NVIDIA_VISIBLE",

@@ -125,12 +125,18 @@ std::vector<OpCase> attention_cases() {
       attention.provider = ops::Provider::native;
       cases.push_back({fmt::format("{}_{}_forward", name, head_size), {attention}});
       attention.for_backward = true;
-      attention.provider = ops::Provider::vendor;
       cases.push_back({fmt::format("{}_{}_both", name, head_size),
                        {attention, ops::AttentionBackward{attention}}});
+      attention.provider = ops::Provider::vendor;
+      cases.push_back({fmt::format("{}_{}_vendor", name, head_size),
+                       {attention, ops::AttentionBackward{attention}},
+                       /*optional=*/true});
     }
-    attention.head_size = 40;
     attention.provider = ops::Provider::native;
+    attention.head_size = 36;
+    cases.push_back(
+        {fmt::format("{}_36_both", name), {attention, ops::AttentionBackward{attention}}});
+    attention.head_size = 40;
     cases.push_back({fmt::format("{}_40_forward", name), {attention}});
     attention.head_size = 72;
     attention.spare_keys = 5;

@@ -87,6 +87,14 @@ DeviceInfo describe(int index, const cudaDeviceProp& properties, bool has_peers)
   return info;
 }
 
+bool wants_portable_kernels() {
+  const char* value = std::getenv("ACCELBENCH_CUDA_KERNELS");
+  const std::string_view choice = value != nullptr && *value != '\0' ? value : "all";
+  if (choice != "all" && choice != "portable")
+    throw UsageError(fmt::format("ACCELBENCH_CUDA_KERNELS is all or portable, not '{}'", choice));
+  return choice == "portable";
+}
+
 LibraryInfo optional_library(const char* name, LibraryInfo (*load)()) {
   try {
     return load();
@@ -98,6 +106,7 @@ LibraryInfo optional_library(const char* name, LibraryInfo (*load)()) {
 class CudaBackend final : public Backend {
  public:
   CudaBackend() {
+    const bool portable_only = wants_portable_kernels();
     const int count = count_devices();
     for (int index = 0; index < count; ++index) {
       cudaDeviceProp properties{};
@@ -105,7 +114,8 @@ class CudaBackend final : public Backend {
       devices_.push_back(describe(index, properties, /*has_peers=*/count > 1));
       cards_.push_back({.index = index,
                         .multiprocessors = properties.multiProcessorCount,
-                        .capability = properties.major * 10 + properties.minor});
+                        .capability = properties.major * 10 + properties.minor,
+                        .portable_only = portable_only});
     }
   }
 

@@ -135,13 +135,9 @@ class CudaDevice final : public Device {
     if (op.provider != ops::Provider::plain) kernels = hopper_kernels(op, card_);
     // cuDNN takes a second to compile a kernel, and on Hopper it wins only at large sizes.
     constexpr double kFlopsWhereCudnnMayWin = 1e10;
-    if (op.provider == ops::Provider::automatic &&
-        (kernels.empty() || op.flops() > kFlopsWhereCudnnMayWin)) {
-      try {
-        kernels.insert(kernels.begin(), cudnn_module().plan(op, card_));
-      } catch (const Unsupported&) {  // NOLINT(bugprone-empty-catch)
-        // Ours runs instead, and the record names it.
-      }
+    if (kernels.empty() || op.flops() > kFlopsWhereCudnnMayWin) {
+      if (auto cudnn = optional_cudnn(op, op.provider))
+        kernels.insert(kernels.begin(), std::move(cudnn));
     }
     if (kernels.empty() || gpu::has_flash_attention(op))
       kernels.push_back(std::make_unique<PortableKernel<ops::Attention>>(op, card_));
@@ -149,12 +145,20 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Kernel> plan_typed(const ops::AttentionBackward& op) {
-    if (op.forward.provider == ops::Provider::native)
-      throw Unsupported("native attention has no backward pass; use impl=auto or impl=vendor");
-    // cuDNN has no fp32.
-    if (op.forward.dtype == DType::fp32 && op.forward.provider != ops::Provider::vendor)
-      return std::make_unique<PortableKernel<ops::AttentionBackward>>(op, card_);
-    return cudnn_module().plan(op, card_);
+    if (op.forward.provider == ops::Provider::vendor) return cudnn_module().plan(op, card_);
+    if (auto cudnn = optional_cudnn(op, op.forward.provider)) return cudnn;
+    return std::make_unique<PortableKernel<ops::AttentionBackward>>(op, card_);
+  }
+
+  /// Null if ours must run instead, as the record will say.
+  template <typename Op>
+  std::unique_ptr<Kernel> optional_cudnn(const Op& op, ops::Provider provider) {
+    if (provider != ops::Provider::automatic || card_.portable_only) return nullptr;
+    try {
+      return cudnn_module().plan(op, card_);
+    } catch (const Unsupported&) {
+      return nullptr;
+    }
   }
 
   DeviceInfo info_;

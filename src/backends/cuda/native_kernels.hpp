@@ -67,7 +67,7 @@ class HopperKernel final : public Kernel {
 template <typename Op>
 std::vector<std::unique_ptr<Kernel>> hopper_kernels(const Op& op, const Card& card) {
   std::vector<std::unique_ptr<Kernel>> kernels;
-  if (card.capability != 90) return kernels;
+  if (card.capability != 90 || card.portable_only) return kernels;
   for (const hopper::Tiling& tiling : hopper::tilings_for(op, card.multiprocessors))
     kernels.push_back(std::make_unique<HopperKernel<Op>>(op, tiling));
   return kernels;

@@ -4,9 +4,8 @@
 
 #include <numbers>
 
+#include "backends/gpu/head_rows.cuh"
 #include "backends/gpu/kernels.hpp"
-#include "backends/gpu/packet.cuh"
-#include "gpu_tiles.cuh"
 
 namespace accelbench::gpu {
 namespace {
@@ -15,7 +14,6 @@ using Op = ops::Attention;
 
 constexpr int kWarps = 4;
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kWidth = kPacketWidth<Bf16>;
 
 struct Problem {
   Op op;
@@ -29,14 +27,6 @@ struct Problem {
   Bf16* o;
   float* log_sum;
 };
-
-__device__ Tile rounded(const TileSums& sums) {
-  Tile tile;
-#pragma unroll
-  for (int i = 0; i < kTileValues; i += 2)
-    tile.pairs[i / 2] = pack_bf16(sums.values[i], sums.values[i + 1]);
-  return tile;
-}
 
 /// The softmax of a tile's rows, taken some keys at a time. Exponents are base 2.
 class RunningSoftmax {
@@ -90,16 +80,16 @@ class RunningSoftmax {
 /// Heads are padded with zeros to `kHeadSize`. A warp has `kRowTiles` tiles of rows.
 template <int kHeadSize, int kRowTiles>
 class Block {
-  /// The padding spreads rows over the banks.
-  static constexpr int kStride = kHeadSize + kWidth;
+  using Rows = HeadRows<kHeadSize>;
+  static constexpr int kStride = Rows::kStride;
+  static constexpr int kRowsThatFit = kBlockSharedBytes / Rows::kRowBytes;
 
  public:
   static constexpr int kRows = kWarps * kRowTiles * kTileSide;
-  static constexpr int kKeys = kHeadSize <= 128 && (kRows + 128) * kStride * 2 <= kBlockSharedBytes
-                                   ? 64
-                               : (kRows + 64) * kStride * 2 <= kBlockSharedBytes ? 32
-                                                                                 : 16;
-  static constexpr int kSharedBytes = (kRows + 2 * kKeys) * kStride * 2;
+  static constexpr int kKeys = kHeadSize <= 128 && kRows + 128 <= kRowsThatFit ? 64
+                               : kRows + 64 <= kRowsThatFit                    ? 32
+                                                                               : 16;
+  static constexpr int kSharedBytes = (kRows + 2 * kKeys) * Rows::kRowBytes;
 
   __device__ Block(const Problem& p, Bf16* shared)
       : p_(p), q_(shared), k_(q_ + kRows * kStride), v_(k_ + kKeys * kStride) {
@@ -120,21 +110,20 @@ class Block {
       finish_copies();
       copy_keys(v_, p_.v, key);
       TileSums scores[kRowTiles][kKeyTiles] = {};
-      find_scores(scores);
+      Rows::add_dots(scores, q_ + first_row_of(0) * kStride, k_);
       finish_copies();
       if (key + kKeys < seen_by_any) copy_keys(k_, p_.k, key + kKeys);
       if (key + kKeys > seen_by_all) mask(scores, key);
 #pragma unroll
       for (int tile = 0; tile < kRowTiles; ++tile)
         softmax_[tile].weigh(scores[tile], p_.scale, output_[tile]);
-      add_values(scores);
+      Rows::add_weighted(output_, scores, v_);
     }
     store();
   }
 
  private:
   static constexpr int kKeyTiles = kKeys / kTileSide;
-  static constexpr int kHeadTiles = kHeadSize / kTileSide;
   using Scores = TileSums[kRowTiles][kKeyTiles];
 
   __device__ static int first_row_of(int tile) {
@@ -158,19 +147,8 @@ class Block {
 
   template <int kCount, typename RowAt>
   __device__ void copy_rows(Bf16* to, int existing, RowAt row_at) const {
-    // Whole rows at a time, so that a thread keeps its column.
-    constexpr int kPackets = kHeadSize / kWidth;
-    constexpr int kAtOnce = kThreads / kPackets;
-    const int first = static_cast<int>(threadIdx.x) / kPackets;
-    const int column = static_cast<int>(threadIdx.x) % kPackets * kWidth;
-    if (first >= kAtOnce) return;
-#pragma unroll
-    for (int turn = 0; turn < kCount; turn += kAtOnce) {
-      const int row = first + turn;
-      if (kCount % kAtOnce != 0 && row >= kCount) break;
-      const bool exists = row < existing && column < p_.op.head_size;
-      start_copy(to + row * kStride + column, exists ? row_at(row) + column : p_.q, exists);
-    }
+    Rows::template start_copying<kCount, kThreads>(to, existing, static_cast<int>(p_.op.head_size),
+                                                   row_at);
   }
 
   __device__ void copy_keys(Bf16* to, const Bf16* from, int first) const {
@@ -178,23 +156,6 @@ class Block {
     const auto stride = static_cast<int>(p_.op.key_offset(0, 1, 0));
     copy_rows<kKeys>(to, static_cast<int>(p_.op.keys) - first,
                      [&](int row) { return start + row * stride; });
-  }
-
-  __device__ void find_scores(Scores& scores) const {
-#pragma unroll
-    for (int column = 0; column < kHeadSize; column += kTileSide) {
-      Tile queries[kRowTiles];
-#pragma unroll
-      for (int tile = 0; tile < kRowTiles; ++tile)
-        queries[tile] = load_tile(q_ + first_row_of(tile) * kStride + column, kStride);
-#pragma unroll
-      for (int j = 0; j < kKeyTiles; ++j) {
-        const Tile keys = load_tile(k_ + j * kTileSide * kStride + column, kStride);
-#pragma unroll
-        for (int tile = 0; tile < kRowTiles; ++tile)
-          multiply_add(scores[tile][j], queries[tile], keys);
-      }
-    }
   }
 
   __device__ void mask(Scores& scores, int first_key) const {
@@ -213,22 +174,6 @@ class Block {
     }
   }
 
-  __device__ void add_values(const Scores& scores) {
-#pragma unroll
-    for (int j = 0; j < kKeyTiles; ++j) {
-      Tile weights[kRowTiles];
-#pragma unroll
-      for (int tile = 0; tile < kRowTiles; ++tile) weights[tile] = rounded(scores[tile][j]);
-#pragma unroll
-      for (int part = 0; part < kHeadTiles; ++part) {
-        const Tile values = load_transposed_tile(v_ + (j * kStride + part) * kTileSide, kStride);
-#pragma unroll
-        for (int tile = 0; tile < kRowTiles; ++tile)
-          multiply_add(output_[tile][part], weights[tile], values);
-      }
-    }
-  }
-
   __device__ void store() const {
 #pragma unroll
     for (int i = 0; i < kRowTiles * kLaneRows; ++i) {
@@ -237,15 +182,8 @@ class Block {
       const int row = first_row_of(tile) + tile_row(lane_row);
       const float denominator = softmax_[tile].denominator(lane_row);
       if (first_row_ + row >= p_.rows) continue;
-      const float factor = 1 / denominator;
-      Bf16* to = p_.o + query_offset(row);
-#pragma unroll
-      for (int j = 0; j < kHeadTiles * kTileValues; j += 2) {
-        const int column = j / kTileValues * kTileSide + tile_column(j % kTileValues);
-        const float* pair = &output_[tile][j / kTileValues].values[j % kTileValues];
-        if (lane_row_of(j % kTileValues) == lane_row && column < p_.op.head_size)
-          *reinterpret_cast<uint32_t*>(to + column) = pack_bf16(pair[0] * factor, pair[1] * factor);
-      }
+      Rows::store(p_.o + query_offset(row), output_[tile], lane_row, 1 / denominator,
+                  static_cast<int>(p_.op.head_size));
       if (p_.op.for_backward && tile_column(0) == 0) {
         p_.log_sum[p_.op.log_sum_offset(sample_, query_of(row), head_of(row))] =
             softmax_[tile].shift(lane_row) * std::numbers::ln2_v<float> + logf(denominator);
@@ -261,7 +199,7 @@ class Block {
   int kv_head_;
   int first_row_;
   RunningSoftmax softmax_[kRowTiles];
-  TileSums output_[kRowTiles][kHeadTiles] = {};
+  TileSums output_[kRowTiles][Rows::kTiles] = {};
 };
 
 template <typename B>
@@ -289,9 +227,11 @@ void launch_blocks(const Op& op, const Call& call) {
 /// Two tiles of rows halve the reads of keys, if that leaves a block for each multiprocessor.
 template <int kHeadSize>
 void launch_padded(const Op& op, const Call& call) {
-  using Tall = Block<kHeadSize, 2>;
-  if (op.batch * op.heads * op.queries >= int64_t{Tall::kRows} * call.queue.multiprocessors)
-    return launch_blocks<Tall>(op, call);
+  if constexpr (kHeadSize <= 128) {
+    using Tall = Block<kHeadSize, 2>;
+    if (op.batch * op.heads * op.queries >= int64_t{Tall::kRows} * call.queue.multiprocessors)
+      return launch_blocks<Tall>(op, call);
+  }
   launch_blocks<Block<kHeadSize, 1>>(op, call);
 }
 
@@ -300,16 +240,13 @@ void launch_padded(const Op& op, const Call& call) {
 bool has_flash_attention(const Op& op) {
   constexpr int64_t kMostHeads = 1 << 16;
   return op.dtype == DType::bf16 && op.provider != ops::Provider::plain &&
-         op.head_size % kWidth == 0 && op.head_size <= 256 && op.kv_heads <= kMostHeads &&
+         op.head_size % kPacketWidth<Bf16> == 0 && op.head_size <= 256 && op.heads <= kMostHeads &&
          std::max(op.keys, op.queries * op.heads_per_group()) <= INT32_MAX / 2;
 }
 
 void enqueue(const Op& op, const Call& call) {
   if (!has_flash_attention(op)) return enqueue_plain(op, call);
-  if (op.head_size <= 64) return launch_padded<64>(op, call);
-  if (op.head_size <= 80) return launch_padded<80>(op, call);
-  if (op.head_size <= 128) return launch_padded<128>(op, call);
-  launch_blocks<Block<256, 1>>(op, call);
+  with_padded_head(op.head_size, [&](auto size) { launch_padded<size()>(op, call); });
 }
 
 }  // namespace accelbench::gpu

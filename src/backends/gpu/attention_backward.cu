@@ -1,141 +1,355 @@
+// Flash attention, backward, on any vendor's matrix units. A block owns some queries and passes
+// over the keys, or owns some keys and passes over the queries. Both recompute the scores, which
+// costs two products more than sharing them but needs no atomics, so results repeat bit for bit.
+
+#include <numbers>
+
+#include "backends/gpu/head_rows.cuh"
 #include "backends/gpu/kernels.hpp"
-#include "backends/gpu/packet.cuh"
 #include "backends/gpu/reduce.cuh"
 
-// Attention's gradients for fp32: a warp takes one query, and then in a second kernel one key. It
-// uses no matrix units, so it is simple rather than fast.
 namespace accelbench::gpu {
 namespace {
 
 using Op = ops::AttentionBackward;
 
-constexpr int kWarpsPerBlock = 8;
-constexpr int kLargestHead = 256;
+/// What the gradient of a query's softmax needs beside the scores.
+struct alignas(16) QueryFacts {
+  float log_sum;  // to base 2
+  /// `o · d_o`
+  float mean;
+  int visible_keys;
+};
 
-/// One head's vector, spread over a warp.
-class Spread {
+struct Problem {
+  ops::Attention op;
+  ops::ElementAccess at;
+  /// Laid out like `log_sum`.
+  QueryFacts* facts;
+  float scale;
+
+  __device__ int head_size() const { return static_cast<int>(op.head_size); }
+  __device__ int group_heads() const {
+    return static_cast<int>(op.heads) / static_cast<int>(op.kv_heads);
+  }
+  /// A query past the last sees nothing.
+  __device__ QueryFacts facts_of(int sample, int query, int head) const {
+    return query < op.queries ? facts[op.log_sum_offset(sample, query, head)] : QueryFacts{};
+  }
+  __device__ float probability(float score, const QueryFacts& query, int key) const {
+    const float exponent = fmaf(score, scale * std::numbers::log2e_v<float>, -query.log_sum);
+    return key < query.visible_keys ? power_of_two(exponent) : 0;
+  }
+};
+
+/// A warp for each query and head.
+__global__ void gather_facts(Problem p) {
+  follow_predecessor();
+  const ops::Attention& op = p.op;
+  const int64_t row = global_thread() / kWarpSize;
+  if (row >= op.batch * op.queries * op.heads) return;
+  using Pack = Packet<Bf16>;
+  float mean = 0;
+  for (int column = lane() * Pack::kSize; column < p.head_size();
+       column += kWarpSize * Pack::kSize) {
+    const int64_t at = row * op.head_size + column;
+    const Pack o = *reinterpret_cast<const Pack*>(p.at.as<Bf16>(Op::kO) + at);
+    const Pack d_o = *reinterpret_cast<const Pack*>(p.at.as<Bf16>(Op::kDO) + at);
+#pragma unroll
+    for (int i = 0; i < Pack::kSize; ++i) mean += o[i] * d_o[i];
+  }
+  mean = warp_sum(mean);
+  if (lane() != 0) return;
+  const int64_t query = row / op.heads % op.queries;
+  const int64_t at = op.log_sum_offset(row / op.heads / op.queries, query, row % op.heads);
+  p.facts[at] = {p.at.as<float>(Op::kLogSum)[at] * std::numbers::log2e_v<float>, mean,
+                 static_cast<int>(op.visible_keys(query))};
+}
+
+/// A block's shared memory. The scores come from `own` and `passing`, which are queries and keys
+/// in one order or the other, and the probabilities' gradient from their partners, `d_o` and `v`.
+template <int kHeadSize>
+class Workbench {
  public:
-  Spread() = default;
-  __device__ Spread(const float* from, int64_t size) {
-#pragma unroll
-    for (int j = 0; j < kPerLane; ++j) own_[j] = column(j) < size ? from[column(j)] : 0;
+  using Rows = HeadRows<kHeadSize>;
+
+ private:
+  static constexpr int bytes_for(int own, int step) {
+    return 2 * (own + step) * Rows::kRowBytes + step * static_cast<int>(sizeof(QueryFacts));
+  }
+  static constexpr bool fits(int own, int step) {
+    return bytes_for(own, step) <= kBlockSharedBytes;
   }
 
-  __device__ float dot(const Spread& other) const {
-    float sum = 0;
-#pragma unroll
-    for (int j = 0; j < kPerLane; ++j) sum += own_[j] * other.own_[j];
-    return warp_sum(sum);
+ public:
+  static constexpr int kOwn = fits(64, 16) ? 64 : 32;
+  static constexpr int kStep = kHeadSize <= 128 && fits(kOwn, 64) ? 64 : fits(kOwn, 32) ? 32 : 16;
+  static constexpr int kThreads = kOwn / kTileSide * kWarpSize;
+  static constexpr int kSharedBytes = bytes_for(kOwn, kStep);
+
+ protected:
+  using Scores = TileSums[1][kStep / kTileSide];
+  using Gradient = TileSums[1][Rows::kTiles];
+
+  __device__ explicit Workbench(const Problem& p) : p_(p) {}
+
+  __device__ static Bf16* own() { return reinterpret_cast<Bf16*>(dynamic_shared_memory()); }
+  __device__ static Bf16* own_partner() { return own() + kOwn * Rows::kStride; }
+  __device__ static Bf16* passing() { return own_partner() + kOwn * Rows::kStride; }
+  __device__ static Bf16* passing_partner() { return passing() + kStep * Rows::kStride; }
+  __device__ static QueryFacts* passing_facts() {
+    return reinterpret_cast<QueryFacts*>(passing_partner() + kStep * Rows::kStride);
   }
-  __device__ void add(float factor, const Spread& other) {
-#pragma unroll
-    for (int j = 0; j < kPerLane; ++j) own_[j] += factor * other.own_[j];
+
+  __device__ static int warp_row() { return static_cast<int>(threadIdx.x) / kWarpSize * kTileSide; }
+
+  template <int kCount>
+  __device__ void copy_queries(Bf16* to, int slot, int sample, int first, int head) const {
+    copy<kCount>(to, p_.at.as<Bf16>(slot) + p_.op.query_offset(sample, first, head),
+                 p_.op.query_offset(0, 1, 0), p_.op.queries - first);
   }
-  __device__ void store(float* to, int64_t size) const {
+  template <int kCount>
+  __device__ void copy_keys(Bf16* to, int slot, int sample, int first, int kv_head) const {
+    copy<kCount>(to, p_.at.as<Bf16>(slot) + p_.op.key_offset(sample, first, kv_head),
+                 p_.op.key_offset(0, 1, 0), p_.op.keys - first);
+  }
+
+  __device__ static void find_scores(Scores& scores) {
+    Rows::add_dots(scores, own() + warp_row() * Rows::kStride, passing());
+  }
+  __device__ static void find_d_probabilities(Scores& d_probabilities) {
+    Rows::add_dots(d_probabilities, own_partner() + warp_row() * Rows::kStride, passing_partner());
+  }
+
+  /// Calls `use(score, d_probability, lane_row, passing_row)` for each that this lane holds.
+  template <typename Use>
+  __device__ static void for_each(Scores& scores, Scores& d_probabilities, Use use) {
 #pragma unroll
-    for (int j = 0; j < kPerLane; ++j) {
-      if (column(j) < size) to[column(j)] = own_[j];
+    for (int i = 0; i < kStep / kTileSide * kTileValues; ++i) {
+      const int tile = i / kTileValues;
+      const int value = i % kTileValues;
+      use(scores[0][tile].values[value], d_probabilities[0][tile].values[value], lane_row_of(value),
+          tile * kTileSide + tile_column(value));
+    }
+  }
+
+  const Problem& p_;
+
+ private:
+  template <int kCount>
+  __device__ void copy(Bf16* to, const Bf16* from, int64_t stride, int64_t existing) const {
+    Rows::template start_copying<kCount, kThreads>(
+        to, static_cast<int>(existing), p_.head_size(),
+        [&](int row) { return from + row * static_cast<int>(stride); });
+  }
+};
+
+/// `d_q` for some queries of one head.
+template <int kHeadSize>
+class QueryBlock : public Workbench<kHeadSize> {
+  using W = Workbench<kHeadSize>;
+  using W::p_;
+
+ public:
+  static int64_t count(const ops::Attention& op) {
+    return op.batch * op.heads * ceil_div<int64_t>(op.queries, W::kOwn);
+  }
+
+  __device__ explicit QueryBlock(const Problem& p) : W(p) {
+    const auto heads = static_cast<unsigned>(p.op.heads);
+    const auto all_heads = static_cast<unsigned>(p.op.batch) * heads;
+    sample_ = static_cast<int>(blockIdx.x % all_heads / heads);
+    head_ = static_cast<int>(blockIdx.x % heads);
+    // Reversed, because under a mask the last queries take longest.
+    first_ = static_cast<int>((gridDim.x - 1 - blockIdx.x) / all_heads) * W::kOwn;
+  }
+
+  __device__ void run() {
+    const int kv_head = head_ / p_.group_heads();
+    const int last = min(first_ + W::kOwn, static_cast<int>(p_.op.queries)) - 1;
+    const auto keys = static_cast<int>(p_.op.visible_keys(last));
+    this->template copy_queries<W::kOwn>(W::own(), Op::kQ, sample_, first_, head_);
+    this->template copy_queries<W::kOwn>(W::own_partner(), Op::kDO, sample_, first_, head_);
+    this->template copy_keys<W::kStep>(W::passing_partner(), Op::kV, sample_, 0, kv_head);
+    QueryFacts facts[kLaneRows];
+#pragma unroll
+    for (int row = 0; row < kLaneRows; ++row) facts[row] = p_.facts_of(sample_, query(row), head_);
+
+    typename W::Gradient d_q = {};
+    for (int key = 0; key < keys; key += W::kStep) {
+      typename W::Scores scores = {};
+      typename W::Scores d_scores = {};
+      finish_copies();
+      this->template copy_keys<W::kStep>(W::passing(), Op::kK, sample_, key, kv_head);
+      W::find_d_probabilities(d_scores);
+      finish_copies();
+      if (const int next = key + W::kStep; next < keys)
+        this->template copy_keys<W::kStep>(W::passing_partner(), Op::kV, sample_, next, kv_head);
+      W::find_scores(scores);
+      W::for_each(scores, d_scores, [&](float score, float& d_score, int row, int passing) {
+        d_score = p_.probability(score, facts[row], key + passing) * (d_score - facts[row].mean);
+      });
+      W::Rows::add_weighted(d_q, d_scores, W::passing());
+    }
+#pragma unroll
+    for (int row = 0; row < kLaneRows; ++row) {
+      if (query(row) >= p_.op.queries) continue;
+      W::Rows::store(
+          p_.at.template as<Bf16>(Op::kDQ) + p_.op.query_offset(sample_, query(row), head_), d_q[0],
+          row, p_.scale, p_.head_size());
     }
   }
 
  private:
-  static constexpr int kPerLane = kLargestHead / kWarpSize;
-  __device__ static int column(int j) {
-    return static_cast<int>(threadIdx.x) % kWarpSize + j * kWarpSize;
-  }
+  __device__ int query(int lane_row) const { return first_ + W::warp_row() + tile_row(lane_row); }
 
-  float own_[kPerLane] = {};
+  int sample_;
+  int head_;
+  int first_;
 };
 
-struct Pass {
-  ops::Attention op;
-  ops::ElementAccess at;
-  /// `o · d_o` for each query, laid out like `log_sum`.
-  float* row_means;
-  float scale;
+/// `d_k`, `d_v` or both for some keys of one head, summed over the heads of its group.
+template <int kHeadSize, bool kForKeys, bool kForValues>
+class KeyBlock : public Workbench<kHeadSize> {
+  using W = Workbench<kHeadSize>;
+  using W::p_;
 
-  __device__ Spread load(int slot, int64_t offset) const {
-    return {at.as<float>(slot) + offset, op.head_size};
+ public:
+  static int64_t count(const ops::Attention& op) {
+    return op.batch * op.kv_heads * ceil_div<int64_t>(op.keys, W::kOwn);
   }
-  __device__ float probability(const Spread& q, const Spread& k, int64_t statistic) const {
-    return __expf(scale * q.dot(k) - at.as<float>(Op::kLogSum)[statistic]);
+
+  __device__ explicit KeyBlock(const Problem& p) : W(p) {
+    const auto kv_heads = static_cast<unsigned>(p.op.kv_heads);
+    const auto all_heads = static_cast<unsigned>(p.op.batch) * kv_heads;
+    sample_ = static_cast<int>(blockIdx.x % all_heads / kv_heads);
+    kv_head_ = static_cast<int>(blockIdx.x % kv_heads);
+    first_ = static_cast<int>(blockIdx.x / all_heads) * W::kOwn;
   }
-};
 
-__global__ void query_gradients(Pass pass) {
-  follow_predecessor();
-  const ops::Attention& op = pass.op;
-  const int64_t row = global_thread() / kWarpSize;
-  if (row >= op.batch * op.queries * op.heads) return;
-  const int64_t head = row % op.heads;
-  const int64_t query = row / op.heads % op.queries;
-  const int64_t sample = row / op.heads / op.queries;
-  const int64_t statistic = op.log_sum_offset(sample, query, head);
-  const Spread q = pass.load(Op::kQ, row * op.head_size);
-  const Spread d_o = pass.load(Op::kDO, row * op.head_size);
-  const float row_mean = d_o.dot(pass.load(Op::kO, row * op.head_size));
-  if (threadIdx.x % kWarpSize == 0) pass.row_means[statistic] = row_mean;
-
-  Spread d_q;
-  const int64_t kv_head = head / op.heads_per_group();
-  for (int64_t key = 0, keys = op.visible_keys(query); key < keys; ++key) {
-    const int64_t at = op.key_offset(sample, key, kv_head);
-    const Spread k = pass.load(Op::kK, at);
-    const float d_probability = d_o.dot(pass.load(Op::kV, at));
-    d_q.add(pass.scale * pass.probability(q, k, statistic) * (d_probability - row_mean), k);
+  __device__ void run() {
+    this->template copy_keys<W::kOwn>(W::own(), Op::kK, sample_, first_, kv_head_);
+    if constexpr (kForKeys)
+      this->template copy_keys<W::kOwn>(W::own_partner(), Op::kV, sample_, first_, kv_head_);
+    const int first_query = first_query_that_sees();
+    const int end_head = (kv_head_ + 1) * p_.group_heads();
+    Step next{first_query, kv_head_ * p_.group_heads()};
+    copy_step(W::passing_partner(), Op::kDO, next);
+    while (next.head < end_head) {
+      const Step step = next;
+      next.query += W::kStep;
+      if (next.query >= p_.op.queries) next = {first_query, step.head + 1};
+      typename W::Scores d_scores = {};
+      weigh(step, d_scores);
+      __syncthreads();
+      if (next.head < end_head) copy_step(W::passing_partner(), Op::kDO, next);
+      if constexpr (kForKeys) W::Rows::add_weighted(d_k_, d_scores, W::passing());
+    }
+    if constexpr (kForKeys) store(Op::kDK, d_k_, p_.scale);
+    if constexpr (kForValues) store(Op::kDV, d_v_, 1);
   }
-  d_q.store(pass.at.as<float>(Op::kDQ) + row * op.head_size, op.head_size);
-}
 
-__global__ void key_gradients(Pass pass) {
-  follow_predecessor();
-  const ops::Attention& op = pass.op;
-  const int64_t row = global_thread() / kWarpSize;
-  if (row >= op.batch * op.keys * op.kv_heads) return;
-  const int64_t kv_head = row % op.kv_heads;
-  const int64_t key = row / op.kv_heads % op.keys;
-  const int64_t sample = row / op.kv_heads / op.keys;
-  const int64_t own = op.key_offset(sample, key, kv_head);
-  const Spread k = pass.load(Op::kK, own);
-  const Spread v = pass.load(Op::kV, own);
+ private:
+  /// Where some queries start.
+  struct Step {
+    int query;
+    int head;
+  };
 
-  Spread d_k;
-  Spread d_v;
-  const int64_t group = op.heads_per_group();
-  for (int64_t query = 0; query < op.queries; ++query) {
-    if (key >= op.visible_keys(query)) continue;
-    for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
-      const int64_t at = op.query_offset(sample, query, head);
-      const int64_t statistic = op.log_sum_offset(sample, query, head);
-      const Spread q = pass.load(Op::kQ, at);
-      const Spread d_o = pass.load(Op::kDO, at);
-      const float probability = pass.probability(q, k, statistic);
-      d_v.add(probability, d_o);
-      d_k.add(pass.scale * probability * (d_o.dot(v) - pass.row_means[statistic]), q);
+  __device__ int key(int lane_row) const { return first_ + W::warp_row() + tile_row(lane_row); }
+
+  /// Later queries see no fewer keys, and the last sees all.
+  __device__ int first_query_that_sees() const {
+    int low = 0;
+    for (int high = static_cast<int>(p_.op.queries) - 1; low < high;) {
+      const int middle = (low + high) / 2;
+      if (p_.op.visible_keys(middle) > first_) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    return low;
+  }
+
+  __device__ void copy_step(Bf16* to, int slot, Step step) const {
+    this->template copy_queries<W::kStep>(to, slot, sample_, step.query, step.head);
+  }
+
+  /// Finds the scores' gradient and adds to `d_v`, which is the last use of the step's `d_o`.
+  __device__ void weigh(Step step, typename W::Scores& d_scores) {
+    const auto thread = static_cast<int>(threadIdx.x);
+    finish_copies();
+    copy_step(W::passing(), Op::kQ, step);
+    const QueryFacts fetched = p_.facts_of(sample_, step.query + thread % W::kStep, step.head);
+    if constexpr (kForKeys) W::find_d_probabilities(d_scores);
+    if (thread < W::kStep) W::passing_facts()[thread] = fetched;
+    finish_copies();
+    typename W::Scores scores = {};
+    W::find_scores(scores);
+    W::for_each(scores, d_scores, [&](float& score, float& d_score, int row, int passing) {
+      const QueryFacts facts = W::passing_facts()[passing];
+      score = p_.probability(score, facts, key(row));
+      d_score = score * (d_score - facts.mean);
+    });
+    if constexpr (kForValues) W::Rows::add_weighted(d_v_, scores, W::passing_partner());
+  }
+
+  __device__ void store(int slot, const typename W::Gradient& gradient, float factor) const {
+#pragma unroll
+    for (int row = 0; row < kLaneRows; ++row) {
+      if (key(row) >= p_.op.keys) continue;
+      W::Rows::store(p_.at.template as<Bf16>(slot) + p_.op.key_offset(sample_, key(row), kv_head_),
+                     gradient[0], row, factor, p_.head_size());
     }
   }
-  d_k.store(pass.at.as<float>(Op::kDK) + own, op.head_size);
-  d_v.store(pass.at.as<float>(Op::kDV) + own, op.head_size);
+
+  int sample_;
+  int kv_head_;
+  int first_;
+  typename W::Gradient d_k_ = {};
+  typename W::Gradient d_v_ = {};
+};
+
+template <typename B>
+__global__ void __launch_bounds__(B::kThreads) flash_attention_backward(Problem problem) {
+  follow_predecessor();
+  B(problem).run();
+}
+
+template <typename B>
+void launch_blocks(const Queue& queue, const Problem& problem) {
+  launch_with_shared(queue, flash_attention_backward<B>, B::count(problem.op), B::kThreads,
+                     B::kSharedBytes, problem);
+}
+
+template <int kHeadSize>
+void launch_padded(const Queue& queue, const Problem& problem) {
+  launch_blocks<QueryBlock<kHeadSize>>(queue, problem);
+  constexpr int kRegistersForSums = 128;
+  if constexpr (2 * HeadRows<kHeadSize>::kTiles * kTileValues <= kRegistersForSums) {
+    launch_blocks<KeyBlock<kHeadSize, true, true>>(queue, problem);
+  } else {
+    launch_blocks<KeyBlock<kHeadSize, true, false>>(queue, problem);
+    launch_blocks<KeyBlock<kHeadSize, false, true>>(queue, problem);
+  }
 }
 
 }  // namespace
 
 int64_t workspace_bytes(const Op& op, int /*multiprocessors*/) {
-  return op.forward.log_sum_offset(op.forward.batch, 0, 0) * size_of(DType::fp32);
+  return op.forward.log_sum_offset(op.forward.batch, 0, 0) * int64_t{sizeof(QueryFacts)};
 }
 
-void enqueue(const Op& op, const Call& call) {
-  const ops::Attention& of = op.forward;
-  if (of.head_size > kLargestHead || of.dtype != DType::fp32)
-    throw Unsupported("native attention's backward pass takes fp32, and head sizes up to 256");
-  const Pass pass{of, call.elements(), reinterpret_cast<float*>(call.workspace),
-                  static_cast<float>(of.score_scale())};
-  const auto run = [&](void (*kernel)(Pass), int64_t rows) {
-    launch(call.queue, kernel, ceil_div<int64_t>(rows, kWarpsPerBlock), kWarpsPerBlock * kWarpSize,
-           pass);
-  };
-  run(query_gradients, of.batch * of.queries * of.heads);
-  run(key_gradients, of.batch * of.keys * of.kv_heads);
+void enqueue(const Op& backward, const Call& call) {
+  const ops::Attention& op = backward.forward;
+  if (!has_flash_attention(op)) return enqueue_plain(backward, call);
+  const Problem problem{op, call.elements(), reinterpret_cast<QueryFacts*>(call.workspace),
+                        static_cast<float>(op.score_scale())};
+  constexpr int kWarps = 4;
+  launch(call.queue, gather_facts, ceil_div<int64_t>(op.batch * op.queries * op.heads, kWarps),
+         kWarps * kWarpSize, problem);
+  with_padded_head(op.head_size, [&](auto size) { launch_padded<size()>(call.queue, problem); });
 }
 
 }  // namespace accelbench::gpu

@@ -36,14 +36,16 @@ void enqueue(const ops::GatedActivationBackward& backward, const Call& call);
 
 /// On the matrix units if `has_flash_attention`, and otherwise as `enqueue_plain`.
 void enqueue(const ops::Attention& op, const Call& call);
+void enqueue(const ops::AttentionBackward& backward, const Call& call);
 bool has_flash_attention(const ops::Attention& op);
 void enqueue_plain(const ops::Attention& op, const Call& call);
+void enqueue_plain(const ops::AttentionBackward& op, const Call& call);
+
 void enqueue(const ops::LayerNorm& op, const Call& call);
 void enqueue(const ops::QuantiseRows& op, const Call& call);
 template <ops::ElementOp Op>
 void enqueue(const Op& op, const Call& call);
 
-void enqueue(const ops::AttentionBackward& op, const Call& call);
 void enqueue(const ops::LayerNormBackward& op, const Call& call);
 void enqueue(const ops::SplitHeads& op, const Call& call);
 void enqueue(const ops::MergeHeads& op, const Call& call);

@@ -1,0 +1,107 @@
+#pragma once
+
+// What flash attention's passes do with rows of one head each, in shared memory.
+
+#include "backends/gpu/packet.cuh"
+#include "gpu_tiles.cuh"
+
+namespace accelbench::gpu {
+
+/// Heads are padded with zeros to `kHeadSize`.
+template <int kHeadSize>
+struct HeadRows {
+  static constexpr int kWidth = kPacketWidth<Bf16>;
+  /// The padding spreads rows over the banks.
+  static constexpr int kStride = kHeadSize + kWidth;
+  static constexpr int kRowBytes = kStride * sizeof(Bf16);
+  static constexpr int kTiles = kHeadSize / kTileSide;
+
+  /// The block's `kThreads` start copying `kCount` rows, of which the first `existing` lie at
+  /// `row_at(row)` and the rest are zeros. At least one exists.
+  template <int kCount, int kThreads, typename RowAt>
+  __device__ static void start_copying(Bf16* to, int existing, int head_size, RowAt row_at) {
+    // Whole rows at a time, so that a thread keeps its column.
+    constexpr int kPackets = kHeadSize / kWidth;
+    constexpr int kAtOnce = kThreads / kPackets;
+    const int first = static_cast<int>(threadIdx.x) / kPackets;
+    const int column = static_cast<int>(threadIdx.x) % kPackets * kWidth;
+    if (first >= kAtOnce) return;
+#pragma unroll
+    for (int turn = 0; turn < kCount; turn += kAtOnce) {
+      const int row = first + turn;
+      if (kCount % kAtOnce != 0 && row >= kCount) break;
+      const bool exists = row < existing && column < head_size;
+      start_copy(to + row * kStride + column, exists ? row_at(row) + column : row_at(0), exists);
+    }
+  }
+
+  /// `dots += own · othersᵀ`
+  template <int kOwnTiles, int kOtherTiles>
+  __device__ static void add_dots(TileSums (&dots)[kOwnTiles][kOtherTiles], const Bf16* own,
+                                  const Bf16* others) {
+#pragma unroll
+    for (int column = 0; column < kHeadSize; column += kTileSide) {
+      Tile left[kOwnTiles];
+#pragma unroll
+      for (int i = 0; i < kOwnTiles; ++i)
+        left[i] = load_tile(own + i * kTileSide * kStride + column, kStride);
+#pragma unroll
+      for (int j = 0; j < kOtherTiles; ++j) {
+        const Tile right = load_tile(others + j * kTileSide * kStride + column, kStride);
+#pragma unroll
+        for (int i = 0; i < kOwnTiles; ++i) multiply_add(dots[i][j], left[i], right);
+      }
+    }
+  }
+
+  /// `sums += weights · others`, with the weights rounded to bf16.
+  template <int kOwnTiles, int kOtherTiles>
+  __device__ static void add_weighted(TileSums (&sums)[kOwnTiles][kTiles],
+                                      const TileSums (&weights)[kOwnTiles][kOtherTiles],
+                                      const Bf16* others) {
+#pragma unroll
+    for (int j = 0; j < kOtherTiles; ++j) {
+      Tile left[kOwnTiles];
+#pragma unroll
+      for (int i = 0; i < kOwnTiles; ++i) left[i] = rounded(weights[i][j]);
+#pragma unroll
+      for (int part = 0; part < kTiles; ++part) {
+        const Tile right = load_transposed_tile(others + (j * kStride + part) * kTileSide, kStride);
+#pragma unroll
+        for (int i = 0; i < kOwnTiles; ++i) multiply_add(sums[i][part], left[i], right);
+      }
+    }
+  }
+
+  /// Writes this lane's part of one of its rows, times `factor`.
+  __device__ static void store(Bf16* row, const TileSums (&sums)[kTiles], int lane_row,
+                               float factor, int head_size) {
+#pragma unroll
+    for (int j = 0; j < kTiles * kTileValues; j += 2) {
+      const int column = j / kTileValues * kTileSide + tile_column(j % kTileValues);
+      const float* pair = &sums[j / kTileValues].values[j % kTileValues];
+      if (lane_row_of(j % kTileValues) == lane_row && column < head_size)
+        *reinterpret_cast<uint32_t*>(row + column) = pack_bf16(pair[0] * factor, pair[1] * factor);
+    }
+  }
+
+ private:
+  __device__ static Tile rounded(const TileSums& sums) {
+    Tile tile;
+#pragma unroll
+    for (int i = 0; i < kTileValues; i += 2)
+      tile.pairs[i / 2] = pack_bf16(sums.values[i], sums.values[i + 1]);
+    return tile;
+  }
+};
+
+/// Calls `use(std::integral_constant<int, N>{})` with the least padded size that holds a head.
+template <typename Use>
+void with_padded_head(int64_t head_size, Use use) {
+  if (head_size <= 64) return use(std::integral_constant<int, 64>{});
+  if (head_size <= 80) return use(std::integral_constant<int, 80>{});
+  if (head_size <= 128) return use(std::integral_constant<int, 128>{});
+  use(std::integral_constant<int, 256>{});
+}
+
+}  // namespace accelbench::gpu

@@ -1,0 +1,146 @@
+#include "backends/gpu/kernels.hpp"
+#include "backends/gpu/packet.cuh"
+#include "backends/gpu/reduce.cuh"
+
+// Attention's gradients for any head: a warp takes one query, and then in a second kernel one key.
+// It uses no matrix units, so it is simple rather than fast.
+namespace accelbench::gpu {
+namespace {
+
+using Op = ops::AttentionBackward;
+
+constexpr int kWarpsPerBlock = 8;
+constexpr int kLargestHead = 256;
+
+/// One head's vector, spread over a warp.
+class Spread {
+ public:
+  Spread() = default;
+  template <typename T>
+  __device__ Spread(const T* from, int64_t size) {
+#pragma unroll
+    for (int j = 0; j < kPerLane; ++j)
+      own_[j] = column(j) < size ? static_cast<float>(from[column(j)]) : 0;
+  }
+
+  __device__ float dot(const Spread& other) const {
+    float sum = 0;
+#pragma unroll
+    for (int j = 0; j < kPerLane; ++j) sum += own_[j] * other.own_[j];
+    return warp_sum(sum);
+  }
+  __device__ void add(float factor, const Spread& other) {
+#pragma unroll
+    for (int j = 0; j < kPerLane; ++j) own_[j] += factor * other.own_[j];
+  }
+  template <typename T>
+  __device__ void store(T* to, int64_t size) const {
+#pragma unroll
+    for (int j = 0; j < kPerLane; ++j) {
+      if (column(j) < size) to[column(j)] = static_cast<T>(own_[j]);
+    }
+  }
+
+ private:
+  static constexpr int kPerLane = kLargestHead / kWarpSize;
+  __device__ static int column(int j) {
+    return static_cast<int>(threadIdx.x) % kWarpSize + j * kWarpSize;
+  }
+
+  float own_[kPerLane] = {};
+};
+
+struct Pass {
+  ops::Attention op;
+  ops::ElementAccess at;
+  /// `o · d_o` for each query, laid out like `log_sum`.
+  float* row_means;
+  float scale;
+
+  __device__ Spread load(int slot, int64_t offset) const {
+    if (op.dtype == DType::bf16) return {at.as<Bf16>(slot) + offset, op.head_size};
+    return {at.as<float>(slot) + offset, op.head_size};
+  }
+  __device__ void store(const Spread& head, int slot, int64_t offset) const {
+    if (op.dtype == DType::bf16) return head.store(at.as<Bf16>(slot) + offset, op.head_size);
+    head.store(at.as<float>(slot) + offset, op.head_size);
+  }
+  __device__ float probability(const Spread& q, const Spread& k, int64_t statistic) const {
+    return __expf(scale * q.dot(k) - at.as<float>(Op::kLogSum)[statistic]);
+  }
+};
+
+__global__ void query_gradients(Pass pass) {
+  follow_predecessor();
+  const ops::Attention& op = pass.op;
+  const int64_t row = global_thread() / kWarpSize;
+  if (row >= op.batch * op.queries * op.heads) return;
+  const int64_t head = row % op.heads;
+  const int64_t query = row / op.heads % op.queries;
+  const int64_t sample = row / op.heads / op.queries;
+  const int64_t statistic = op.log_sum_offset(sample, query, head);
+  const Spread q = pass.load(Op::kQ, row * op.head_size);
+  const Spread d_o = pass.load(Op::kDO, row * op.head_size);
+  const float row_mean = d_o.dot(pass.load(Op::kO, row * op.head_size));
+  if (threadIdx.x % kWarpSize == 0) pass.row_means[statistic] = row_mean;
+
+  Spread d_q;
+  const int64_t kv_head = head / op.heads_per_group();
+  for (int64_t key = 0, keys = op.visible_keys(query); key < keys; ++key) {
+    const int64_t at = op.key_offset(sample, key, kv_head);
+    const Spread k = pass.load(Op::kK, at);
+    const float d_probability = d_o.dot(pass.load(Op::kV, at));
+    d_q.add(pass.scale * pass.probability(q, k, statistic) * (d_probability - row_mean), k);
+  }
+  pass.store(d_q, Op::kDQ, row * op.head_size);
+}
+
+__global__ void key_gradients(Pass pass) {
+  follow_predecessor();
+  const ops::Attention& op = pass.op;
+  const int64_t row = global_thread() / kWarpSize;
+  if (row >= op.batch * op.keys * op.kv_heads) return;
+  const int64_t kv_head = row % op.kv_heads;
+  const int64_t key = row / op.kv_heads % op.keys;
+  const int64_t sample = row / op.kv_heads / op.keys;
+  const int64_t own = op.key_offset(sample, key, kv_head);
+  const Spread k = pass.load(Op::kK, own);
+  const Spread v = pass.load(Op::kV, own);
+
+  Spread d_k;
+  Spread d_v;
+  const int64_t group = op.heads_per_group();
+  for (int64_t query = 0; query < op.queries; ++query) {
+    if (key >= op.visible_keys(query)) continue;
+    for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+      const int64_t at = op.query_offset(sample, query, head);
+      const int64_t statistic = op.log_sum_offset(sample, query, head);
+      const Spread q = pass.load(Op::kQ, at);
+      const Spread d_o = pass.load(Op::kDO, at);
+      const float probability = pass.probability(q, k, statistic);
+      d_v.add(probability, d_o);
+      d_k.add(pass.scale * probability * (d_o.dot(v) - pass.row_means[statistic]), q);
+    }
+  }
+  pass.store(d_k, Op::kDK, own);
+  pass.store(d_v, Op::kDV, own);
+}
+
+}  // namespace
+
+void enqueue_plain(const Op& op, const Call& call) {
+  const ops::Attention& of = op.forward;
+  if (of.head_size > kLargestHead || (of.dtype != DType::fp32 && of.dtype != DType::bf16))
+    throw Unsupported(
+        "native attention's backward pass takes bf16 or fp32, and head sizes up to 256");
+  const Pass pass{of, call.elements(), reinterpret_cast<float*>(call.workspace),
+                  static_cast<float>(of.score_scale())};
+  const auto run = [&](void (*kernel)(Pass), int64_t rows) {
+    launch(call.queue, kernel, ceil_div<int64_t>(rows, kWarpsPerBlock), kWarpsPerBlock * kWarpSize,
+           pass);
+  };
+  run(query_gradients, of.batch * of.queries * of.heads);
+  run(key_gradients, of.batch * of.keys * of.kv_heads);
+}
+
+}  // namespace accelbench::gpu
