@@ -13,8 +13,10 @@ namespace accelbench {
 /// Keeps host memory page-locked and visible to every device of a back end.
 class Pin : public Handle {};
 
+class Chain;
 class Communicator;
 class Exchange;
+struct OpCall;
 
 class Device : public Handle {
  public:
@@ -50,6 +52,9 @@ class Device : public Handle {
     ops::validate(op);
     return plan(op);
   }
+
+  /// As many of the calls from `first` on as one kernel can do; null if the back end has none.
+  virtual std::unique_ptr<Chain> prepare_chain(const std::vector<OpCall>& calls, size_t first);
 
  private:
   virtual std::unique_ptr<Kernel> plan(const ops::Op& op) = 0;
