@@ -1,9 +1,16 @@
 #include "device/chain.hpp"
 
+#include <algorithm>
+
 namespace accelbench {
 
-std::unique_ptr<Chain> Device::prepare_chain(const std::vector<OpCall>& /*calls*/,
-                                             size_t /*first*/) {
+bool OpCall::operator==(const OpCall& other) const {
+  return op == other.op && std::ranges::equal(arguments, other.arguments, [](View a, View b) {
+           return a.buffer == b.buffer && a.offset == b.offset;
+         });
+}
+
+std::unique_ptr<Kernel> Device::prepare_chain(const std::vector<OpCall>& /*calls*/) {
   return nullptr;
 }
 

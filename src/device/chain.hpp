@@ -4,20 +4,12 @@
 
 namespace accelbench {
 
+/// One link of a chain: see `Device::prepare_chain`.
 struct OpCall {
   ops::Op op;
   Arguments arguments;
-};
 
-/// Consecutive calls as one kernel, on the operands that it was prepared with. Its results are
-/// those of the calls made one by one, within their tolerances.
-class Chain : public Handle {
- public:
-  /// How many calls it stands for.
-  virtual size_t length() const = 0;
-  /// Neither allocates nor waits.
-  virtual void launch(Stream& stream) = 0;
-  virtual std::string description() const = 0;
+  bool operator==(const OpCall& other) const;
 };
 
 }  // namespace accelbench

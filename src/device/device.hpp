@@ -13,7 +13,6 @@ namespace accelbench {
 /// Keeps host memory page-locked and visible to every device of a back end.
 class Pin : public Handle {};
 
-class Chain;
 class Communicator;
 class Exchange;
 struct OpCall;
@@ -53,8 +52,10 @@ class Device : public Handle {
     return plan(op);
   }
 
-  /// As many of the calls from `first` on as one kernel can do; null if the back end has none.
-  virtual std::unique_ptr<Chain> prepare_chain(const std::vector<OpCall>& calls, size_t first);
+  /// One kernel for all the calls in turn, or null if the back end has none. It keeps their
+  /// operands, so it is launched with no arguments. It need not write what only passes from call
+  /// to call: it writes the last one's result, and any keys and values.
+  virtual std::unique_ptr<Kernel> prepare_chain(const std::vector<OpCall>& calls);
 
  private:
   virtual std::unique_ptr<Kernel> plan(const ops::Op& op) = 0;
