@@ -46,15 +46,15 @@ if(NOT NVML_INCLUDE)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp hopper/*.cpp)
-file(GLOB any_card_sources CONFIGURE_DEPENDS *.cu ../gpu/*.cu ../gpu/training/*.cu)
 file(GLOB hopper_sources CONFIGURE_DEPENDS hopper/*.cu)
-set_source_files_properties(${any_card_sources} PROPERTIES COMPILE_OPTIONS "${gencode}")
+set_source_files_properties(${gpu_kernel_sources} PROPERTIES COMPILE_OPTIONS "${gencode}")
 set_source_files_properties(${hopper_sources} PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
 # Exact division and roots would make the update compute-bound; the quick ones err by two fp32 steps.
 set_property(SOURCE ../gpu/training/adamw.cu APPEND PROPERTY COMPILE_OPTIONS -prec-div=false -prec-sqrt=false)
 list(FILTER sources EXCLUDE REGEX "_module\\.cpp$")
-add_plugin(cuda SOURCES ${sources} ${any_card_sources} ${hopper_sources} USES CUDA::cudart CUDA::cublasLt)
-target_include_directories(plugin-cuda PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+include_directories("${CMAKE_CURRENT_SOURCE_DIR}")
+add_plugin(cuda SOURCES ${sources} ${gpu_host_sources} ../gpu/lt/gemm.cpp ${gpu_kernel_sources} ${hopper_sources}
+           USES CUDA::cudart CUDA::cublasLt)
 target_include_directories(plugin-cuda SYSTEM PRIVATE "${NVML_INCLUDE}")
 target_compile_options(plugin-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
 set_source_files_properties(backend.cpp PROPERTIES
@@ -76,9 +76,8 @@ endif()
 find_path(NCCL_INCLUDE nccl.h HINTS ${header_hints})
 find_library(NCCL_LIBRARY nccl HINTS "${CUDAToolkit_LIBRARY_DIR}")
 if(NCCL_INCLUDE AND NCCL_LIBRARY)
-  add_plugin(cuda-nccl SOURCES nccl_module.cpp ../gpu/nccl/communicator.cpp ../gpu/nccl/network_log.cpp
+  add_plugin(cuda-nccl SOURCES ../gpu/nccl/communicator.cpp ../gpu/nccl/network_log.cpp
              USES CUDA::cudart "${NCCL_LIBRARY}")
-  target_include_directories(plugin-cuda-nccl PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
   target_include_directories(plugin-cuda-nccl SYSTEM PRIVATE "${NCCL_INCLUDE}")
 else()
   message(STATUS "Building without NCCL: collectives on cuda will be unsupported")

@@ -6,15 +6,19 @@
 #include <cstdlib>
 #include <span>
 
-#include "backends/cuda/check.hpp"
 #include "backends/cuda/device.hpp"
-#include "backends/cuda/gemm.hpp"
 #include "backends/cuda/modules.hpp"
 #include "backends/cuda/nvml.hpp"
+#include "backends/gpu/lt/gemm.hpp"
+#include "backends/gpu/nccl/module.hpp"
+#include "backends/gpu/runtime/check.hpp"
 #include "core/shared_library.hpp"
 
 namespace accelbench::cuda {
 namespace {
+
+using gpu::check;
+using gpu::optional_library;
 
 std::string dotted(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
@@ -95,14 +99,6 @@ bool wants_portable_kernels() {
   return choice == "portable";
 }
 
-LibraryInfo optional_library(const char* name, LibraryInfo (*load)()) {
-  try {
-    return load();
-  } catch (const Unsupported& problem) {
-    return {.name = name, .problem = problem.what()};
-  }
-}
-
 class CudaBackend final : public Backend {
  public:
   CudaBackend() {
@@ -115,6 +111,7 @@ class CudaBackend final : public Backend {
       cards_.push_back({.index = index,
                         .multiprocessors = properties.multiProcessorCount,
                         .capability = properties.major * 10 + properties.minor,
+                        .overlaps_launches = properties.major >= 9,
                         .portable_only = portable_only});
     }
   }
@@ -138,26 +135,21 @@ class CudaBackend final : public Backend {
             {.name = "CUDA runtime",
              .version = dotted(runtime),
              .path = library_path_of(reinterpret_cast<void*>(&cudaRuntimeGetVersion))},
-            blas_library(),
+            gpu::lt::library(),
             optional_library("cuDNN", [] { return cudnn_module().library(); }),
             optional_library("CUPTI", [] { return cupti_module().library(); }),
-            optional_library("NCCL", [] { return nccl_module().library(); })};
+            gpu::nccl::library()};
   }
 
   std::unique_ptr<Tracer> start_tracing() override { return cupti_module().start_tracing(); }
 
-  /// NCCL refuses two ranks on one card, unless each seems to be on a host of its own.
   void allow_shared_devices(int rank, bool on_one_host) override {
-    setenv("NCCL_HOSTID", fmt::format("accelbench-rank-{}", rank).c_str(), /*replace=*/1);
-    if (!on_one_host) return;
-    setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/1);
-    setenv("NCCL_NET", "Socket", /*replace=*/1);
-    setenv("NCCL_IB_DISABLE", "1", /*replace=*/1);
+    gpu::nccl::allow_shared_devices(rank, on_one_host);
   }
 
  private:
   std::vector<DeviceInfo> devices_;
-  std::vector<Card> cards_;
+  std::vector<gpu::Card> cards_;
 };
 
 }  // namespace

@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "backends/cuda/memory.hpp"
-#include "backends/cuda/modules.hpp"
-#include "backends/cuda/stream.hpp"
+#include "backends/gpu/runtime/mask_bias.hpp"
+#include "backends/gpu/runtime/modules.hpp"
+#include "backends/gpu/runtime/stream.hpp"
 #include "core/shared_library.hpp"
 
 namespace accelbench::cuda {
@@ -12,6 +12,8 @@ namespace {
 
 namespace frontend = cudnn_frontend;
 using Tensor = std::shared_ptr<frontend::graph::Tensor_attributes>;
+using gpu::address;
+using gpu::Card;
 using Forward = ops::Attention;
 using Backward = ops::AttentionBackward;
 
@@ -41,11 +43,11 @@ class CudnnAttention final : public Kernel {
     if (const auto status = graph_.build(handle_, {frontend::HeurMode_t::A}); status.is_bad()) {
       throw Unsupported("cuDNN has no kernel for this attention: " + status.err_msg);
     }
-    workspace_ = std::make_unique<CudaBuffer>(card.index, graph_.get_workspace_size());
+    workspace_ = std::make_unique<gpu::GpuBuffer>(card.index, graph_.get_workspace_size());
   }
 
   void launch(Stream& stream, const Arguments& arguments) override {
-    check(cudnnSetStream(handle_, queue_of(stream).stream), "choosing the stream");
+    check(cudnnSetStream(handle_, gpu::queue_of(stream).stream), "choosing the stream");
     std::unordered_map<int64_t, void*> pointers;
     for (const int slot : slots_) pointers[slot] = address(arguments[slot]);
     if (mask_) pointers[kMaskId] = mask_->data();
@@ -99,18 +101,9 @@ class CudnnAttention final : public Kernel {
     return tensor;
   }
 
-  /// cuDNN has only a causal mask of its own, so for others it adds a matrix of 0 and -infinity to
-  /// the scores.
   Tensor mask_as_bias() {
     const int64_t size = op_.queries * op_.keys;
-    mask_ = std::make_unique<CudaBuffer>(card_.index, size * size_of(DType::bf16));
-    std::vector<uint16_t> bias(size, to_bf16(-INFINITY));
-    for (int64_t query = 0; query < op_.queries; ++query)
-      std::fill_n(&bias[query * op_.keys], op_.visible_keys(query), 0);
-    cuda::check(cudaMemcpy(mask_->data(), bias.data(), bias.size() * sizeof(uint16_t),
-                           cudaMemcpyHostToDevice),
-                "uploading a mask");
-    cuda::check(cudaStreamSynchronize(nullptr), "uploading a mask");
+    mask_ = gpu::mask_as_bias(op_, card_.index);
     const Tensor tensor = input("mask");
     tensor->set_uid(kMaskId)
         .set_dim({1, 1, op_.queries, op_.keys})
@@ -122,8 +115,7 @@ class CudnnAttention final : public Kernel {
   Attributes attributes() {
     Attributes attributes;
     attributes.set_attn_scale(static_cast<float>(op_.score_scale()));
-    if (op_.mask == ops::Mask::prefix || op_.mask == ops::Mask::two_blocks)
-      attributes.set_bias(mask_as_bias());
+    if (gpu::needs_bias(op_)) attributes.set_bias(mask_as_bias());
     if (op_.mask == ops::Mask::causal) {
       using frontend::DiagonalAlignment_t;
       attributes.set_diagonal_alignment(op_.queries == op_.keys
@@ -159,11 +151,11 @@ class CudnnAttention final : public Kernel {
   cudnnHandle_t handle_;
   frontend::graph::Graph graph_;
   std::vector<int> slots_;
-  std::unique_ptr<CudaBuffer> mask_;
-  std::unique_ptr<CudaBuffer> workspace_;
+  std::unique_ptr<gpu::GpuBuffer> mask_;
+  std::unique_ptr<gpu::GpuBuffer> workspace_;
 };
 
-class Cudnn final : public CudnnModule {
+class Cudnn final : public gpu::AttentionModule {
  public:
   LibraryInfo library() const override {
     const size_t version = cudnnGetVersion();
@@ -182,7 +174,7 @@ class Cudnn final : public CudnnModule {
 
  private:
   cudnnHandle_t handle_for(const Card& card) {
-    select(card.index);
+    gpu::select(card.index);
     cudnnHandle_t& handle = handles_[card.index];
     if (handle == nullptr) check(cudnnCreate(&handle), "starting");
     return handle;
@@ -194,7 +186,7 @@ class Cudnn final : public CudnnModule {
 }  // namespace
 }  // namespace accelbench::cuda
 
-accelbench::Handle* accelbench_module() {
+accelbench::gpu::Module* accelbench_module() {
   static accelbench::cuda::Cudnn instance;
   return &instance;
 }

@@ -134,7 +134,7 @@ class Cupti final : public CuptiModule {
 }  // namespace
 }  // namespace accelbench::cuda
 
-accelbench::Handle* accelbench_module() {
+accelbench::gpu::Module* accelbench_module() {
   static accelbench::cuda::Cupti instance;
   return &instance;
 }

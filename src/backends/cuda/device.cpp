@@ -1,112 +1,23 @@
 #include "backends/cuda/device.hpp"
 
-#include "backends/cuda/gemm.hpp"
-#include "backends/cuda/memory.hpp"
+#include "backends/cuda/hopper_kernels.hpp"
 #include "backends/cuda/modules.hpp"
-#include "backends/cuda/native_kernels.hpp"
 #include "backends/cuda/nvml.hpp"
-#include "backends/cuda/stream.hpp"
-#include "backends/cuda/waits.hpp"
+#include "backends/gpu/lt/gemm.hpp"
+#include "backends/gpu/runtime/device.hpp"
 #include "device/defined_kernel.hpp"
 #include "device/kernel_choice.hpp"
 
 namespace accelbench::cuda {
 namespace {
 
-class CudaPin final : public Pin {
+using gpu::PortableKernel;
+
+class CudaDevice final : public gpu::GpuDevice {
  public:
-  CudaPin(int device, std::byte* memory, int64_t bytes) : memory_(memory) {
-    select(device);
-    const cudaError_t status = cudaHostRegister(memory, static_cast<size_t>(bytes),
-                                                cudaHostRegisterPortable | cudaHostRegisterMapped);
-    if (status == cudaErrorMemoryAllocation) {
-      cudaGetLastError();
-      throw DoesNotFit(fmt::format("the driver cannot pin {} of host memory",
-                                   format_capacity(static_cast<double>(bytes))));
-    }
-    check(status, "pinning host memory");
-  }
-  ~CudaPin() override { cudaHostUnregister(memory_); }
+  using GpuDevice::GpuDevice;
 
- private:
-  std::byte* memory_;
-};
-
-/// NCCL would wait for ever for a rank that lacks it, so the ranks compare notes first.
-std::unique_ptr<Communicator> connect_ranks(Exchange& ranks, int device, double deadline) {
-  std::string problem;
-  try {
-    nccl_module();
-  } catch (const Unsupported& missing) {
-    problem = missing.what();
-  }
-  int32_t last_without = problem.empty() ? -1 : ranks.rank();
-  ranks.all_reduce(&last_without, &last_without, 1, DType::int32, Reduction::max);
-  if (!problem.empty()) throw Unsupported(problem);
-  if (last_without >= 0) throw Unsupported(fmt::format("rank {} has no NCCL", last_without));
-  return nccl_module().connect(ranks, device, deadline);
-}
-
-class CudaDevice final : public Device {
- public:
-  CudaDevice(DeviceInfo info, const Card& card) : info_(std::move(info)), card_(card) {}
-
-  const DeviceInfo& info() const override { return info_; }
-
-  int64_t free_memory() override {
-    select(card_.index);
-    size_t free = 0;
-    size_t total = 0;
-    check(cudaMemGetInfo(&free, &total), "asking for free memory");
-    return static_cast<int64_t>(free);
-  }
-
-  std::unique_ptr<Buffer> allocate(int64_t bytes) override {
-    return std::make_unique<CudaBuffer>(card_.index, bytes);
-  }
-  std::unique_ptr<Pin> pin(std::byte* memory, int64_t bytes) override {
-    return std::make_unique<CudaPin>(card_.index, memory, bytes);
-  }
-  std::unique_ptr<Stream> create_stream() override { return std::make_unique<CudaStream>(card_); }
-  std::unique_ptr<Event> create_event() override { return make_event(card_.index); }
   std::shared_ptr<Sensors> sensors() override { return card_sensors(info_.pci_address); }
-
-  void connect(Device& peer) override {
-    const int other = peer.info().index;
-    int reachable = 0;
-    check(cudaDeviceCanAccessPeer(&reachable, card_.index, other), "asking about peer access");
-    if (reachable == 0) {
-      throw Unsupported(fmt::format(
-          "device {} has no peer access to device {}, so a copy would pass through the host",
-          card_.index, other));
-    }
-    select(card_.index);
-    const cudaError_t status = cudaDeviceEnablePeerAccess(other, 0);
-    cudaGetLastError();
-    if (status != cudaErrorPeerAccessAlreadyEnabled) check(status, "enabling peer access");
-  }
-
-  std::unique_ptr<Communicator> create_communicator(Exchange& ranks, double deadline) override {
-    return connect_ranks(ranks, card_.index, deadline);
-  }
-
-  std::string export_buffer(Buffer& buffer) override {
-    select(card_.index);
-    cudaIpcMemHandle_t handle{};
-    if (const cudaError_t status = cudaIpcGetMemHandle(&handle, address({&buffer}));
-        status != cudaSuccess) {
-      cudaGetLastError();
-      throw Unsupported(fmt::format("device {} cannot share memory between processes: {}",
-                                    card_.index, cudaGetErrorString(status)));
-    }
-    return {handle.reserved, sizeof handle.reserved};
-  }
-
-  std::unique_ptr<Buffer> open_buffer(const std::string& exported) override {
-    cudaIpcMemHandle_t handle{};
-    exported.copy(handle.reserved, sizeof handle.reserved);
-    return std::make_unique<CudaBuffer>(card_.index, handle);
-  }
 
  private:
   std::unique_ptr<Kernel> plan(const ops::Op& op) override {
@@ -119,8 +30,10 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Kernel> plan_typed(const ops::Gemm& op) {
-    if (!blas_) blas_ = create_blas(card_.index);
-    return plan_gemm(op, *this, card_, blas_);
+    if (op.dtype == DType::fp8 && card_.capability < 89)
+      throw Unsupported("fp8 needs compute capability 8.9 or later");
+    if (!blas_) blas_ = gpu::lt::create_blas(card_.index);
+    return gpu::lt::plan_gemm(op, *this, card_, blas_);
   }
 
   std::unique_ptr<Kernel> plan_typed(const ops::Linear& op) {
@@ -161,19 +74,12 @@ class CudaDevice final : public Device {
     }
   }
 
-  DeviceInfo info_;
-  Card card_;
-  Blas blas_;
+  gpu::lt::Blas blas_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(const DeviceInfo& info, const Card& card) {
-  select(card.index);
-  load_wait_kernels();
-  CudaStream stream(card);
-  stream.pause(0);
-  stream.synchronize();
+std::unique_ptr<Device> open_device(const DeviceInfo& info, const gpu::Card& card) {
   return std::make_unique<CudaDevice>(info, card);
 }
 

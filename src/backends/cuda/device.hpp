@@ -2,12 +2,11 @@
 
 #include <memory>
 
-#include "backends/cuda/card.hpp"
+#include "backends/gpu/runtime/card.hpp"
 #include "device/device.hpp"
 
 namespace accelbench::cuda {
 
-/// Runs one kernel first, so that a driver or card that this build cannot use is named at once.
-std::unique_ptr<Device> open_device(const DeviceInfo& info, const Card& card);
+std::unique_ptr<Device> open_device(const DeviceInfo& info, const gpu::Card& card);
 
 }  // namespace accelbench::cuda

@@ -11,11 +11,14 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "backends/cuda/check.hpp"
-#include "backends/cuda/gpu_queue.hpp"
+#include "backends/gpu/runtime/launch.hpp"
 
 /// A kernel parameter that may be indexed, or have its address taken, without being copied.
 #define GRID_CONSTANT const __grid_constant__
+
+namespace accelbench::cuda {
+using gpu::check;
+}
 
 namespace accelbench::gpu {
 
@@ -102,36 +105,6 @@ __device__ inline void admit_successor() {
 __device__ inline void follow_predecessor() {
   admit_successor();
   await_predecessor();
-}
-
-template <typename... Parameters>
-void launch_with_shared(const Queue& queue, void (*kernel)(Parameters...), int64_t blocks,
-                        dim3 threads, int shared_bytes,
-                        std::type_identity_t<Parameters>... arguments) {
-  if (blocks > INT32_MAX)
-    throw Unsupported("the tensor needs more blocks than one launch can have");
-  if (shared_bytes > 0) {
-    cuda::check(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
-        "reserving shared memory");
-  }
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t config{};
-  config.gridDim = dim3(static_cast<unsigned>(blocks));
-  config.blockDim = threads;
-  config.dynamicSmemBytes = shared_bytes;
-  config.stream = queue.stream;
-  config.attrs = &overlap;
-  config.numAttrs = queue.overlaps_launches ? 1 : 0;
-  cuda::check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
-}
-
-template <typename... Parameters>
-void launch(const Queue& queue, void (*kernel)(Parameters...), int64_t blocks, dim3 threads,
-            std::type_identity_t<Parameters>... arguments) {
-  launch_with_shared(queue, kernel, blocks, threads, 0, arguments...);
 }
 
 }  // namespace accelbench::gpu

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "gpu_queue.hpp"
+#include "backends/gpu/runtime/queue.hpp"
 #include "ops/op.hpp"
 
 /// Kernels that every GPU vendor's compiler builds.
@@ -43,8 +43,13 @@ void enqueue_plain(const ops::AttentionBackward& op, const Call& call);
 
 void enqueue(const ops::LayerNorm& op, const Call& call);
 void enqueue(const ops::QuantiseRows& op, const Call& call);
+/// Not constrained itself, because compilers differ in whether a symbol names its constraints.
+template <typename Op>
+void enqueue_elements(const Op& op, const Call& call);
 template <ops::ElementOp Op>
-void enqueue(const Op& op, const Call& call);
+void enqueue(const Op& op, const Call& call) {
+  enqueue_elements(op, call);
+}
 
 void enqueue(const ops::LayerNormBackward& op, const Call& call);
 void enqueue(const ops::SplitHeads& op, const Call& call);

@@ -18,11 +18,11 @@ __device__ inline float warp_sum(float value) {
   return warp_reduce(value, [](float a, float b) { return a + b; });
 }
 
-/// Combines each of the values over the block's x dimension, for every thread; combining with zero
-/// must change nothing. Either that dimension is one warp, or it is the whole block. A block that
-/// calls it again must synchronise between.
+/// Combines each of the values over the block's x dimension, for every thread; combining with
+/// `neutral` must change nothing. Either that dimension is one warp, or it is the whole block. A
+/// block that calls it again must synchronise between.
 template <int kCount, typename Combine>
-__device__ void row_reduce(float (&values)[kCount], Combine combine) {
+__device__ void row_reduce(float (&values)[kCount], Combine combine, float neutral = 0) {
   __shared__ float of_warp[kCount][kMostThreads / kWarpSize];
 #pragma unroll
   for (int i = 0; i < kCount; ++i) values[i] = warp_reduce(values[i], combine);
@@ -36,7 +36,7 @@ __device__ void row_reduce(float (&values)[kCount], Combine combine) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i)
     values[i] = warp_reduce(
-        lane() < static_cast<int>(blockDim.x) / kWarpSize ? of_warp[i][lane()] : 0, combine);
+        lane() < static_cast<int>(blockDim.x) / kWarpSize ? of_warp[i][lane()] : neutral, combine);
 }
 
 template <int kCount>

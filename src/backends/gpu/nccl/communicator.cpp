@@ -1,11 +1,15 @@
-#include "backends/gpu/nccl/communicator.hpp"
+// The module that links NCCL, or a library with its interface, whose header the vendor's
+// `nccl_platform.hpp` includes.
 
 #include <fmt/core.h>
 
 #include <thread>
 #include <utility>
 
+#include "backends/gpu/nccl/module.hpp"
 #include "backends/gpu/nccl/network_log.hpp"
+#include "backends/gpu/runtime/memory.hpp"
+#include "backends/gpu/runtime/stream.hpp"
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/shared_library.hpp"
@@ -14,6 +18,18 @@
 
 namespace accelbench::gpu::nccl {
 namespace {
+
+constexpr const char* kLibrary = kCollectivesLibrary;
+
+bool is_idle(Stream& stream) {
+  const GPU(Error_t) status = GPU(StreamQuery)(queue_of(stream).stream);
+  if (status == GPU(ErrorNotReady)) {
+    forget_error();
+    return false;
+  }
+  check(status, "waiting for the device");
+  return true;
+}
 
 std::string describe(ncclResult_t status, const char* doing) {
   const std::string_view detail = trim(ncclGetLastError(nullptr));
@@ -162,18 +178,25 @@ class NcclCommunicator final : public Communicator {
   ncclComm_t handle_ = nullptr;
 };
 
+class Nccl final : public CollectivesModule {
+ public:
+  LibraryInfo library() const override {
+    int version = 0;
+    ncclGetVersion(&version);
+    return {.name = kLibrary,
+            .version = fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100),
+            .path = library_path_of(reinterpret_cast<void*>(&ncclGetVersion))};
+  }
+
+  std::unique_ptr<Communicator> connect(Exchange& ranks, int device, double deadline) override {
+    return std::make_unique<NcclCommunicator>(ranks, device, deadline);
+  }
+};
+
 }  // namespace
-
-LibraryInfo library() {
-  int version = 0;
-  ncclGetVersion(&version);
-  return {.name = kLibrary,
-          .version = fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100),
-          .path = library_path_of(reinterpret_cast<void*>(&ncclGetVersion))};
-}
-
-std::unique_ptr<Communicator> connect(Exchange& ranks, int device, double deadline) {
-  return std::make_unique<NcclCommunicator>(ranks, device, deadline);
-}
-
 }  // namespace accelbench::gpu::nccl
+
+accelbench::gpu::Module* accelbench_module() {
+  static accelbench::gpu::nccl::Nccl instance;
+  return &instance;
+}

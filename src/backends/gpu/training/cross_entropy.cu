@@ -44,9 +44,8 @@ __global__ void __launch_bounds__(kMostThreads)
       for (int i = 0; i < P::kSize; ++i) sum[0] += __expf(x[i] - own_largest);
     });
   }
-  // A full block has a value in every lane, so the zero that pads a smaller one cannot win.
   float largest[1] = {own_largest};
-  row_reduce(largest, Larger{});
+  row_reduce(largest, Larger{}, -FLT_MAX);
   sum[0] *= __expf(own_largest - largest[0]);
   row_sums(sum);
   const float log_sum = largest[0] + logf(sum[0]);

@@ -1,10 +1,8 @@
-#include "backends/cuda/gpu_platform.cuh"
-#include "backends/cuda/waits.hpp"
+#include "backends/gpu/runtime/waits.hpp"
+#include "gpu_platform.cuh"
 
-namespace accelbench::cuda {
+namespace accelbench::gpu {
 namespace {
-
-using gpu::nanoseconds;
 
 __global__ void wait_at_gate(Gate* gate, uint32_t ticket, uint64_t limit) {
   const uint64_t start = nanoseconds();
@@ -26,20 +24,22 @@ uint64_t in_nanoseconds(double seconds) { return static_cast<uint64_t>(seconds *
 
 }  // namespace
 
-void enqueue_gate(cudaStream_t stream, Gate* gate, uint32_t ticket, double deadline_seconds) {
+void enqueue_gate(GPU(Stream_t) stream, Gate* gate, uint32_t ticket, double deadline_seconds) {
   wait_at_gate<<<1, 1, 0, stream>>>(gate, ticket, in_nanoseconds(deadline_seconds));
-  check(cudaGetLastError(), "holding a stream");
+  check(GPU(GetLastError)(), "holding a stream");
 }
 
-void enqueue_pause(cudaStream_t stream, double seconds) {
+void enqueue_pause(GPU(Stream_t) stream, double seconds) {
   pause_for<<<1, 1, 0, stream>>>(in_nanoseconds(seconds));
-  check(cudaGetLastError(), "pausing a stream");
+  check(GPU(GetLastError)(), "pausing a stream");
 }
 
 void load_wait_kernels() {
-  cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, wait_at_gate), "loading a kernel");
-  check(cudaFuncGetAttributes(&attributes, pause_for), "loading a kernel");
+  GPU(FuncAttributes) attributes{};
+  check(GPU(FuncGetAttributes)(&attributes, reinterpret_cast<const void*>(wait_at_gate)),
+        "loading a kernel");
+  check(GPU(FuncGetAttributes)(&attributes, reinterpret_cast<const void*>(pause_for)),
+        "loading a kernel");
 }
 
-}  // namespace accelbench::cuda
+}  // namespace accelbench::gpu

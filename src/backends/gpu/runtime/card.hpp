@@ -1,16 +1,18 @@
 #pragma once
 
-namespace accelbench::cuda {
+namespace accelbench::gpu {
 
 /// What kernels are planned for.
 struct Card {
   int index = 0;
   int multiprocessors = 0;
-  /// 90 for compute capability 9.0.
+  /// 90 for compute capability 9.0, and 942 for gfx942.
   int capability = 0;
+  /// Whether a kernel may be scheduled while its predecessor drains.
+  bool overlaps_launches = false;
   /// Leave out Hopper's kernels, and cuDNN's unless they are asked for: what runs is what `hip`
   /// runs.
   bool portable_only = false;
 };
 
-}  // namespace accelbench::cuda
+}  // namespace accelbench::gpu

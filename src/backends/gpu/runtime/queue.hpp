@@ -1,12 +1,12 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
+#include "gpu_api.hpp"
 
 namespace accelbench::gpu {
 
-/// Where the portable kernels launch. Each vendor's back end supplies this header.
+/// Where the portable kernels launch.
 struct Queue {
-  cudaStream_t stream = nullptr;
+  GPU(Stream_t) stream = nullptr;
   int multiprocessors = 0;
   /// Whether a kernel may be scheduled while its predecessor drains.
   bool overlaps_launches = false;

@@ -1,23 +1,23 @@
 #pragma once
 
-#include "backends/cuda/card.hpp"
-#include "backends/cuda/check.hpp"
-#include "backends/cuda/gpu_queue.hpp"
+#include "backends/gpu/runtime/card.hpp"
+#include "backends/gpu/runtime/check.hpp"
+#include "backends/gpu/runtime/queue.hpp"
 #include "device/stream.hpp"
 
-namespace accelbench::cuda {
+namespace accelbench::gpu {
 
 struct Gate;
 
 std::unique_ptr<Event> make_event(int device);
 
-class CudaStream final : public Stream {
+class GpuStream final : public Stream {
  public:
-  explicit CudaStream(const Card& card);
-  ~CudaStream() override;
+  explicit GpuStream(const Card& card);
+  ~GpuStream() override;
 
   /// Makes the stream's device current, and returns what to launch on.
-  const gpu::Queue& select_queue() const {
+  const Queue& select_queue() const {
     select(device_);
     return queue_;
   }
@@ -38,16 +38,16 @@ class CudaStream final : public Stream {
 
  private:
   void enqueue_copy(std::byte* to, const std::byte* from, int64_t bytes, CopyEngine engine,
-                    cudaMemcpyKind kind);
+                    GPU(MemcpyKind) kind);
 
   int device_;
-  gpu::Queue queue_;
+  Queue queue_;
   Gate* gate_ = nullptr;
   uint32_t tickets_ = 0;
 };
 
-inline const gpu::Queue& queue_of(Stream& stream) {
-  return static_cast<CudaStream&>(stream).select_queue();
+inline const Queue& queue_of(Stream& stream) {
+  return static_cast<GpuStream&>(stream).select_queue();
 }
 
-}  // namespace accelbench::cuda
+}  // namespace accelbench::gpu

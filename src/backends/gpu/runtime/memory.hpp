@@ -2,24 +2,26 @@
 
 #include <fmt/core.h>
 
-#include "backends/cuda/check.hpp"
+#include "backends/gpu/runtime/check.hpp"
 #include "core/units.hpp"
 #include "device/stream.hpp"
 
-namespace accelbench::cuda {
+namespace accelbench::gpu {
 
-class CudaBuffer final : public Buffer {
+class GpuBuffer final : public Buffer {
  public:
+  using Allocator = GPU(Error_t)(void** memory, size_t bytes);
+
   /// No bytes means no allocation, as a workspace often needs.
-  CudaBuffer(int device, int64_t bytes) : device_(device) {
+  GpuBuffer(int device, int64_t bytes, Allocator* allocate = GPU(Malloc)) : device_(device) {
     if (bytes == 0) return;
     select(device);
-    const cudaError_t status = cudaMalloc(&data_, static_cast<size_t>(bytes));
-    if (status == cudaErrorMemoryAllocation) {
-      cudaGetLastError();
+    const GPU(Error_t) status = allocate(&data_, static_cast<size_t>(bytes));
+    if (status == kOutOfMemory) {
+      forget_error();
       size_t free = 0;
       size_t total = 0;
-      cudaMemGetInfo(&free, &total);
+      ignore(GPU(MemGetInfo)(&free, &total));
       throw DoesNotFit(fmt::format("needs {} more on device {}, which has {} free",
                                    format_capacity(static_cast<double>(bytes)), device,
                                    format_capacity(static_cast<double>(free))));
@@ -28,21 +30,22 @@ class CudaBuffer final : public Buffer {
   }
 
   /// Another process's memory.
-  CudaBuffer(int device, const cudaIpcMemHandle_t& handle) : device_(device), borrowed_(true) {
+  GpuBuffer(int device, GPU(IpcMemHandle_t) handle) : device_(device), borrowed_(true) {
     select(device);
-    const cudaError_t status = cudaIpcOpenMemHandle(&data_, handle, cudaIpcMemLazyEnablePeerAccess);
-    if (status == cudaSuccess) return;
-    cudaGetLastError();
+    const GPU(Error_t) status =
+        GPU(IpcOpenMemHandle)(&data_, handle, GPU(IpcMemLazyEnablePeerAccess));
+    if (status == GPU(Success)) return;
+    forget_error();
     throw Unsupported(fmt::format(
         "device {} cannot open another rank's memory: {}. The ranks of a host need peer access, "
         "all its devices visible, and one IPC namespace",
-        device, cudaGetErrorString(status)));
+        device, GPU(GetErrorString)(status)));
   }
 
-  ~CudaBuffer() override {
+  ~GpuBuffer() override {
     if (data_ == nullptr) return;
-    cudaSetDevice(device_);
-    borrowed_ ? cudaIpcCloseMemHandle(data_) : cudaFree(data_);
+    ignore(GPU(SetDevice)(device_));
+    ignore(borrowed_ ? GPU(IpcCloseMemHandle)(data_) : GPU(Free)(data_));
   }
 
   std::byte* data() const { return static_cast<std::byte*>(data_); }
@@ -55,7 +58,7 @@ class CudaBuffer final : public Buffer {
 
 inline std::byte* address(View view) {
   return view.buffer == nullptr ? nullptr
-                                : static_cast<CudaBuffer*>(view.buffer)->data() + view.offset;
+                                : static_cast<GpuBuffer*>(view.buffer)->data() + view.offset;
 }
 
-}  // namespace accelbench::cuda
+}  // namespace accelbench::gpu

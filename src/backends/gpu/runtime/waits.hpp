@@ -1,10 +1,10 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstdint>
 
-namespace accelbench::cuda {
+#include "gpu_api.hpp"
+
+namespace accelbench::gpu {
 
 /// In host memory that the device can see.
 struct Gate {
@@ -13,11 +13,11 @@ struct Gate {
 };
 
 /// Spins until the gate opens for `ticket`. At the deadline it sets `expired` and goes on.
-void enqueue_gate(cudaStream_t stream, Gate* gate, uint32_t ticket, double deadline_seconds);
+void enqueue_gate(GPU(Stream_t) stream, Gate* gate, uint32_t ticket, double deadline_seconds);
 
-void enqueue_pause(cudaStream_t stream, double seconds);
+void enqueue_pause(GPU(Stream_t) stream, double seconds);
 
 /// Loads both kernels: loading one while a gate is shut would wait for it.
 void load_wait_kernels();
 
-}  // namespace accelbench::cuda
+}  // namespace accelbench::gpu

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "backends/cuda/hopper/kernels.hpp"
+#include "backends/gpu/runtime/portable_kernel.hpp"
+
+namespace accelbench::cuda {
+
+/// One of the kernels in backends/cuda/hopper, with one tiling.
+template <typename Op>
+class HopperKernel final : public Kernel {
+ public:
+  HopperKernel(const Op& op, const hopper::Tiling& tiling) : op_(op), tiling_(tiling) {}
+
+  void launch(Stream& stream, const Arguments& arguments) override {
+    hopper::enqueue(op_, tiling_,
+                    {.queue = gpu::queue_of(stream), .operands = gpu::addresses_of(arguments)});
+  }
+
+  Fields implementation() const override {
+    return {{"kernel", "native, Hopper (" + hopper::describe(tiling_) + ")"}};
+  }
+
+ private:
+  Op op_;
+  hopper::Tiling tiling_;
+};
+
+/// A kernel for each tiling worth timing; none on other cards.
+template <typename Op>
+std::vector<std::unique_ptr<Kernel>> hopper_kernels(const Op& op, const gpu::Card& card) {
+  std::vector<std::unique_ptr<Kernel>> kernels;
+  if (card.capability != 90 || card.portable_only) return kernels;
+  for (const hopper::Tiling& tiling : hopper::tilings_for(op, card.multiprocessors))
+    kernels.push_back(std::make_unique<HopperKernel<Op>>(op, tiling));
+  return kernels;
+}
+
+}  // namespace accelbench::cuda
