@@ -1,9 +1,19 @@
 #!/usr/bin/env python3
-"""Runs clang-tidy on every file of a build, skipping those that passed with the same contents."""
+"""Usage: tidy.py BUILD [FILE...]
 
+Runs clang-tidy on the files of a build, skipping those that passed with the same contents.
+
+Nearly all of its time goes to the libraries' headers, so files that are compiled alike are joined
+and checked as one. Only a pass counts for them all: a file that is blamed is checked again alone.
+"""
+
+import bisect
+import collections
 import concurrent.futures
+import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import os
 import pathlib
@@ -11,6 +21,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 TIDY = "clang-tidy-19"
@@ -20,6 +31,12 @@ PASSED = (
 )
 # Clang's CUDA wrapper still includes these, which CUDA 13 no longer has.
 DROPPED_CUDA_HEADERS = ["texture_fetch_functions.h"]
+UNNAMED_NAMESPACE = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
+# The name that a line defines, if it starts in the first column.
+DEFINITION = re.compile(
+    r"^(?:(?:class|struct|enum class|enum) (\w+)|\w[^=(\n]*[ *&]([A-Za-z]\w*)(?:\(| =|\{))",
+    re.MULTILINE,
+)
 
 
 def flags_for(command: str, build: pathlib.Path) -> list[str]:
@@ -61,37 +78,109 @@ def with_own_headers(
     return found
 
 
-def check(entry: dict[str, str], build: pathlib.Path, version: str) -> str:
-    """Returns clang-tidy's complaints."""
-    source, flags = pathlib.Path(entry["file"]), flags_for(entry["command"], build)
-    folders = [pathlib.Path(flag[2:]) for flag in flags if flag.startswith("-I")]
-    files = [ROOT / ".clang-tidy", *sorted(with_own_headers(source, folders, set()))]
-    contents = "\0".join([version, *flags, *map(text_of, files)]).replace(str(ROOT), "")
-    stamp = PASSED / hashlib.sha256(contents.encode()).hexdigest()
-    if stamp.exists():
+@dataclasses.dataclass(frozen=True)
+class Source:
+    path: pathlib.Path
+    flags: tuple[str, ...]
+
+    @functools.cached_property
+    def files(self) -> set[pathlib.Path]:
+        folders = [pathlib.Path(flag[2:]) for flag in self.flags if flag.startswith("-I")]
+        return with_own_headers(self.path, folders, set())
+
+    @functools.cached_property
+    def stamp(self) -> pathlib.Path:
+        texts = map(text_of, [ROOT / ".clang-tidy", *sorted(self.files)])
+        contents = "\0".join([tidy_version(), *self.flags, *texts]).replace(str(ROOT), "")
+        return PASSED / hashlib.sha256(contents.encode()).hexdigest()
+
+    def text_beside(self, others: set[pathlib.Path], suffix: str) -> str:
+        """Its text, with a suffix on each private name that one of the other files has too."""
+        text = text_of(self.path)
+        private = names_in("".join(UNNAMED_NAMESPACE.findall(text)))
+        taken = {name for path in others - self.files for name in names_in(text_of(path))}
+        included = {name for path in self.files - {self.path} for name in names_in(text_of(path))}
+        for name in private & taken:
+            if name.islower() and (name in included or f"::{name}(" in text):
+                continue  # an overload, or a call that the suffix would miss
+            text = re.sub(rf'(?<![\w./"])(?<!->)(?<!::){name}\b', name + suffix, text)
+        return text
+
+
+@functools.cache
+def names_in(text: str) -> set[str]:
+    return {kind or other for kind, other in DEFINITION.findall(text)}
+
+
+@functools.cache
+def tidy_version() -> str:
+    return subprocess.check_output([TIDY, "--version"], text=True)
+
+
+def batches_of(sources: list[Source]) -> list[list[Source]]:
+    """The longest come first, so that no core is left with one at the end."""
+    alike = collections.defaultdict(list)
+    for source in sources:
+        top, layer, *_ = source.path.relative_to(ROOT).parts
+        alike[source.flags, layer if top == "src" else top].append(source)
+    return sorted(alike.values(), key=len, reverse=True)
+
+
+def complaints_about(path: pathlib.Path, flags: tuple[str, ...]) -> str:
+    command = [TIDY, "--quiet", f"--config-file={ROOT}/.clang-tidy", str(path), "--", *flags]
+    command.append("-ferror-limit=0")
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode == 0:
         return ""
-    done = subprocess.run(
-        [TIDY, "--quiet", source, "--", *flags], capture_output=True, text=True, check=False
-    )
-    if done.returncode != 0:
-        return done.stdout or done.stderr
-    stamp.touch()
-    return ""
+    return done.stdout or done.stderr or f"{path}: {TIDY} ended with status {done.returncode}"
+
+
+def suspects_in(batch: list[Source]) -> list[Source]:
+    files = {path for source in batch for path in source.files}
+    texts = [source.text_beside(files, f"_{i}") for i, source in enumerate(batch)]
+    with tempfile.NamedTemporaryFile("w", suffix=batch[0].path.suffix) as joined:
+        print(*texts, sep="", end="", file=joined, flush=True)
+        complaints = complaints_about(pathlib.Path(joined.name), batch[0].flags)
+    if not complaints:
+        return []
+    last_lines = list(itertools.accumulate(text.count("\n") for text in texts))
+    blamed = {
+        batch[bisect.bisect_left(last_lines, int(line))].path
+        if name == joined.name
+        else pathlib.Path(name)
+        for name, line in re.findall(r"^(.+):(\d+):\d+: error: ", complaints, re.MULTILINE)
+    }
+    return [source for source in batch if source.files & blamed] or batch
+
+
+def check(batch: list[Source]) -> list[str]:
+    """Returns clang-tidy's complaints about each file that has any."""
+    if len(batch) == 1:
+        if complaints := complaints_about(batch[0].path, batch[0].flags):
+            return [complaints]
+    elif batch and (suspects := suspects_in(batch)):
+        parts = [*([source] for source in suspects), [s for s in batch if s not in suspects]]
+        return [complaints for part in parts for complaints in check(part)]
+    for source in batch:
+        source.stamp.touch()
+    return []
 
 
 def main() -> int:
-    build = pathlib.Path(sys.argv[1]).resolve()
-    entries = json.loads((build / "compile_commands.json").read_text())
-    entries = [entry for entry in entries if not entry["file"].startswith(f"{build}/")]
-    version = subprocess.check_output([TIDY, "--version"], text=True)
+    build, *chosen = (pathlib.Path(word).resolve() for word in sys.argv[1:])
+    sources = [
+        Source(path, tuple(flags_for(entry["command"], build)))
+        for entry in json.loads((build / "compile_commands.json").read_text())
+        if not (path := pathlib.Path(entry["file"]).resolve()).is_relative_to(build)
+        and (path in chosen or not chosen)
+    ]
     PASSED.mkdir(parents=True, exist_ok=True)
+    batches = batches_of([source for source in sources if not source.stamp.exists()])
     with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        complaints = [
-            text for text in pool.map(lambda e: check(e, build, version), entries) if text
-        ]
+        complaints = list(itertools.chain(*pool.map(check, batches)))
     print(
         *complaints,
-        f"clang-tidy: {len(complaints)} of {len(entries)} files have findings",
+        f"clang-tidy: {len(complaints)} of {len(sources)} files have findings",
         sep="\n",
     )
     return 1 if complaints else 0
