@@ -1,15 +1,16 @@
 #include "analysis/expectations.hpp"
 
 #include <fmt/core.h>
-#include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
 #include "core/install.hpp"
+#include "core/letter_case.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
-#include "core/units.hpp"
+#include "core/text_file.hpp"
+#include "core/yaml.hpp"
 
 namespace accelbench::analysis {
 namespace {
@@ -24,7 +25,7 @@ class ProfileReader {
 
   void read_into(std::map<std::string, ModelProfile>& profiles,
                  std::vector<std::string>& overrides) {
-    const YAML::Node root = load();
+    const YAML::Node root = parse_yaml(read_text(path_, limits::kYamlBytes), path_, "profile");
     if (root.IsMap() && root["schema"] && text(root["schema"]) != "1")
       refuse(root["schema"], fmt::format("schema version {} is not one that this accelbench reads "
                                          "(it reads 1)",
@@ -40,6 +41,11 @@ class ProfileReader {
       if (is_site_ && !model["reason"]) refuse(model, "an override needs a 'reason'");
       const std::string reason = is_site_ ? text(model["reason"]) : "";
       std::vector<std::string> names;
+      // Each name gets a copy of the figures.
+      copied_figures_ += std::ssize(list(model["names"])) * std::ssize(list(model["figures"]));
+      if (copied_figures_ > limits::kProfileFigures)
+        refuse(model,
+               fmt::format("names times figures passes the limit of {}", limits::kProfileFigures));
       for (const YAML::Node& name : list(model["names"])) {
         names.push_back(text(name));
         apply(model, reason, profiles[lower_case(names.back())]);
@@ -51,17 +57,8 @@ class ProfileReader {
   }
 
  private:
-  YAML::Node load() const {
-    try {
-      return YAML::Load(read_file(path_, kMiB));
-    } catch (const YAML::Exception& error) {
-      throw UsageError(
-          fmt::format("{}:{}: not valid YAML: {}", path_, error.mark.line + 1, error.msg));
-    }
-  }
-
   [[noreturn]] void refuse(const YAML::Node& node, const std::string& problem) const {
-    throw UsageError(fmt::format("{}:{}: {}", path_, std::max(node.Mark().line, 0) + 1, problem));
+    throw UsageError(place_in(path_, node.Mark()) + ": " + problem);
   }
 
   void require_keys(const YAML::Node& node, const std::string& what,
@@ -78,10 +75,9 @@ class ProfileReader {
     }
   }
 
+  /// A key with no value stays, as one item, so that it is refused rather than passed over.
   static std::vector<YAML::Node> list(const YAML::Node& node) {
-    if (!node) return {};
-    return node.IsSequence() ? std::vector<YAML::Node>(node.begin(), node.end())
-                             : std::vector<YAML::Node>{node};
+    return node && node.IsNull() ? std::vector{node} : items_of(node);
   }
 
   static std::string changed_keys(const YAML::Node& model) {
@@ -89,14 +85,15 @@ class ProfileReader {
     for (const auto& pair : model) {
       const std::string& key = pair.first.Scalar();
       if (key != "names" && key != "reason")
-        keys.push_back(pair.second.IsScalar() ? key + "=" + pair.second.Scalar() : key);
+        keys.push_back(pair.second.IsScalar() ? key + "=" + std::string(trim(pair.second.Scalar()))
+                                              : key);
     }
     return join(keys, ", ");
   }
 
   std::string text(const YAML::Node& node) const {
     if (!node.IsScalar() || trim(node.Scalar()).empty()) refuse(node, "expected a single value");
-    return node.Scalar();
+    return std::string(trim(node.Scalar()));
   }
 
   /// A number above zero, which may be written as a size.
@@ -171,6 +168,7 @@ class ProfileReader {
 
   std::string path_;
   bool is_site_;
+  int64_t copied_figures_ = 0;
   std::map<std::string, std::string> sources_;
 };
 
@@ -201,7 +199,7 @@ bool fits(const Expectation& expectation, const Fields& traits) {
 
 const Expectation* ModelProfile::find(const Result& result, const std::string& metric) const {
   for (const Expectation& each : figures) {
-    if (each.benchmark == result.work->benchmark && each.metric == metric &&
+    if (same_letters(each.benchmark, result.work->benchmark) && same_letters(each.metric, metric) &&
         fits(each, traits_of(result)))
       return &each;
   }

@@ -7,8 +7,9 @@
 #include <cstdlib>
 
 #include "cluster/staged_suite.hpp"
-#include "core/files.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
+#include "core/text_file.hpp"
 #include "core/units.hpp"
 #include "device/pjrt_search.hpp"
 #include "harness/selection.hpp"
@@ -125,7 +126,7 @@ class Builder {
   /// Puts a local file in the ConfigMap, and returns its name in the pod.
   std::string carry(const std::string& path) {
     const std::string key = fmt::format("input-{}.yaml", inputs_.size());
-    inputs_[key] = read_file(path, kMiB);
+    inputs_[key] = read_text(path, limits::kYamlBytes);
     return fmt::format("{}/{}", kInputs, key);
   }
 

@@ -1,14 +1,14 @@
 #include "cluster/staged_suite.hpp"
 
 #include <fmt/core.h>
-#include <yaml-cpp/yaml.h>
 
 #include <array>
 #include <filesystem>
 
-#include "core/files.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
-#include "core/units.hpp"
+#include "core/text_file.hpp"
+#include "core/yaml.hpp"
 #include "harness/suite.hpp"
 
 namespace accelbench::cluster {
@@ -18,12 +18,13 @@ constexpr std::array kStages{Stage::node, Stage::devices, Stage::links, Stage::p
                              Stage::cluster};
 
 StagedSuite stages_in_file(const std::string& path) {
-  const std::string text = read_file(path, kMiB);
+  const std::string text = read_text(path, limits::kYamlBytes);
+  const YAML::Node root = parse_yaml(text, path, "suite");
+  if (!root.IsMap() || !root["stages"]) return {};
   parse_suite(text, path);  // which refuses a bad one by its line
-  const YAML::Node root = YAML::Load(text);
   StagedSuite suite;
   for (const Stage stage : kStages) {
-    if (!root["stages"] || !root["stages"][name_of(stage)]) continue;
+    if (!root["stages"][name_of(stage)]) continue;
     YAML::Node plain;
     plain["benchmarks"] = root["stages"][name_of(stage)];
     suite[stage] = YAML::Dump(plain) + "\n";
@@ -59,7 +60,7 @@ StagedSuite staged_suite_of_run(const std::string& run_folder) {
   StagedSuite suite;
   for (const Stage stage : kStages) {
     if (const std::string file = suite_file_of(stage, run_folder); is_file(file))
-      suite[stage] = read_file(file, kMiB);
+      suite[stage] = read_text(file, limits::kYamlBytes);
   }
   return suite;
 }

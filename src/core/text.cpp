@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "core/letter_case.hpp"
+
 namespace accelbench {
 namespace {
 
@@ -45,9 +47,7 @@ std::string_view trim(std::string_view text) {
 
 std::string lower_case(std::string_view text) {
   std::string lower(text);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
+  std::ranges::transform(lower, lower.begin(), lower_letter);
   return lower;
 }
 

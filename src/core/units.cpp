@@ -30,13 +30,24 @@ constexpr double kLargestExactInteger = 0x1p53;
 
 std::optional<double> read_quantity(std::string_view text, std::span<const Unit> units) {
   text = trim(text);
-  if (text.starts_with('+')) text.remove_prefix(1);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   double number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc{} || !std::isfinite(number)) return std::nullopt;
-  const std::string suffix = lower_case(trim(text.substr(static_cast<size_t>(end - text.data()))));
+  std::string suffix = lower_case(trim(text.substr(static_cast<size_t>(end - text.data()))));
+  // Documents put a no-break space before a unit, and it is pasted with them.
+  for (const std::string_view space : {"\u00A0", "\u202F"}) {
+    if (suffix.starts_with(space)) suffix.erase(0, space.size());
+  }
+  if (suffix.starts_with(',')) {
+    throw UsageError(fmt::format(
+        "'{}' has a comma; write decimals with a point, and thousands with no separator", text));
+  }
   for (const Unit& unit : units) {
-    if (lower_case(unit.name) == suffix) return number * unit.factor;
+    if (lower_case(unit.name) != suffix) continue;
+    if (!std::isfinite(number * unit.factor))
+      throw UsageError(fmt::format("'{}' is too large", text));
+    return number * unit.factor;
   }
   return std::nullopt;
 }

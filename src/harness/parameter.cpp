@@ -53,6 +53,12 @@ Value Parameter::parse(std::string_view text) const {
   if (kind == Kind::path) return std::string(trim(text));
   if (kind == Kind::choice) throw UsageError(unknown_word(name, trim(text), words));
 
+  // The list "1,024" would otherwise be read as 1 and 24.
+  if (word.starts_with('0') && word.find_first_of("0123456789", 1) == 1) {
+    throw UsageError(fmt::format(
+        "{}: '{}' starts with a zero; a comma separates values, and never thousands or decimals",
+        name, trim(text)));
+  }
   const double quantity = parse_quantity(text);
   if (quantity < static_cast<double>(least) || quantity > static_cast<double>(most)) {
     throw UsageError(fmt::format("{} must be from {} to {}, not {}", name, format(least),

@@ -28,6 +28,16 @@ Case case_from(const Json& json) {
           .optional = json.at("optional")};
 }
 
+std::vector<HostDevices> hosts_of(const Plan& plan) {
+  if (!plan.ranks.empty()) return devices_by_host(plan.ranks);
+  return {{host::name(), plan.devices, std::vector(plan.devices.size(), 0)}};
+}
+
+int64_t devices_at_once(const Case& work) {
+  const auto* count = std::get_if<int64_t>(work.params.find("devices"));
+  return count == nullptr ? 1 : *count;
+}
+
 }  // namespace
 
 std::string Job::key() const { return record_key(work, host, devices.front(), launch); }
@@ -51,10 +61,7 @@ std::vector<HostDevices> devices_by_host(const std::vector<ranks::Place>& places
 }
 
 std::vector<Job> Plan::jobs_of_launch(int launch) const {
-  const std::vector<HostDevices> hosts =
-      ranks.empty()
-          ? std::vector<HostDevices>{{host::name(), devices, std::vector(devices.size(), 0)}}
-          : devices_by_host(ranks);
+  const std::vector<HostDevices> hosts = hosts_of(*this);
   std::vector<Job> jobs;
   for (const Case& work : cases) {
     const auto add = [&](const HostDevices& on, int64_t first, int64_t count, Job::Kind kind) {
@@ -69,16 +76,29 @@ std::vector<Job> Plan::jobs_of_launch(int launch) const {
       add(hosts.front(), 0, 1, Job::Kind::together);
       continue;
     }
-    const auto* at_once = std::get_if<int64_t>(work.params.find("devices"));
+    const int64_t at_once = devices_at_once(work);
     for (const HostDevices& on : hosts) {
-      if (at_once != nullptr && *at_once > 1) {
-        add(on, 0, std::min(*at_once, std::ssize(on.devices)), Job::Kind::alone);
+      if (at_once > 1) {
+        add(on, 0, std::min(at_once, std::ssize(on.devices)), Job::Kind::alone);
         continue;
       }
       for (int64_t i = 0; i < std::ssize(on.devices); ++i) add(on, i, 1, Job::Kind::alone);
     }
   }
   return jobs;
+}
+
+int64_t Plan::record_count() const {
+  const std::vector<HostDevices> hosts = hosts_of(*this);
+  int64_t all_devices = 0;
+  for (const HostDevices& on : hosts) all_devices += std::ssize(on.devices);
+  int64_t count = 0;
+  for (const Case& work : cases) {
+    count += benchmark_named(work.benchmark).on_all_ranks ? 1
+             : devices_at_once(work) > 1                  ? std::ssize(hosts)
+                                                          : all_devices;
+  }
+  return count * launches;
 }
 
 Json json_of(const Job& job) {

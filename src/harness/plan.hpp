@@ -60,6 +60,8 @@ struct Plan {
   /// A case of one device runs on each in turn; a case of several, on each host's first ones. With
   /// several ranks, a host's devices are its ranks'.
   std::vector<Job> jobs_of_launch(int launch) const;
+  /// How many jobs all launches have, without making them.
+  int64_t record_count() const;
 };
 
 Json json_of(const Job& job);

@@ -5,6 +5,7 @@
 
 #include <unordered_set>
 
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "harness/crew.hpp"
 #include "harness/device_checkups.hpp"
@@ -133,11 +134,10 @@ class Run {
                                      timeout_of(work), work.benchmark, duration_of(work)));
       }
     }
-    if (const size_t records = plan_.jobs_of_launch(0).size() * plan_.launches;
-        records > 10 * kMostCases) {
+    if (const int64_t records = plan_.record_count(); records > limits::kRecords) {
       throw UsageError(fmt::format(
           "cases, devices and launches multiply to {} records, and a run has at most {}", records,
-          10 * kMostCases));
+          limits::kRecords));
     }
   }
 

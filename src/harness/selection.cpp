@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "core/error.hpp"
+#include "core/limits.hpp"
 #include "core/portable.hpp"
 #include "core/text.hpp"
 
@@ -148,10 +149,10 @@ std::vector<Case> Selection::cases(bool on_cpu, int device_count, int ranks, int
   double total = 0;
   for (const Entry& entry : entries_) {
     if (entry.only != excluded) total += combinations_of(entry);
-    if (total > kMostCases)
+    if (total > limits::kCases)
       throw UsageError(
           fmt::format("{}: the sweeps multiply to {:.0f} cases, and a run has at most {}",
-                      entry.place, total, kMostCases));
+                      entry.place, total, limits::kCases));
   }
 
   std::vector<Case> cases;

@@ -1,24 +1,20 @@
 #include "harness/suite.hpp"
 
 #include <fmt/core.h>
-#include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <filesystem>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
 #include "core/install.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
-#include "core/units.hpp"
+#include "core/text_file.hpp"
+#include "core/yaml.hpp"
 #include "harness/suite_dialects.hpp"
 
 namespace accelbench {
 namespace {
-
-constexpr int64_t kLargestSuite = kMiB;
-// Aliases can repeat a list without lengthening the file, so the values are counted too.
-constexpr size_t kMostValues = 10 * kMostCases;
 
 /// A value, and the key to blame when the value has no place of its own.
 struct Item {
@@ -34,7 +30,7 @@ class SuiteReader {
   explicit SuiteReader(std::string path) : path_(std::move(path)) {}
 
   Suite read(const std::string& text) {
-    const YAML::Node root = load(text);
+    const YAML::Node root = parse_yaml(text, path_, "suite");
     if (!root.IsMap()) refuse(root, "a suite is a mapping with a 'benchmarks' list");
     if (is_microbenchmarks_file(root)) return read_microbenchmarks_file(root, path_);
     const Mapping keys =
@@ -69,12 +65,8 @@ class SuiteReader {
     for (const auto& list : lists) add_entries(list.second, suite);
   }
 
-  std::string place_of(const YAML::Mark& mark) const {
-    return fmt::format("{}:{}", path_, std::max(mark.line, 0) + 1);
-  }
-
   [[noreturn]] void refuse(const YAML::Node& node, const std::string& problem) const {
-    throw UsageError(place_of(node.Mark()) + ": " + problem);
+    throw UsageError(place_in(path_, node.Mark()) + ": " + problem);
   }
 
   /// Calls `read`, and blames `node` for what it throws.
@@ -87,26 +79,6 @@ class SuiteReader {
     }
   }
 
-  YAML::Node load(const std::string& text) const {
-    std::vector<YAML::Node> documents;
-    try {
-      documents = YAML::LoadAll(text);
-    } catch (const YAML::Exception& error) {
-      const auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
-      const char* hint = has("\t")       ? " (YAML is indented with spaces, and this file has tabs)"
-                         : has("\u00A0") ? " (this file has no-break spaces)"
-                         : has("\r") && !has("\n")
-                             ? " (this file's lines end in a bare carriage return)"
-                             : "";
-      throw UsageError(place_of(error.mark) + ": not valid YAML: " + error.msg + hint);
-    }
-    while (!documents.empty() && documents.back().IsNull()) documents.pop_back();
-    if (documents.empty()) throw UsageError(path_ + ":1: the suite is empty");
-    if (documents.size() > 1)
-      refuse(documents[1], "a file holds one suite, and a second document starts here");
-    return documents.front();
-  }
-
   Mapping mapping(const YAML::Node& node, const std::string& what,
                   const std::vector<std::string>& valid) const {
     Mapping items;
@@ -114,8 +86,7 @@ class SuiteReader {
       const std::string& key = pair.first.Scalar();
       if (std::ranges::find(valid, key) == valid.end())
         refuse(pair.first, unknown_word(what, key, valid));
-      if (!items.emplace(key, Item{pair.first, pair.second}).second)
-        refuse(pair.first, fmt::format("'{}' is given twice", key));
+      items.emplace(key, Item{pair.first, pair.second});
     }
     return items;
   }
@@ -123,7 +94,7 @@ class SuiteReader {
   std::string scalar(const Item& item) const {
     if (!item.value.IsScalar())
       refuse(item.place(), fmt::format("'{}' needs a single value", item.key.Scalar()));
-    return item.value.Scalar();
+    return std::string(trim(item.value.Scalar()));
   }
 
   Value value(const Parameter& parameter, const Item& item) const {
@@ -132,7 +103,7 @@ class SuiteReader {
   }
 
   Entry entry(const YAML::Node& node) {
-    Entry entry{.place = place_of(node.Mark())};
+    Entry entry{.place = place_in(path_, node.Mark())};
     if (!node.IsScalar() && !node.IsMap())
       refuse(node, "an entry is a benchmark's name, or a mapping with 'name' and 'params'");
     const Mapping keys = node.IsMap()
@@ -161,9 +132,9 @@ class SuiteReader {
          mapping(params, benchmark.name + " parameter", benchmark.parameter_names())) {
       const Parameter& parameter = *benchmark.parameter(name);
       std::vector<Value>& values = entry.sweep[name];
-      if (!item.value.IsSequence()) add_values(parameter, item, values);
-      for (size_t i = 0; item.value.IsSequence() && i < item.value.size(); ++i)
-        add_values(parameter, {item.key, item.value[i]}, values);
+      for (const YAML::Node& each :
+           item.value.IsNull() ? std::vector{item.value} : items_of(item.value))
+        add_values(parameter, {item.key, each}, values);
       if (values.empty()) refuse(item.key, fmt::format("'{}' has no values", name));
     }
   }
@@ -174,8 +145,13 @@ class SuiteReader {
   }
 
   void add(Value value, const YAML::Node& node, std::vector<Value>& values) {
-    if (values.size() == kMostCases || ++value_count_ > kMostValues)
-      refuse(node, fmt::format("too many values: a run has at most {} cases", kMostCases));
+    if (std::ssize(values) == limits::kCases)
+      refuse(node, fmt::format("too many values: a run has at most {} cases", limits::kCases));
+    // A range is short to write, so the file's size does not bound these.
+    if (++value_count_ > limits::kYamlValues)
+      refuse(node,
+             fmt::format("with its ranges written out, the file passes the limit of {} values",
+                         limits::kYamlValues));
     values.push_back(std::move(value));
   }
 
@@ -219,7 +195,7 @@ class SuiteReader {
   }
 
   std::string path_;
-  size_t value_count_ = 0;
+  int64_t value_count_ = 0;
 };
 
 }  // namespace
@@ -229,7 +205,7 @@ Suite parse_suite(const std::string& text, const std::string& path) {
 }
 
 Suite load_suite(const std::string& path) {
-  return parse_suite(read_file(path, kLargestSuite), path);
+  return parse_suite(read_text(path, limits::kYamlBytes), path);
 }
 
 std::map<std::string, std::string> shipped_suites() {

@@ -8,9 +8,6 @@
 
 namespace accelbench {
 
-/// No run may have more cases than this, nor any parameter more values.
-constexpr size_t kMostCases = 100'000;
-
 /// A benchmark and the values to sweep, before they are multiplied into cases.
 struct Entry {
   enum class Only { anywhere, cpu, accelerator };

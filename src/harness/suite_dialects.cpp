@@ -1,15 +1,15 @@
 #include "harness/suite_dialects.hpp"
 
 #include <fmt/core.h>
-#include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <set>
 
 #include "core/error.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
-#include "core/units.hpp"
+#include "core/yaml.hpp"
 
 namespace accelbench {
 namespace {
@@ -41,6 +41,8 @@ std::string why_unused(const std::string& key) {
   return "nothing here corresponds";
 }
 
+std::string word_of(const YAML::Node& node) { return lower_case(trim(node.Scalar())); }
+
 class Reader {
  public:
   explicit Reader(std::string path) : path_(std::move(path)) {}
@@ -53,7 +55,8 @@ class Reader {
       if (key == "global") add_parameters(pair.second, global);
       if (key != "global" && key != "benchmarks" && key != "benchmark") unused_.insert(key);
     }
-    for (const YAML::Node& node : list(root["benchmark"] ? root["benchmark"] : root["benchmarks"]))
+    for (const YAML::Node& node :
+         items_of(root["benchmark"] ? root["benchmark"] : root["benchmarks"]))
       add_benchmark(node, global);
     if (suite_.entries.empty())
       throw UsageError(suite_.left_out.empty() ? path_ + ":1: the file has no benchmarks"
@@ -74,22 +77,28 @@ class Reader {
   }
 
  private:
-  std::string place_of(const YAML::Node& node) const {
-    return fmt::format("{}:{}", path_, std::max(node.Mark().line, 0) + 1);
-  }
+  std::string place_of(const YAML::Node& node) const { return place_in(path_, node.Mark()); }
 
   [[noreturn]] void refuse(const YAML::Node& node, const std::string& problem) const {
     throw UsageError(place_of(node) + ": " + problem);
   }
 
-  static std::vector<YAML::Node> list(const YAML::Node& node) {
-    if (!node || node.IsNull()) return {};
-    return node.IsSequence() ? std::vector<YAML::Node>(node.begin(), node.end())
-                             : std::vector<YAML::Node>{node};
+  /// Ranges and lists multiply, so each value that they make is counted.
+  void count_values(const YAML::Node& node, int64_t count) {
+    value_count_ += count;
+    if (value_count_ > limits::kYamlValues)
+      refuse(node,
+             fmt::format("with its ranges written out, the file passes the limit of {} values",
+                         limits::kYamlValues));
+  }
+
+  Sweep copy_of(const Sweep& sweep, const YAML::Node& node) {
+    for (const auto& each : sweep) count_values(node, std::ssize(each.second) - 1);
+    return sweep;
   }
 
   /// The end is included.
-  std::vector<std::string> range(const YAML::Node& node) const {
+  std::vector<std::string> range(const YAML::Node& node) {
     if (!node["start"] || !node["end"]) refuse(node, "a range has 'start' and 'end'");
     const auto number = [&](const char* key, double absent) {
       try {
@@ -103,8 +112,8 @@ class Reader {
     std::vector<std::string> values;
     double next = number("start", 0);
     if (next * times + step <= next) refuse(node, "the range never ends");
-    while (next <= number("end", 0)) {
-      if (values.size() == kMostCases) refuse(node, "the range has too many values");
+    for (const double end = number("end", 0); next <= end;) {
+      count_values(node, 1);
       values.push_back(fmt::format("{}", next));
       next = next * times + step;
     }
@@ -122,9 +131,9 @@ class Reader {
     }
     std::vector<std::string>& values = sweep[key] =
         value.IsMap() ? range(value) : std::vector<std::string>{};
-    for (const YAML::Node& item : value.IsMap() ? std::vector<YAML::Node>{} : list(value)) {
+    for (const YAML::Node& item : value.IsMap() ? std::vector<YAML::Node>{} : items_of(value)) {
       if (!item.IsScalar()) refuse(item, fmt::format("'{}' takes a value, a list or a range", key));
-      values.push_back(item.Scalar());
+      values.push_back(word_of(item));
     }
     if (values.empty()) refuse(name, fmt::format("'{}' has no values", key));
   }
@@ -134,10 +143,10 @@ class Reader {
     for (const auto& pair : node) add_parameter(pair.first, pair.second, sweep);
   }
 
-  void add_benchmark(const YAML::Node& node, Sweep common) {
+  void add_benchmark(const YAML::Node& node, const Sweep& global) {
     if (!node.IsMap() || (!node["benchmark_name"] && !node["name"]))
       refuse(node, "an entry is a mapping with 'benchmark_name' or 'name'");
-    const std::string name = (node["name"] ? node["name"] : node["benchmark_name"]).Scalar();
+    const std::string name = word_of(node["name"] ? node["name"] : node["benchmark_name"]);
     if (!kCounterparts.contains(name)) {
       suite_.left_out.push_back(
           fmt::format("{}: the benchmark '{}' has no counterpart; only "
@@ -145,11 +154,12 @@ class Reader {
                       place_of(node), name));
       return;
     }
+    Sweep common = copy_of(global, node);
     std::vector<YAML::Node> points;
     for (const auto& pair : node) {
       const std::string& key = pair.first.Scalar();
       if (key == "benchmark_params" || key == "benchmark_sweep_params" || key == "cases") {
-        for (const YAML::Node& point : list(pair.second)) points.push_back(point);
+        for (const YAML::Node& point : items_of(pair.second)) points.push_back(point);
       } else if (key == "sweep" || key == "params") {
         add_parameters(pair.second, common);
       } else if (key != "name" && key != "benchmark_name") {
@@ -158,7 +168,7 @@ class Reader {
     }
     if (points.empty()) add_entries(node, kCounterparts.at(name), common);
     for (const YAML::Node& point : points) {
-      Sweep sweep = common;
+      Sweep sweep = copy_of(common, point);
       add_parameters(point, sweep);
       add_entries(point, kCounterparts.at(name), sweep);
     }
@@ -170,8 +180,9 @@ class Reader {
     sweep.try_emplace("transfer_type", std::vector<std::string>{""});
     for (const std::string& type : sweep["transfer_type"]) {
       if (!type.empty() && !kTransferTypes.contains(type)) {
+        count_values(node, 1);
         suite_.left_out.push_back(
-            fmt::format("{}: the transfer_type '{}' has no counterpart", place_of(node), type));
+            fmt::format("{}: the transfer_type '{:.80}' has no counterpart", place_of(node), type));
         continue;
       }
       pipelined_ |= type == "pipelined";
@@ -191,9 +202,9 @@ class Reader {
 
   void add_sizes(const YAML::Node& node, const std::string& devices,
                  const std::vector<std::string>& totals, Entry& entry) {
-    case_count_ += totals.size();
-    if (case_count_ > kMostCases)
-      refuse(node, fmt::format("too many values: a run has at most {} cases", kMostCases));
+    case_count_ += std::ssize(totals);
+    if (case_count_ > limits::kCases)
+      refuse(node, fmt::format("too many values: a run has at most {} cases", limits::kCases));
     try {
       const auto count = static_cast<double>(parse_integer(devices));
       entry.sweep["devices"] = {entry.benchmark->parameter("devices")->parse(devices)};
@@ -208,7 +219,8 @@ class Reader {
   std::string path_;
   Suite suite_;
   std::set<std::string> unused_;
-  size_t case_count_ = 0;
+  int64_t case_count_ = 0;
+  int64_t value_count_ = 0;
   bool pipelined_ = false;
 };
 
@@ -219,7 +231,7 @@ bool is_microbenchmarks_file(const YAML::Node& root) {
   if (!root["benchmarks"] || !root["benchmarks"].IsSequence()) return false;
   for (const YAML::Node& entry : root["benchmarks"]) {
     if (!entry.IsMap()) continue;
-    const std::string name = entry["name"] ? entry["name"].Scalar() : "";
+    const std::string name = entry["name"] ? word_of(entry["name"]) : "";
     // Each of our own names has a dot.
     const bool foreign = name.find('.') == std::string::npos && (entry["sweep"] || root["global"]);
     if (entry["benchmark_name"] || kCounterparts.contains(name) || foreign) return true;

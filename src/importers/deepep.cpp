@@ -181,10 +181,10 @@ class RankLines {
 
   void add(Draft fresh, int64_t rank, const std::vector<Figure>& figures) {
     const auto has_room = [&](const Draft& draft) {
-      const auto member = std::ranges::find(draft.ranks, rank, &Member::device);
+      const auto member = std::ranges::lower_bound(draft.ranks, rank, {}, &Member::device);
       return draft.benchmark == fresh.benchmark &&
              draft.params.canonical() == fresh.params.canonical() &&
-             (member == draft.ranks.end() ||
+             (member == draft.ranks.end() || member->device != rank ||
               results::find_figure(member->figures, figures.front().name) == nullptr);
     };
     Draft& draft = !drafts_.empty() && has_room(drafts_.back())

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "core/error.hpp"
+#include "core/limits.hpp"
+
 namespace accelbench::importers {
 
 void keep_slowest(std::vector<Figure>& figures, const Figure& figure) {
@@ -14,6 +17,8 @@ void keep_slowest(std::vector<Figure>& figures, const Figure& figure) {
 }
 
 Member& rank_of(Draft& draft, int64_t rank) {
+  if (rank >= limits::kRanks)
+    throw UsageError("more ranks than the limit of " + std::to_string(limits::kRanks));
   const auto place = std::ranges::lower_bound(draft.ranks, rank, {}, &Member::device);
   if (place != draft.ranks.end() && place->device == rank) return *place;
   return *draft.ranks.insert(place, {.device = static_cast<int>(rank)});

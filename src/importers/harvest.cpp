@@ -2,16 +2,57 @@
 
 #include <fmt/core.h>
 
+#include "core/error.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
 
 namespace accelbench::importers {
+namespace {
+
+void harvest_any(const Log& log, const std::string& collective, Harvest& harvest) {
+  harvest_nvbandwidth_json(log, harvest);
+  if (harvest.drafts.empty()) harvest_superbench(log, harvest);
+  if (!harvest.drafts.empty()) return;
+  harvest_nccl_tests(log, collective, harvest);
+  for (const auto reader : {harvest_nvbandwidth_text, harvest_deepep, harvest_mori,
+                            harvest_torchtitan_log, harvest_torchtitan_submission})
+    reader(log, harvest);
+  if (log.first_long_line == 0 || harvest.drafts.empty()) return;
+  harvest.note(log, log.first_long_line,
+               fmt::format("lines are read only to the limit of {}, and this one is longer",
+                           format_size(limits::kLogLineBytes)));
+}
+
+}  // namespace
+
+Harvest harvest_of(const Log& log, const std::string& collective) {
+  Harvest harvest;
+  try {
+    harvest_any(log, collective, harvest);
+  } catch (const UsageError& error) {
+    if (std::string_view(error.what()).starts_with(log.path + ":")) throw;
+    throw UsageError(log.path + ": " + error.what());
+  }
+  if (!harvest.drafts.empty()) return harvest;
+  if (!harvest.notes.empty())
+    throw UsageError(harvest.notes.front() + ", and the file has no result");
+  const Line& first = log.lines.front();
+  log.refuse(first.number,
+             first.has("\"schema\"")
+                 ? "these are accelbench's own results, which need no importing"
+                 : "no result of nccl-tests, rccl-tests, nvbandwidth, DeepEP, MoRI, torchtitan or "
+                   "SuperBench was recognised; the file starts '" +
+                       first.text.substr(0, 60) + "'");
+}
 
 void Harvest::note(const Log& log, int64_t line, const std::string& text) {
   notes.push_back(fmt::format("{}:{}: {}", log.path, line, text));
 }
 
 void Harvest::unreadable(const Log& log, const Line& line, const std::string& problem) {
-  if (!log.is_unfinished(line)) log.refuse(line.number, problem);
+  static const Pattern comma("[0-9],[0-9]{1,2}([^0-9]|$)");
+  if (!log.is_unfinished(line))
+    log.refuse(line.number, problem + (comma.find(line.text) ? kCommaHint : ""));
   if (!torn) note(log, line.number, "the last line is torn; what comes before it is used");
   torn = true;
 }

@@ -8,6 +8,8 @@ namespace accelbench::importers {
 using results::Figure;
 using results::Member;
 
+constexpr const char* kCommaHint = " (the tool prints decimals with a point, and here is a comma)";
+
 /// A record, before it has a launch number.
 struct Draft {
   std::string tool;
@@ -56,6 +58,9 @@ inline Figure rate(std::string name, double value, std::string unit = "GB/s") {
 inline Figure cost(std::string name, double value, std::string unit) {
   return results::in_standard_unit({std::move(name), value, std::move(unit), Better::lower});
 }
+
+/// Tries every reader. Throws UsageError, with the file and line, unless one finds a result.
+Harvest harvest_of(const Log& log, const std::string& collective);
 
 // Each adds what it recognises, since one job's log may hold several tools' output. `collective`
 // names what nccl-tests ran, where the user knows.

@@ -9,37 +9,11 @@
 #include "core/error.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
-#include "importers/harvest.hpp"
+#include "importers/draft_record.hpp"
 #include "results/run_folder.hpp"
 
 namespace accelbench::importers {
 namespace {
-
-Harvest harvest_of(const Log& log, const std::string& collective) {
-  Harvest harvest;
-  harvest_nvbandwidth_json(log, harvest);
-  if (harvest.drafts.empty()) harvest_superbench(log, harvest);
-  if (!harvest.drafts.empty()) return harvest;
-  try {
-    harvest_nccl_tests(log, collective, harvest);
-    for (const auto reader : {harvest_nvbandwidth_text, harvest_deepep, harvest_mori,
-                              harvest_torchtitan_log, harvest_torchtitan_submission})
-      reader(log, harvest);
-  } catch (const UsageError& error) {
-    if (std::string_view(error.what()).starts_with(log.path)) throw;
-    throw UsageError(log.path + ": " + error.what());
-  }
-  if (!harvest.drafts.empty()) return harvest;
-  if (!harvest.notes.empty())
-    throw UsageError(harvest.notes.front() + ", and the file has no result");
-  const Line& first = log.lines.front();
-  log.refuse(first.number,
-             first.has("\"schema\"")
-                 ? "these are accelbench's own results, which need no importing"
-                 : "no result of nccl-tests, rccl-tests, nvbandwidth, DeepEP, MoRI, torchtitan or "
-                   "SuperBench was recognised; the file starts '" +
-                       first.text.substr(0, 60) + "'");
-}
 
 void fill_gaps(const ImportOptions& options, const std::string& path, Draft& draft) {
   std::string host = options.host.empty() ? "unknown" : options.host;
@@ -54,58 +28,6 @@ void fill_gaps(const ImportOptions& options, const std::string& path, Draft& dra
   for (const auto& [name, value] : options.params) {
     if (draft.params.find(name) == nullptr) draft.params.set(name, value);
   }
-}
-
-Json metrics_of(const std::vector<Figure>& figures) {
-  Json metrics = Json::object();
-  for (const Figure& figure : figures) {
-    Json& metric = metrics[figure.name] = {{"value", figure.value},
-                                           {"unit", figure.unit},
-                                           {"better", figure.is_rate() ? "higher" : "lower"}};
-    if (figure.resolution > 0) metric["resolution"] = figure.resolution;
-  }
-  return metrics;
-}
-
-std::string backend_of(const Draft& draft) {
-  const std::string& model = draft.self.model;
-  if (model.find("AMD") != std::string::npos || draft.tool == "rccl-tests" || draft.tool == "MoRI")
-    return "hip";
-  const bool nvidia =
-      model.starts_with("NVIDIA") || draft.tool == "nvbandwidth" || draft.tool == "nccl-tests";
-  return nvidia ? "cuda" : "unknown";
-}
-
-Record record_of(const Draft& draft, const std::string& path) {
-  const bool measured = draft.status == Status::unverified;
-  Record record{.benchmark = draft.benchmark,
-                .params = draft.params,
-                .backend = backend_of(draft),
-                .host = draft.self.host,
-                .device_index = draft.self.device,
-                .device_name = draft.self.model,
-                .status = draft.status,
-                .reason = measured ? "imported from " + draft.tool : draft.reason};
-  Json& rest = record.rest;
-  if (measured) rest["metrics"] = metrics_of(draft.self.figures);
-  if (draft.status == Status::unsupported) rest["optional"] = true;
-  rest["source"] = {
-      {"tool", draft.tool}, {"file", path}, {"line", draft.line}, {"command", draft.command}};
-  rest["work"] = json_of(draft.work);
-  if (!draft.implementation.empty()) rest["implementation"] = json_of(draft.implementation);
-  if (!draft.outputs.empty()) rest["outputs"] = json_of(draft.outputs);
-  if (!draft.losses.empty()) {
-    rest["outputs"]["losses"] = draft.losses;
-    rest["outputs"]["steps"] = draft.steps;
-  }
-  for (const Member& rank : draft.ranks)
-    rest["ranks"].push_back({{"host", rank.host},
-                             {"device", {{"index", rank.device}, {"name", rank.model}}},
-                             {"metrics", metrics_of(rank.figures)}});
-  for (const results::Link& link : draft.links)
-    rest["matrix"].push_back(
-        {{"from", link.from}, {"to", link.to}, {"metrics", metrics_of(link.figures)}});
-  return record;
 }
 
 Json manifest_of(const ImportOptions& options, const std::map<std::string, Fields>& libraries_of) {

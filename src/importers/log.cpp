@@ -1,7 +1,6 @@
 #include "importers/log.hpp"
 
 #include <fmt/core.h>
-#include <iconv.h>
 #include <regex.h>
 
 #include <algorithm>
@@ -9,31 +8,12 @@
 #include <cmath>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
-#include "core/units.hpp"
+#include "core/text_file.hpp"
 
 namespace accelbench::importers {
 namespace {
-
-constexpr int64_t kLargestLog = kGiB;
-// Matching can take the square of a line's length, and no tool's own line is this long.
-constexpr size_t kLongestLine = 16 * kKiB;
-
-/// Windows PowerShell redirects output as UTF-16.
-std::string from_utf16(std::string bytes) {
-  std::string text(2 * bytes.size(), '\0');
-  char* from = bytes.data();
-  char* to = text.data();
-  size_t unread = bytes.size();
-  size_t room = text.size();
-  iconv_t converter = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(converter) == -1) return bytes;
-  const bool converted =
-      iconv(converter, &from, &unread, &to, &room) != static_cast<size_t>(-1) || errno == EINVAL;
-  iconv_close(converter);
-  return converted ? text.substr(0, text.size() - room) : bytes;
-}
 
 /// Drops colour codes and zero bytes, and makes other kinds of space plain.
 std::string plain(std::string_view text) {
@@ -57,7 +37,8 @@ Line line_from(int64_t number, std::string_view raw) {
   static const Pattern label(
       "^(([0-9]+):( |$)|\\[[0-9]+,([0-9]+)\\] ?<std(out|err)>:|\\[([0-9]+)\\] |"
       "\\[(rank|default)([0-9]+)\\]:)");
-  Line line{.number = number, .text = std::string(trim(plain(raw.substr(0, kLongestLine))))};
+  Line line{.number = number,
+            .text = std::string(trim(plain(raw.substr(0, limits::kLogLineBytes))))};
   const auto drop = [&](const Pattern::Match& prefix) {
     line.text = std::string(trim(std::string_view(line.text).substr(prefix[0].size())));
   };
@@ -72,29 +53,20 @@ Line line_from(int64_t number, std::string_view raw) {
 }  // namespace
 
 Log Log::read(const std::string& path) {
-  Log log{.path = path, .contents = read_file(path, kLargestLog)};
-  if (log.contents.starts_with("\xFF\xFE") || log.contents.starts_with("\xFE\xFF"))
-    log.contents = from_utf16(std::move(log.contents));
-  if (log.contents.starts_with("\xEF\xBB\xBF")) log.contents.erase(0, 3);
-  if (log.contents.starts_with("\x1F\x8B"))
-    log.refuse(1, "the file is compressed; gunzip it first");
-
+  Log log{.path = path, .contents = read_text(path, limits::kLogBytes)};
   std::string_view rest = log.contents;
   for (int64_t number = 1; !rest.empty(); ++number) {
-    const size_t end =
-        std::ranges::find_if(rest, [](char letter) { return letter == '\n' || letter == '\r'; }) -
-        rest.begin();
-    Line line = line_from(number, rest.substr(0, end));
-    if (!line.text.empty()) log.lines.push_back(std::move(line));
-    rest.remove_prefix(std::min(rest.size(), end + (rest.substr(end).starts_with("\r\n") ? 2 : 1)));
+    const size_t end = std::min(rest.find('\n'), rest.size());
+    if (end > limits::kLogLineBytes && log.first_long_line == 0) log.first_long_line = number;
+    Line line = end == 0 ? Line{} : line_from(number, rest.substr(0, end));
+    if (!line.text.empty()) {
+      log.lines.push_back(std::move(line));
+      if (end == rest.size()) log.unfinished_line = number;
+    }
+    rest.remove_prefix(std::min(rest.size(), end + 1));
   }
   if (log.lines.empty()) log.refuse(1, "the file is empty");
   return log;
-}
-
-bool Log::is_unfinished(const Line& line) const {
-  const size_t last = contents.find_last_not_of(std::string_view(" \t\0", 3));
-  return line.number == lines.back().number && contents[last] != '\n' && contents[last] != '\r';
 }
 
 void Log::refuse(int64_t line, const std::string& problem) const {

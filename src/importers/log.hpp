@@ -20,16 +20,19 @@ struct Line {
 /// A file of another tool's output.
 struct Log {
   std::string path;
-  /// UTF-8, whatever the file was.
+  /// UTF-8 with LF endings, whatever the file was.
   std::string contents;
   /// Those that are not blank.
   std::vector<Line> lines;
+  // Numbers of lines, or 0. A long one is cut to the limit, and is whole only in `contents`.
+  int64_t first_long_line = 0;
+  int64_t unfinished_line = 0;
 
   /// Throws UsageError if it cannot be read, is empty or is not text.
   static Log read(const std::string& path);
 
   /// Whether this is a last line with no end, which a crash may have cut short.
-  bool is_unfinished(const Line& line) const;
+  bool is_unfinished(const Line& line) const { return line.number == unfinished_line; }
   [[noreturn]] void refuse(int64_t line, const std::string& problem) const;
 };
 

@@ -16,12 +16,6 @@ constexpr const char* kBytes =
     "MoRI: rows received, its own included, without scales; RDMA counts each token once for each "
     "node it goes to, its own included";
 
-std::vector<double> numbers_in(const std::string& list) {
-  std::vector<double> numbers;
-  for (const std::string& item : split(list, ',')) numbers.push_back(number_from(item).value_or(0));
-  return numbers;
-}
-
 struct Test {
   Draft draft;
   /// Each figure's value in each round: the whole group's, and each rank's.
@@ -126,18 +120,18 @@ class Reader {
     if (!line.has("Round ")) return;
     if (const auto match = whole.find(line.text)) {
       Test& test = current(line, "intranode");
-      test.rounds["time"].push_back(mean_of(numbers_in(match[1])));
-      test.add_ranks("time", numbers_in(match[1]));
+      test.rounds["time"].push_back(mean_of(numbers_in(line, match[1])));
+      test.add_ranks("time", numbers_in(line, match[1]));
     }
     if (phase_.empty() || !line.has("duration(us)")) return;
     const auto match = round.find(line.text);
     if (!match) return harvest_.unreadable(log_, line, "a round of MoRI cannot be read");
     Test& test = current(line, "intranode");
-    const std::vector<double> times = numbers_in(match[1]);
+    const std::vector<double> times = numbers_in(line, match[1]);
     test.rounds[phase_ + "_time"].push_back(match[4].empty() ? mean_of(times) : match.number(4));
     test.rounds[phase_ + "_bandwidth"].push_back(match.number(5));
     test.add_ranks(phase_ + "_time", times);
-    test.add_ranks(phase_ + "_bandwidth", numbers_in(match[2]));
+    test.add_ranks(phase_ + "_bandwidth", numbers_in(line, match[2]));
   }
 
   void read_internode(const Line& line) {
@@ -145,7 +139,7 @@ class Reader {
     if (line.has(" recv ") && line.has("rdma tokens")) current(line, "internode");
     if (!line.has(" duration [")) return;
     if (const auto match = durations.find(line.text))
-      current(line, "internode").add_ranks(match[1] + "_time", numbers_in(match[2]));
+      current(line, "internode").add_ranks(match[1] + "_time", numbers_in(line, match[2]));
   }
 
   void read_summary(const Line& line) {
@@ -175,11 +169,23 @@ class Reader {
                             : column.starts_with("XGMI")  ? rate(table_ + "_bandwidth", *value)
                                                           : rate(table_ + "_ll_bandwidth", *value);
       if (cells[1] == "Average") {
+        std::erase_if(draft.self.figures,
+                      [&](const Figure& old) { return old.name == figure.name; });
         draft.self.figures.push_back(figure);
       } else {
         draft.outputs.set("best_" + figure.name, figure.value);
       }
     }
+  }
+
+  std::vector<double> numbers_in(const Line& line, const std::string& list) const {
+    std::vector<double> numbers;
+    for (const std::string& item : split(list, ',')) {
+      const std::optional<double> number = number_from(item);
+      if (!number) log_.refuse(line.number, "'" + item + "' is not a number");
+      numbers.push_back(*number);
+    }
+    return numbers;
   }
 
   static double mean_of(const std::vector<double>& values) {

@@ -8,6 +8,7 @@
 #include <set>
 #include <utility>
 
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "importers/harvest.hpp"
 
@@ -84,6 +85,13 @@ class Reader {
       read_surroundings(line);
       read_table(line);
     }
+    int64_t entries = 0;
+    for (const Table& table : tables_) {
+      entries += std::ssize(table.rows) * std::ssize(table.ranks);
+      if (entries > limits::kRowsTimesRanks)
+        log_.refuse(table.line, fmt::format("rows times ranks passes the limit of {}",
+                                            limits::kRowsTimesRanks));
+    }
     for (const Table& table : tables_) add_drafts(table);
   }
 
@@ -141,6 +149,8 @@ class Reader {
     } else if (!text.starts_with('#')) {
       add_cells(line, words, *table);
     } else if (const auto match = rank.find(text)) {
+      if (std::ssize(table->ranks) == limits::kRanks)
+        log_.refuse(line.number, fmt::format("more ranks than the limit of {}", limits::kRanks));
       table->ranks.push_back(
           {.host = match[1], .device = static_cast<int>(match.integer(2)), .model = match[3]});
     } else if (line.has("Out of bounds values")) {
@@ -173,8 +183,11 @@ class Reader {
     for (const char* name : {"size", "time", "algbw", "busbw"}) {
       const std::optional<double> value = number_from(table.cell(row, name));
       if (!value || *value < 0 || *value > 1e15)
-        log_.refuse(line.number, fmt::format("the column '{}' holds '{}', which is not a figure",
-                                             name, table.cell(row, name)));
+        log_.refuse(
+            line.number,
+            fmt::format("the column '{}' holds '{}', which is not a figure{}", name,
+                        table.cell(row, name),
+                        table.cell(row, name).find(',') != std::string::npos ? kCommaHint : ""));
     }
     table.rows.push_back(std::exchange(row, {}));
   }

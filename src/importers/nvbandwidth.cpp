@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/letter_case.hpp"
 #include "core/text.hpp"
 #include "importers/harvest.hpp"
 #include "results/json_view.hpp"
@@ -252,19 +253,23 @@ void harvest_nvbandwidth_json(const Log& log, Harvest& harvest) {
     session.libraries.set("NVIDIA driver", root["Driver Version"].text());
   for (const results::JsonView device : root["GPU Device list"].items())
     session.add_device(device.text());
+  size_t place = 0;
+  int64_t line = 1;
   for (const results::JsonView json : root["testcases"].items()) {
     const std::string status = json["status"].text();
     Test& test =
         session.tests.emplace_back(Test{.name = json["name"].text(),
                                         .description = json["bandwidth_description"].text(),
-                                        .waived = status == "Waived",
+                                        .waived = same_letters(status, "Waived"),
                                         .error = json["error"].text()});
-    const size_t place = std::min(whole.find('"' + test.name + '"'), whole.size());
-    test.line += std::ranges::count(whole.substr(0, place), '\n');
+    const size_t next = std::min(whole.find('"' + test.name + '"', place), whole.size());
+    line += std::ranges::count(whole.substr(place, next - place), '\n');
+    place = next;
+    test.line = line;
     if (test.name.empty() ||
         test.name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos)
       log.refuse(1, json["name"].dump() + " is not the name of a test of nvbandwidth");
-    if (test.error.empty() && status != "Passed" && !test.waived)
+    if (test.error.empty() && !same_letters(status, "Passed") && !test.waived)
       test.error = "the test ended as '" + status + "'";
     for (const results::JsonView cells : json["bandwidth_matrix"].items()) {
       std::vector<double>& row = test.matrix.emplace_back();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "importers/harvest.hpp"
 #include "results/json_view.hpp"
@@ -101,6 +102,7 @@ bool is_node(results::JsonView json) {
 void add_node(const Log& log, int64_t line, results::JsonView node, Harvest& harvest) {
   std::map<std::string, size_t> position;
   std::set<std::string> unjudged;
+  const std::string host = node["node"].text();
   for (const auto& [name, json] : node.members()) {
     if (name.find('/') == std::string::npos) continue;
     const Key key{std::string(name)};
@@ -108,7 +110,7 @@ void add_node(const Log& log, int64_t line, results::JsonView node, Harvest& har
     Draft draft{.tool = "SuperBench",
                 .line = line,
                 .benchmark = "superbench." + key.benchmark,
-                .self = {.host = node["node"].text(), .device = key.rank},
+                .self = {.host = host, .device = key.rank},
                 .work = {{"byte_convention", "as SuperBench reports it"}},
                 .command = "sb exec -C superbench.enable=" + family};
     if (!key.variant.empty()) draft.params.set("variant", key.variant);
@@ -133,6 +135,9 @@ void add_node(const Log& log, int64_t line, results::JsonView node, Harvest& har
       kept.self.figures.push_back(*figure);
     } else if (kept.status != Status::failed) {
       kept.outputs.set(key.metric, json.is_number() ? Value(json.number()) : Value(json.dump()));
+      if (std::ranges::distance(kept.outputs) > limits::kFields)
+        log.refuse(line, fmt::format("{} has more fields than the limit of {}", key.benchmark,
+                                     limits::kFields));
       unjudged.insert(key.benchmark);
     }
   }

@@ -11,15 +11,13 @@
 
 #include "core/error.hpp"
 #include "core/files.hpp"
-#include "core/units.hpp"
+#include "core/json_limits.hpp"
+#include "core/limits.hpp"
 
 namespace accelbench::models {
 namespace {
 
 using Json = nlohmann::json;
-
-constexpr uint64_t kLargestHeader = 16 * kMiB;
-constexpr int kDeepestHeader = 8;
 
 struct Mapping {
   std::shared_ptr<const std::byte> data;
@@ -45,12 +43,8 @@ Mapping map_file(const std::string& path) {
 }
 
 Json parse_header(const std::string& path, std::string_view text) {
-  const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
-    if (depth > kDeepestHeader)
-      throw UsageError(path + ": the safetensors header is nested too deeply");
-    return true;
-  };
-  Json header = Json::parse(text, limit_depth, /*allow_exceptions=*/false);
+  require_json_limits(text, path);
+  Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) throw UsageError(path + ": the safetensors header is not a JSON object");
   return header;
 }
@@ -95,11 +89,14 @@ std::map<std::string, StoredTensor> read_safetensors(const std::string& path) {
   uint64_t header_bytes = 0;
   std::memcpy(&header_bytes, contents.data(), sizeof header_bytes);
   const uint64_t after_length = file.bytes - sizeof header_bytes;
-  if (header_bytes > std::min(after_length, kLargestHeader)) {
-    throw UsageError(
-        fmt::format("{} is truncated or not a safetensors file: its header claims {} bytes, of {} "
-                    "in the file and {} allowed",
-                    path, header_bytes, after_length, kLargestHeader));
+  if (header_bytes > after_length) {
+    throw UsageError(fmt::format(
+        "{} is truncated or not a safetensors file: its header claims {} bytes, of {} in the file",
+        path, header_bytes, after_length));
+  }
+  if (header_bytes > limits::kModelJsonBytes) {
+    throw UsageError(fmt::format("{}: the safetensors header claims {} bytes, past the limit of {}",
+                                 path, header_bytes, format_size(limits::kModelJsonBytes)));
   }
   const Json header = parse_header(path, contents.substr(sizeof header_bytes, header_bytes));
   const auto data_bytes = static_cast<int64_t>(after_length - header_bytes);

@@ -1,6 +1,8 @@
 #include "results/json.hpp"
 
 #include "core/error.hpp"
+#include "core/json_limits.hpp"
+#include "core/limits.hpp"
 
 namespace accelbench {
 
@@ -28,15 +30,9 @@ Fields fields_from(const Json& object) {
 }
 
 Json parse_json(std::string_view text, const std::string& place) {
-  // Copying and printing recurse, so a file must not decide how deep they go.
-  constexpr int kDeepest = 64;
-  const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
-    if (depth > kDeepest)
-      throw UsageError(place + ": nested more than " + std::to_string(kDeepest) + " deep");
-    return true;
-  };
+  require_json_limits(text, place, limits::kFields);
   try {
-    return Json::parse(text, limit_depth);
+    return Json::parse(text);
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();
     throw UsageError(place +

@@ -9,16 +9,13 @@
 #include <cmath>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
-#include "core/units.hpp"
+#include "core/limits.hpp"
+#include "core/text_file.hpp"
 
 namespace accelbench::results {
 namespace {
 
 using Kind = JsonNode::Kind;
-
-// Parsing and printing recurse, so a file must not decide how deep they go.
-constexpr size_t kDeepest = 64;
 
 /// Receives RapidJSON's events, under the names that it calls.
 class NodeWriter : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, NodeWriter> {
@@ -59,7 +56,7 @@ class NodeWriter : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, NodeWr
   }
   bool open(Kind kind) {
     open_.push_back(nodes_.size());
-    return add({.kind = kind}) && open_.size() <= kDeepest;
+    return add({.kind = kind}) && std::ssize(open_) <= limits::kNesting;
   }
   bool close() {
     nodes_[open_.back()].descendants = nodes_.size() - open_.back() - 1;
@@ -120,8 +117,12 @@ std::vector<std::pair<std::string_view, JsonView>> JsonView::members() const {
 }
 
 Fields JsonView::fields() const {
+  const auto named = members();
+  if (std::ssize(named) > limits::kFields)
+    throw UsageError(
+        fmt::format("an object has more fields than the limit of {}", limits::kFields));
   Fields all;
-  for (const auto& [name, member] : members()) {
+  for (const auto& [name, member] : named) {
     if (member.is(Kind::flag)) {
       all.set(name, member.flag());
     } else if (member.is(Kind::integer)) {
@@ -144,7 +145,6 @@ std::string JsonView::dump() const {
 }
 
 JsonView JsonParser::try_parse(std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   text_ = text;
   nodes_.clear();
   NodeWriter writer(nodes_);
@@ -156,9 +156,10 @@ JsonView JsonParser::try_parse(std::string_view text) {
   // The parser takes a zero byte for the end, and would lose what follows it.
   const size_t rest = text.find_first_not_of('\0', stream.Tell());
   if (!result.IsError() && rest == std::string_view::npos) return nodes_.data();
-  problem_ = !result.IsError()                                    ? "A zero byte."
-             : result.Code() == rapidjson::kParseErrorTermination ? "It is nested too deep."
-                                                                  : GetParseError_En(result.Code());
+  problem_ = !result.IsError() ? "A zero byte."
+             : result.Code() == rapidjson::kParseErrorTermination
+                 ? fmt::format("It is nested deeper than the limit of {}.", limits::kNesting)
+                 : GetParseError_En(result.Code());
   problem_offset_ = result.IsError() ? result.Offset() : rest;
   return {};
 }
@@ -175,7 +176,7 @@ JsonView JsonParser::parse(std::string_view text, const std::string& path, int64
 }
 
 JsonView JsonParser::parse_file(const std::string& path) {
-  return parse(read_file(path, 256 * kMiB), path);
+  return parse(read_text(path, limits::kManifestBytes), path);
 }
 
 }  // namespace accelbench::results

@@ -43,7 +43,7 @@ class JsonView {
 
   std::vector<JsonView> items() const;
   std::vector<std::pair<std::string_view, JsonView>> members() const;
-  /// An object's members. One that is not a scalar becomes its JSON text.
+  /// One that is not a scalar becomes its JSON text. Throws UsageError if they are too many.
   Fields fields() const;
   std::string dump() const;
 

@@ -1,13 +1,12 @@
 #include <fmt/core.h>
 
 #include <filesystem>
-#include <fstream>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
 #include "results/record.hpp"
+#include "results/record_lines.hpp"
 #include "results/result_reader.hpp"
 
 namespace accelbench::results {
@@ -19,43 +18,34 @@ constexpr std::string_view kPublished = "published:";
 
 /// The strict reader is slow, but it can say what is wrong.
 [[noreturn]] void refuse_line(const std::string& line, const std::string& place) {
-  if (line.starts_with("\xFF\xFE") || line.starts_with("\xFE\xFF"))
-    throw UsageError(place + ": the file is UTF-16; save it as UTF-8");
+  if (const std::string_view start = trim(line); start == "{" || start.starts_with('['))
+    throw UsageError(place +
+                     ": a results file has one whole record on each line, as `jq -c` writes them");
   if (line.find('{') == std::string::npos)
     throw UsageError(place + ": not a record; `accelbench import` converts other tools' output");
   Json json = parse_json(line, place);
-  try {
-    record_from(std::move(json));
-  } catch (const UsageError& error) {
-    throw UsageError(place + ": " + error.what());
-  }
-  throw UsageError(place + ": the record is nested too deep, or a whole number is out of range");
+  at_place(place, [&] { return record_from(std::move(json)); });
+  throw UsageError(place + ": a whole number is out of range");
 }
 
 void read_records(const std::string& path, Run& run) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) throw UsageError(fmt::format("cannot read {}: {}", path, last_system_error()));
+  RecordLines lines(path);
   JsonParser parser;
   ResultReader reader;
-  std::string line;
-  for (int64_t number = 1; std::getline(file, line); ++number) {
-    if (trim(line).empty()) continue;
-    const JsonView json = parser.try_parse(line);
-    if (std::optional<Result> result = reader.read(json)) {
+  while (lines.advance()) {
+    const JsonView json = parser.try_parse(lines.text());
+    if (auto result = at_place(lines.place(), [&] { return reader.read(json); })) {
       run.results.push_back(std::move(*result));
       continue;
     }
-    const std::string place = fmt::format("{}:{}", path, number);
-    // A crash leaves the start of a record, or the zeros of a block that was never written.
-    const bool is_last = (file >> std::ws).eof();
-    if (json.exists() || !is_last || (line.front() != '{' && line.front() != '\0'))
-      refuse_line(line, place);
+    if (json.exists() || !lines.may_be_torn()) refuse_line(lines.text(), lines.place());
     if (run.results.empty())
-      throw UsageError(place + ": the only line is torn or not valid JSON, so there is no record");
-    run.warnings.push_back(fmt::format(
-        "{}: the last line is torn; the {} records before it are used", place, run.results.size()));
+      throw UsageError(lines.place() +
+                       ": the only line is torn or not valid JSON, so there is no record");
+    run.warnings.push_back(
+        fmt::format("{}: the last line is torn; the {} records before it are used", lines.place(),
+                    run.results.size()));
   }
-  if (file.bad()) throw UsageError(fmt::format("cannot read {}: {}", path, last_system_error()));
   if (run.results.empty()) throw UsageError(path + ":1: the file is empty: it has no records");
 }
 
@@ -77,15 +67,9 @@ Host host_in(JsonView json) {
   return host;
 }
 
-void read_manifest(const std::string& path, Run& run) {
-  JsonParser parser;
-  const JsonView manifest = parser.parse_file(path);
-  try {
-    if (manifest["schema"].exists())
-      require_known_schema({{"schema", parse_json(manifest["schema"].dump(), "schema")}});
-  } catch (const UsageError& error) {
-    throw UsageError(path + ": " + error.what());
-  }
+void read_manifest(JsonView manifest, Run& run) {
+  if (manifest["schema"].exists())
+    require_known_schema({{"schema", parse_json(manifest["schema"].dump(), "schema")}});
   run.version = manifest["version"].text();
   run.started = manifest["started"].text();
   for (const JsonView word : manifest["command"].items()) run.command.push_back(word.text());
@@ -118,8 +102,11 @@ Run load_run(const std::string& path) {
   const bool in_run_folder = records.filename() == "results.jsonl";
   Run run{.name = in_run_folder ? folder.filename() : records.stem(), .path = path};
   if (const fs::path manifest = records.parent_path() / "run.json";
-      in_run_folder && fs::exists(manifest, unreadable))
-    read_manifest(manifest, run);
+      in_run_folder && fs::exists(manifest, unreadable)) {
+    JsonParser parser;
+    const JsonView json = parser.parse_file(manifest);
+    at_place(manifest, [&] { read_manifest(json, run); });
+  }
   read_records(records, run);
   return run;
 }

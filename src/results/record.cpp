@@ -37,7 +37,7 @@ const Json& required_object(const Json& object, const char* name) {
 }
 
 Status status_named(const std::string& name) {
-  const auto* found = std::ranges::find(kStatusNames, name);
+  const auto* found = std::ranges::find(kStatusNames, lower_case(name));
   if (found == kStatusNames.end())
     throw UsageError(unknown_word("status", name, {kStatusNames.begin(), kStatusNames.end()}));
   return static_cast<Status>(found - kStatusNames.begin());
@@ -78,7 +78,7 @@ Json json_of(const std::vector<Metric>& metrics) {
 std::vector<Metric> metrics_from(const Json& object) {
   std::vector<Metric> metrics;
   for (const auto& [name, metric] : object.items()) {
-    const std::string better = required_text(metric, "better");
+    const std::string better = lower_case(required_text(metric, "better"));
     if (better != "lower" && better != "higher")
       throw UsageError(unknown_word("direction", better, {"lower", "higher"}));
     metrics.push_back({.name = name,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/letter_case.hpp"
+
 namespace accelbench::results {
 namespace {
 
@@ -11,7 +13,7 @@ constexpr size_t kMostSamples = 2'000'000;
 std::optional<Status> status_in(JsonView record) {
   for (const Status status :
        {Status::passed, Status::failed, Status::error, Status::unsupported, Status::unverified}) {
-    if (record["status"].view() == name_of(status)) return status;
+    if (same_letters(record["status"].view(), name_of(status))) return status;
   }
   return std::nullopt;
 }
@@ -19,7 +21,7 @@ std::optional<Status> status_in(JsonView record) {
 bool is_metric(JsonView metric) {
   const std::string_view better = metric["better"].view();
   return metric["value"].is_number() && metric["unit"].is_text() &&
-         (better == "lower" || better == "higher");
+         (same_letters(better, "lower") || same_letters(better, "higher"));
 }
 
 std::vector<Figure> figures_in(JsonView metrics) {
@@ -32,7 +34,7 @@ std::vector<Figure> figures_in(JsonView metrics) {
         {.name = std::string(name),
          .value = metric["value"].number(),
          .unit = metric["unit"].text(),
-         .better = metric["better"].view() == "lower" ? Better::lower : Better::higher,
+         .better = same_letters(metric["better"].view(), "lower") ? Better::lower : Better::higher,
          .resolution = std::max(metric["resolution"].number(), 0.0)}));
   }
   return figures;

@@ -10,7 +10,8 @@ namespace accelbench::results {
 /// Turns the records of one run into Results, which share what they have in common.
 class ResultReader {
  public:
-  /// Nothing if a required field is missing or of the wrong type.
+  /// Nothing if a required field is missing or of the wrong type. Both throw UsageError for an
+  /// ambiguous unit or too many fields.
   std::optional<Result> read(JsonView record);
   /// Takes whatever fields there are.
   Result read_leniently(JsonView record);

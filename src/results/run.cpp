@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/error.hpp"
+#include "core/letter_case.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
@@ -14,8 +16,17 @@ struct Conversion {
   double factor;
 };
 
-// Letter case matters: Gb/s is an eighth of GB/s.
-constexpr Conversion kConversions[] = {{"ms", "s", 1e-3},
+// An exact spelling wins over the first that has the same letters: Gb/s is an eighth of GB/s.
+constexpr Conversion kConversions[] = {{"s", "s", 1},
+                                       {"GB/s", "GB/s", 1},
+                                       {"TFLOP/s", "TFLOP/s", 1},
+                                       {"%", "%", 1},
+                                       {"GiB", "GiB", 1},
+                                       {"J", "J", 1},
+                                       {"Hz", "Hz", 1},
+                                       {"tokens/s", "tokens/s", 1},
+                                       {"samples/s", "samples/s", 1},
+                                       {"ms", "s", 1e-3},
                                        {"us", "s", 1e-6},
                                        {"µs", "s", 1e-6},
                                        {"μs", "s", 1e-6},
@@ -29,7 +40,9 @@ constexpr Conversion kConversions[] = {{"ms", "s", 1e-3},
                                        {"MiB/s", "GB/s", 0x1p20 / 1e9},
                                        {"GiB/s", "GB/s", 0x1p30 / 1e9},
                                        {"TiB/s", "GB/s", 0x1p40 / 1e9},
+                                       {"Mb/s", "GB/s", 0.125e-3},
                                        {"Gb/s", "GB/s", 0.125},
+                                       {"Tb/s", "GB/s", 125},
                                        {"Gbit/s", "GB/s", 0.125},
                                        {"FLOP/s", "TFLOP/s", 1e-12},
                                        {"GFLOP/s", "TFLOP/s", 1e-3},
@@ -42,17 +55,30 @@ constexpr Conversion kConversions[] = {{"ms", "s", 1e-3},
                                        {"GB", "GiB", 1e9 / 0x1p30},
                                        {"mJ", "J", 1e-3},
                                        {"kJ", "J", 1e3},
+                                       {"MJ", "J", 1e6},
                                        {"kHz", "Hz", 1e3}};
+
+const Conversion* conversion_from(const std::string& unit) {
+  const auto* found = std::ranges::find(kConversions, unit, &Conversion::from);
+  if (found != std::end(kConversions)) return found;
+  found = std::ranges::find_if(
+      kConversions, [&](const Conversion& each) { return same_letters(each.from, unit); });
+  if (found == std::end(kConversions)) return nullptr;
+  if (found->from.ends_with("B/s") && !found->from.ends_with("iB/s") &&
+      unit.find('b') != std::string::npos) {
+    throw UsageError("the unit '" + unit +
+                     "' may be bits or bytes; write GB/s for bytes, or Gbit/s");
+  }
+  return found;
+}
 
 }  // namespace
 
 Figure in_standard_unit(Figure figure) {
-  for (const Conversion& conversion : kConversions) {
-    if (conversion.from != figure.unit) continue;
-    figure.value *= conversion.factor;
-    figure.resolution *= conversion.factor;
-    figure.unit = conversion.to;
-    break;
+  if (const Conversion* conversion = conversion_from(figure.unit)) {
+    figure.value *= conversion->factor;
+    figure.resolution *= conversion->factor;
+    figure.unit = conversion->to;
   }
   return figure;
 }

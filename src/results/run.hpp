@@ -27,7 +27,7 @@ struct Figure {
   bool is_precise() const { return value > 100 * resolution; }
 };
 
-/// Converts to s, GB/s, TFLOP/s, GiB, J or Hz. Other units stay as they are.
+/// Converts to s, GB/s, TFLOP/s, GiB, J or Hz, or leaves it. Throws UsageError for "gb/s".
 Figure in_standard_unit(Figure figure);
 
 /// Null if there is none by that name.

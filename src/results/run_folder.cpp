@@ -9,11 +9,10 @@
 #include <array>
 #include <ctime>
 #include <filesystem>
-#include <fstream>
 
 #include "core/error.hpp"
-#include "core/text.hpp"
-#include "core/units.hpp"
+#include "core/limits.hpp"
+#include "results/record_lines.hpp"
 
 namespace accelbench {
 namespace {
@@ -22,38 +21,22 @@ namespace fs = std::filesystem;
 
 constexpr const char* kManifest = "/run.json";
 constexpr const char* kResults = "/results.jsonl";
-constexpr int64_t kLargestManifest = 256 * kMiB;
-
-/// Calls `read`, and puts `place` before the message of what it throws.
-template <typename Read>
-auto at_place(const std::string& place, Read read) {
-  try {
-    return read();
-  } catch (const UsageError& error) {
-    throw UsageError(place + ": " + error.what());
-  }
-}
 
 }  // namespace
 
 ResultsFile read_results(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) throw UsageError(fmt::format("cannot read {}: {}", path, last_system_error()));
+  RecordLines lines(path);
   ResultsFile results;
-  int64_t offset = 0;
-  std::string line;
-  for (int64_t number = 1; std::getline(file, line); ++number, offset += std::ssize(line) + 1) {
-    if (trim(line).empty()) continue;
-    const bool lacks_newline = file.eof();
-    if (lacks_newline && line.starts_with('{') && !Json::accept(line)) {
-      results.torn_from = offset;
+  while (lines.advance()) {
+    if (lines.is_unended() && lines.may_be_torn() && !Json::accept(lines.text())) {
+      results.torn_from = lines.file().size() - std::ssize(lines.text());
       break;
     }
-    const std::string place = fmt::format("{}:{}", path, number);
-    Json json = parse_json(line, place);
-    results.records.push_back(at_place(place, [&] { return record_from(std::move(json)); }));
+    Json json = parse_json(lines.text(), lines.place());
+    results.records.push_back(
+        at_place(lines.place(), [&] { return record_from(std::move(json)); }));
   }
-  if (file.bad()) throw UsageError(fmt::format("cannot read {}: {}", path, last_system_error()));
+  results.encoding = lines.file().encoding();
   return results;
 }
 
@@ -117,10 +100,13 @@ RunFolder RunFolder::reopen(const std::string& path) {
   if (access(manifest_path.c_str(), F_OK) != 0)
     throw UsageError(fmt::format("there is no run to resume in {}: it has no run.json", path));
   RunFolder folder(path, O_CREAT);
-  folder.manifest_ = parse_json(read_file(manifest_path, kLargestManifest), manifest_path);
+  folder.manifest_ = parse_json(read_text(manifest_path, limits::kManifestBytes), manifest_path);
   at_place(manifest_path, [&] { require_known_schema(folder.manifest_); });
 
   ResultsFile results = read_results(path + kResults);
+  if (results.encoding != "UTF-8")
+    throw UsageError(fmt::format("{}{} is {}, so records cannot be added to it; save it as UTF-8",
+                                 path, kResults, results.encoding));
   folder.records_ = std::move(results.records);
   folder.had_torn_line_ = results.torn_from.has_value();
   if (results.torn_from && ftruncate(folder.results_.get(), *results.torn_from) != 0) {

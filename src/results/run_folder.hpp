@@ -11,8 +11,9 @@ namespace accelbench {
 
 struct ResultsFile {
   std::vector<Record> records;
-  /// Where a last line that a crash cut short begins.
+  /// Where a last line that a crash cut short begins, in a file of UTF-8.
   std::optional<int64_t> torn_from;
+  std::string encoding;
 };
 
 /// Throws UsageError, with the file and line, at any other line that is not a record.

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <filesystem>
@@ -96,6 +97,7 @@ class Corpus {
   Corpus(const std::string& path, const TokenUse& use) : use_(use) {
     int64_t longest = 0;
     for (const std::string& name : files_at(path)) {
+      starts_.push_back(samples_);
       samples_ += samples_in(files_.emplace_back(name));
       longest = std::max(longest, files_.back().count());
     }
@@ -110,9 +112,9 @@ class Corpus {
 
   std::vector<int32_t> sample(int64_t number) const {
     number %= samples_;
-    auto file = files_.begin();
-    while (number >= samples_in(*file)) number -= samples_in(*file++);
-    return file->tokens(number * use_.sequence, use_.sequence + 1, use_.vocabulary);
+    const auto file = std::ranges::upper_bound(starts_, number) - starts_.begin() - 1;
+    return files_[file].tokens((number - starts_[file]) * use_.sequence, use_.sequence + 1,
+                               use_.vocabulary);
   }
 
  private:
@@ -123,15 +125,15 @@ class Corpus {
 
   TokenUse use_;
   std::vector<TokenFile> files_;
+  /// The number of each file's first sample.
+  std::vector<int64_t> starts_;
   int64_t samples_ = 0;
 };
 
 }  // namespace
 
-Feed token_files(const std::string& path, const TokenUse& use) {
-  return [corpus = Corpus(path, use)](int64_t number, const Sample& sample) {
-    sample.set_text(corpus.sample(number));
-  };
+TokenSource token_files(const std::string& path, const TokenUse& use) {
+  return [corpus = Corpus(path, use)](int64_t number) { return corpus.sample(number); };
 }
 
 void check_token_files(const std::string& path, const TokenUse& use, int64_t steps) {

@@ -1,6 +1,9 @@
 #pragma once
 
-#include "training/feed.hpp"
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
 
 namespace accelbench::training {
 
@@ -10,11 +13,14 @@ struct TokenUse {
   int64_t vocabulary = 0;
 };
 
+/// Sample `number` of an endless sequence: `sequence` tokens and the one after them.
+using TokenSource = std::function<std::vector<int32_t>(int64_t number)>;
+
 /// Text from an llm.c token file, or from a folder's `.bin` files in the order of their names. Each
 /// file gives as many whole steps as it holds, and after the last comes the first again. Throws
 /// UsageError, naming the file and the field, for a bad header now and for a bad token when it is
 /// read.
-Feed token_files(const std::string& path, const TokenUse& use);
+TokenSource token_files(const std::string& path, const TokenUse& use);
 
 /// Reads every token that so many steps would, to throw now what they would throw.
 void check_token_files(const std::string& path, const TokenUse& use, int64_t steps);

@@ -84,26 +84,3 @@ def test_an_existing_folder_is_never_overwritten(tool):
     before = {path: path.read_bytes() for path in tool.out.iterdir()}
     assert "--resume" in tool.run("kernel.launch", code=2).stderr
     assert {path: path.read_bytes() for path in tool.out.iterdir()} == before
-
-
-SUITE = """name: é
-benchmarks:
-  - name: transfer.h2d
-    params: {size: [1 kib, 2KB], memory: Pageable}
-"""
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        SUITE.encode(),
-        SUITE.replace("\n", "  \r\n").encode("utf-8-sig"),
-        SUITE.encode("utf-16"),
-        SUITE.strip().encode(),
-    ],
-)
-def test_a_suite_reads_the_same_however_it_was_saved(tool, saved):
-    cases = re.findall(
-        r"transfer\.h2d +(.*\d\S*) +0", tool.run(tool.suite(saved) + " --dry-run").stdout
-    )
-    assert cases == [f"memory=pageable mode=standard size={size}" for size in ("1KiB", "2000")]

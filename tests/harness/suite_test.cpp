@@ -64,7 +64,7 @@ TEST(Suite, EachMistakeIsPlacedAndExplained) {
       {with_params("size: {from: 1, to: 8, times: 1}"), "never ends"},
       {with_params("size: {from: 9, to: 8, times: 2}"), "the range is empty"},
       {with_params("size: {from: 1, to: 32GiB, step: 1}"), "too many values"},
-      {with_params("size: &loop [*loop]"), "needs a single value"},
+      {with_params("size: &loop [*loop]"), "s.yaml:4: the alias is inside what it stands for"},
   };
   for (const auto& [text, message] : mistakes) EXPECT_THAT(refusal(text), HasSubstr(message));
 }

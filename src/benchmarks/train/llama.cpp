@@ -38,6 +38,12 @@ Config read_model(const Fields& params, training::Origin& origin) {
   return config;
 }
 
+training::Feed feed_of(training::TokenSource tokens) {
+  return [tokens = std::move(tokens)](int64_t number, const training::Sample& sample) {
+    sample.set_text(tokens(number));
+  };
+}
+
 training::TokenUse token_use(const Fields& params, const Config& config) {
   return {params.integer("sequence"), common_task(params).settings.global_batch(),
           config.vocabulary};
@@ -55,7 +61,7 @@ Workload workload_of(const Fields& params) {
   task.model = std::make_shared<llama::Model>(config, sequence);
   task.rate = schedule_of(params);
   task.feed = !params.is("data", "synthetic")
-                  ? training::token_files(params.text("data"), token_use(params, config))
+                  ? feed_of(training::token_files(params.text("data"), token_use(params, config)))
               : reference ? training::formula_tokens(sequence, config.vocabulary, task.origin.seed)
                           : training::synthetic_text(sequence, config.vocabulary, task.origin.seed);
   if (reference) follow_reference_recipe(task, params.number("lr"), task.settings.global_batch());

@@ -6,25 +6,23 @@
 #include <set>
 
 #include "core/error.hpp"
-#include "core/files.hpp"
-#include "core/units.hpp"
+#include "core/limits.hpp"
+#include "core/text_file.hpp"
 #include "models/llama/json_file.hpp"
 
 namespace accelbench::llama {
 namespace {
 
-constexpr int64_t kLongestJson = 16 * kMiB;
-
 Config config_in(const std::string& folder) {
   const std::string path = folder + "/config.json";
-  return Config::parse(read_file(path, kLongestJson), path);
+  return Config::parse(read_text(path, limits::kModelJsonBytes), path);
 }
 
 std::set<std::string> files_in(const std::string& folder) {
   const std::string path = folder + "/model.safetensors.index.json";
   std::error_code unreadable;
   if (!std::filesystem::exists(path, unreadable)) return {"model.safetensors"};
-  const auto index = parse_object(read_file(path, kLongestJson), path);
+  const auto index = parse_object(read_text(path, limits::kModelJsonBytes), path);
   if (!index.contains("weight_map") || !index["weight_map"].is_object())
     throw UsageError(path + ": 'weight_map' must be an object that gives each tensor's file");
   std::set<std::string> files;

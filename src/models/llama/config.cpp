@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 #include <optional>
 
 #include "core/error.hpp"
+#include "core/letter_case.hpp"
 #include "core/text.hpp"
 #include "models/llama/json_file.hpp"
 #include "models/rotation.hpp"
@@ -35,15 +37,17 @@ class Section {
 
   int64_t size(const char* name, int64_t most, int64_t multiple = 1,
                std::optional<int64_t> otherwise = {}) const {
-    const int64_t value = !has(name)                        ? otherwise.value_or(0)
-                          : json_[name].is_number_integer() ? json_[name].get<int64_t>()
-                                                            : 0;
-    if (value < 1 || value > most || value % multiple != 0) {
+    // As a real number, since some tools save 4096 as 4096.0.
+    const double value = !has(name)                ? static_cast<double>(otherwise.value_or(0))
+                         : json_[name].is_number() ? json_[name].get<double>()
+                                                   : 0;
+    if (value < 1 || value > static_cast<double>(most) ||
+        std::fmod(value, static_cast<double>(multiple)) != 0) {
       refuse(name, multiple == 1
                        ? fmt::format("a whole number from 1 to {}", most)
                        : fmt::format("a multiple of {0} from {0} to {1}", multiple, most));
     }
-    return value;
+    return static_cast<int64_t>(value);
   }
 
   double positive(const char* name, std::optional<double> otherwise = {}) const {
@@ -62,7 +66,8 @@ class Section {
   std::string word(const char* name, const std::vector<std::string>& words) const {
     if (!has(name)) return words.front();
     for (const std::string& known : words) {
-      if (json_[name] == known) return known;
+      if (json_[name].is_string() && same_letters(trim(json_[name].get<std::string>()), known))
+        return known;
     }
     refuse(name, "\"" + join(words, "\" or \"") + "\"");
   }

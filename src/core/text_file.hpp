@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+
+#include "core/files.hpp"
+
+namespace accelbench {
+
+/// Reads text as UTF-8 lines, whether it was saved as UTF-8, UTF-16 or UTF-32, with or without a
+/// byte-order mark, and with LF, CRLF or CR. Every reader of a user's text goes through it.
+class TextFile {
+ public:
+  /// This and `read_line` throw UsageError, naming the file and any limit that it passes.
+  TextFile(std::string path, int64_t largest_file, int64_t longest_line);
+
+  /// False at the end of the file. The line comes without its ending.
+  bool read_line(std::string& line);
+
+  // Of the line last read.
+  int64_t line_number() const { return line_number_; }
+  bool line_ended() const { return line_ended_; }
+  /// "UTF-8", "UTF-16LE" and so on, once a line has been read.
+  std::string_view encoding() const { return encoding_; }
+  /// Zero for a pipe.
+  int64_t size() const { return size_; }
+  bool is_pipe() const { return is_pipe_; }
+
+ private:
+  bool decode_block();
+  void choose_encoding();
+  void convert();
+  void unify_line_ends();
+  void require_room(int64_t held, int64_t added) const;
+  bool line_ends_within(int64_t bytes) const;
+  [[noreturn]] void refuse_size() const;
+
+  std::string path_;
+  int64_t largest_file_;
+  int64_t longest_line_;
+  Descriptor file_;
+  int64_t size_ = 0;
+  bool is_pipe_ = false;
+  int64_t bytes_read_ = 0;
+  std::string_view encoding_;
+  /// Null for UTF-8.
+  std::shared_ptr<void> converter_;
+  std::string undecoded_;
+  std::string block_;
+  size_t position_ = 0;
+  bool after_carriage_return_ = false;
+  int64_t line_number_ = 0;
+  bool line_ended_ = false;
+};
+
+/// All of a TextFile, with LF endings.
+std::string read_text(const std::string& path, int64_t largest_file);
+
+}  // namespace accelbench
