@@ -19,6 +19,7 @@ foreach(layer core ops device backends ranks models training experts results imp
   add_subdirectory(src/${layer})
 endforeach()
 
+add_subdirectory(tests/conformance)
 if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)

@@ -3,7 +3,7 @@
 CMAKE_FLAGS ?=
 PREFIX ?= /usr/local
 
-.PHONY: run build test test-cluster install package lint format clean
+.PHONY: run build test test-cluster conformance install package lint format clean
 
 run: build
 	@build/bin/accelbench run quick
@@ -26,10 +26,16 @@ test-cluster:
 	@cmake --build build --target accelbench
 	@tools/test_cluster.sh
 
-install: build
+# An install carries the conformance suite, so that anyone can check a back end on their own device.
+conformance:
+	@tools/setup.sh package >&2
+	@cmake --preset release -DBUILD_TESTING=OFF $(CMAKE_FLAGS) >&2
+	@cmake --build build --target all accelbench-conformance >&2
+
+install: conformance
 	@cmake --install build --strip --prefix "$(PREFIX)"
 
-package: build
+package: conformance
 	@cpack --config build/CPackConfig.cmake
 
 lint format:

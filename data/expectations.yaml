@@ -95,7 +95,7 @@ models:
       - {benchmark: collective.all_reduce, metric: bus_bandwidth, expected: 235, source: superbench,
          where: *one_node, at_least: {size: 2GiB}}
 
-  - names: [AMD Instinct MI300X]
+  - names: [AMD Instinct MI300X, AMD Instinct MI300X VF]
     pcie_generation: 5
     pcie_width: 16
     figures:

@@ -9,11 +9,7 @@ target_link_libraries(accelbench-tests PRIVATE benchmarks cluster GTest::gmock G
 add_test(NAME unit COMMAND accelbench-tests --gtest_brief=1)
 set_tests_properties(unit PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=300")
 
-file(GLOB conformance_sources CONFIGURE_DEPENDS conformance/*.cpp)
-add_executable(accelbench-conformance ${conformance_sources})
-target_link_libraries(accelbench-conformance PRIVATE harness experts GTest::gmock)
-install(TARGETS accelbench-conformance RUNTIME DESTINATION bin)
-foreach(backend cpu cuda)
+foreach(backend cpu cuda hip)
   add_test(NAME conformance-${backend} COMMAND accelbench-conformance ${backend} --gtest_brief=1)
   set_tests_properties(conformance-${backend} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
@@ -30,12 +26,10 @@ if(TARGET plugin-pjrt)
     ENVIRONMENT "ACCELBENCH_PJRT_PLUGIN=$<TARGET_FILE:pjrt-test-plugin>")
 endif()
 
-foreach(tests accelbench-tests accelbench-conformance)
-  add_dependencies(${tests} plugins)
-  target_include_directories(${tests} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
-  # The code under test is optimised; the tests themselves only need to compile quickly.
-  target_compile_options(${tests} PRIVATE -O0)
-endforeach()
+add_dependencies(accelbench-tests plugins)
+target_include_directories(accelbench-tests PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+# The code under test is optimised; the tests themselves only need to compile quickly.
+target_compile_options(accelbench-tests PRIVATE -O0)
 
 add_executable(meeting-races races/meetings.cpp ../src/backends/cpu/expert_parallel.cpp)
 target_link_libraries(meeting-races PRIVATE experts)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what a target of the Makefile needs. Usage: setup.sh build|test|cluster|lint
+# Installs what a target of the Makefile needs. Usage: setup.sh build|package|test|cluster|lint
 # On Debian and Ubuntu it installs the missing packages; elsewhere it names them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -24,9 +24,10 @@ needs=(
 # Worth installing, but never a reason to stop.
 extras=(ccache dpkg-dev)
 if [[ $goal != build ]]; then
+  needs+=("libgtest-dev header gtest/gtest.h" "libgmock-dev header gmock/gmock.h")
+fi
+if [[ $goal != build && $goal != package ]]; then
   needs+=(
-    "libgtest-dev header gtest/gtest.h"
-    "libgmock-dev header gmock/gmock.h"
     "librapidcheck-dev header rapidcheck.h"
     "python3-pytest python pytest"
     "python3-jsonschema python jsonschema"
@@ -173,8 +174,22 @@ install_kubernetes() {
   fi
 }
 
+# Without ROCm the tests still compile and link the hip back end, where Debian has what that takes.
+install_rocm_stand_in() {
+  local package packages=(clang-22 lld-22 clang-tools-22 llvm-22 libamdhip64-5) uninstalled=()
+  if [[ -d ${ROCM_PATH:-/opt/rocm} || ${CMAKE_FLAGS:-} == *-DACCELBENCH_HIP=OFF* ]]; then return; fi
+  if is_debian && grep -qx 'ID=debian' /etc/os-release && command -v micromamba >/dev/null; then
+    for package in "${packages[@]}"; do is_installed "$package" || uninstalled+=("$package"); done
+    if ((${#uninstalled[@]} == 0)) || install_packages "${uninstalled[@]}"; then
+      if [[ -d build/rocm ]] || tools/rocm_stand_in.sh build/rocm; then return; fi
+    fi
+  fi
+  echo "There is no ROCm, nor Debian and micromamba to make a stand-in; the hip tests will be skipped."
+}
+
 install_needs
 install_mpi
+if [[ $goal == test || $goal == lint ]]; then install_rocm_stand_in; fi
 if [[ $goal == cluster ]]; then install_kubernetes; fi
 if [[ $goal == test ]]; then install_browser; fi
 if [[ -n $nvcc ]]; then fetch_cuda_headers; fi

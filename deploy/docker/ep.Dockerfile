@@ -35,6 +35,7 @@ RUN git clone https://github.com/ROCm/DeepEP.git . && git checkout "${DEEPEP_REV
 
 COPY . /opt/accelbench
 WORKDIR /opt/accelbench
-RUN bash deploy/docker/install.sh -DACCELBENCH_PJRT=OFF -DACCELBENCH_CUDA=OFF "-DCMAKE_HIP_ARCHITECTURES=${GPU_ARCH}"
+RUN bash deploy/docker/install.sh -DACCELBENCH_PJRT=OFF -DACCELBENCH_CUDA=OFF "-DACCELBENCH_HIP_ARCHITECTURES=${GPU_ARCH}" \
+    && test -f /usr/local/lib/accelbench/hip.so
 WORKDIR /tmp
 CMD ["accelbench", "doctor"]

@@ -1,5 +1,6 @@
 add_subdirectory(cpu)
 add_subdirectory(gpu)
 add_subdirectory(cuda)
+add_subdirectory(hip)
 add_subdirectory(mpi)
 add_subdirectory(pjrt)

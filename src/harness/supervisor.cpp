@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "core/clock.hpp"
@@ -14,6 +15,7 @@
 #include "harness/recording.hpp"
 #include "harness/worker.hpp"
 #include "host/description.hpp"
+#include "host/pci.hpp"
 #include "report/progress.hpp"
 
 namespace accelbench {
@@ -22,15 +24,27 @@ namespace {
 constexpr double kLeaveSeconds = 10;
 constexpr const char* kStarting = "starting";
 
-bool hides_nvidia_devices() {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+bool hides_devices(const char* variable) {
+  const char* visible = std::getenv(variable);
   return visible != nullptr && (trim(visible).empty() || trim(visible) == "-1");
+}
+
+/// From the bus, because the usual faults are a missing driver and a missing permission. Instinct
+/// cards are processing accelerators there, which no display adapter is.
+bool has_amd_accelerator() {
+  constexpr std::array kVariables{"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
+                                  "CUDA_VISIBLE_DEVICES"};
+  return std::ranges::none_of(kVariables, hides_devices) &&
+         std::ranges::any_of(host::accelerators_in(), [](const host::Accelerator& card) {
+           return card.backend == "hip" && card.attribute("class").starts_with("0x12");
+         });
 }
 
 /// What this host has that the back end should have driven; empty if nothing.
 std::string accelerator_for(const std::string& backend) {
-  if (backend == "cuda" && host::has_nvidia_device() && !hides_nvidia_devices())
+  if (backend == "cuda" && host::has_nvidia_device() && !hides_devices("CUDA_VISIBLE_DEVICES"))
     return "an NVIDIA GPU";
+  if (backend == "hip" && has_amd_accelerator()) return "an AMD accelerator";
   if (backend != "pjrt") return "";
   if (has_tpu()) return "a TPU";
   const char* plugin = std::getenv(kPjrtPluginVariable);

@@ -17,6 +17,7 @@ constexpr int kThreads = kWarps * kWarpSize;
 
 struct Problem {
   Op op;
+  int group_heads;
   /// Of one sample and key/value head.
   int rows;
   int row_blocks;
@@ -129,14 +130,11 @@ class Block {
   __device__ static int first_row_of(int tile) {
     return (static_cast<int>(threadIdx.x) / kWarpSize * kRowTiles + tile) * kTileSide;
   }
-  __device__ int group_heads() const {
-    return static_cast<int>(p_.op.heads) / static_cast<int>(p_.op.kv_heads);
-  }
   __device__ int query_of(int row) const {
-    return min(first_row_ + row, p_.rows - 1) / group_heads();
+    return min(first_row_ + row, p_.rows - 1) / p_.group_heads;
   }
   __device__ int head_of(int row) const {
-    return kv_head_ * group_heads() + (first_row_ + row) % group_heads();
+    return kv_head_ * p_.group_heads + (first_row_ + row) % p_.group_heads;
   }
   __device__ int64_t query_offset(int row) const {
     return p_.op.query_offset(sample_, query_of(row), head_of(row));
@@ -212,6 +210,7 @@ template <typename B>
 void launch_blocks(const Op& op, const Call& call) {
   const auto rows = static_cast<int>(op.queries * op.heads_per_group());
   const Problem problem{op,
+                        static_cast<int>(op.heads_per_group()),
                         rows,
                         ceil_div(rows, B::kRows),
                         static_cast<float>(op.score_scale() * std::numbers::log2e),

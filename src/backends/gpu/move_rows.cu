@@ -50,6 +50,12 @@ __device__ Byte* of_slot(Byte* own, int slot) {
   return reinterpret_cast<Byte*>(shuffle(reinterpret_cast<uintptr_t>(own), slot));
 }
 
+/// Naming the words keeps them in registers: clang leaves what is only ever copied whole in memory.
+__device__ uint4 load_words(const std::byte* from) {
+  const uint4 words = *reinterpret_cast<const uint4*>(from);
+  return make_uint4(words.x, words.y, words.z, words.w);
+}
+
 /// A piece of a row that is copied as it is.
 class CopiedPiece {
  public:
@@ -61,7 +67,7 @@ class CopiedPiece {
 
   __device__ CopiedPiece(const ops::RowFormat& format, const std::byte* row, int piece)
       : first_(piece * kBytes + lane() * kPacketBytes), end_(format.payload_bytes()) {
-    for_packets([&](int i, int at) { packets_[i] = *reinterpret_cast<const uint4*>(row + at); });
+    for_packets([&](int i, int at) { packets_[i] = load_words(row + at); });
   }
 
   __device__ void write(std::byte* row) const {
@@ -150,7 +156,8 @@ __global__ void __launch_bounds__(kThreads) scatter_rows(GRID_CONSTANT Problem p
     // The route leaves with the last piece.
     const int route_at = format.payload_bytes() + lane() * kPacketBytes;
     const bool has_route = index == pieces - 1 && route_at < format.bytes();
-    uint4 route = has_route ? reinterpret_cast<const uint4*>(p.route_of(row))[lane()] : uint4{};
+    uint4 route{};
+    if (has_route) route = load_words(p.route_of(row) + lane() * kPacketBytes);
     const int own_expert = lane() < format.topk ? p.route(row).expert(lane()) : 0;
     std::byte* own_target = p.own_target_row(row, format.bytes());
     const Piece piece(format, p.rows + row * p.hop.input_stride(), index);

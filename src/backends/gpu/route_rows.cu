@@ -117,7 +117,7 @@ __device__ void find_starts(const Problem& p, const Bitmap* bitmaps, int* starts
     if (own_bin(i) >= bins) break;
     if (gridDim.x == 1) in_all_tiles[i] = bitmaps[own_bin(i)].rows_before(kTileRows);
 #pragma unroll 16
-    for (unsigned tile = 0; tile < (gridDim.x > 1 ? gridDim.x : 0); ++tile) {
+    for (unsigned tile = 0; tile < (gridDim.x > 1 ? gridDim.x : 0U); ++tile) {
       const int rows = p.tile_counts[tile * bins + own_bin(i)];
       in_earlier_tiles[i] += tile < blockIdx.x ? rows : 0;
       in_all_tiles[i] += rows;

@@ -1,0 +1,32 @@
+find_program(clang clang++ PATHS "${rocm}/llvm/bin" "${rocm}/lib/llvm/bin" NO_DEFAULT_PATH NO_CACHE REQUIRED)
+find_rocm_library(runtime amdhip64 REQUIRED)
+target_link_libraries(hip-runtime INTERFACE "${runtime}")
+target_compile_definitions(hip-runtime INTERFACE __HIP_PLATFORM_AMD__)
+
+set(architectures ${ACCELBENCH_HIP_ARCHITECTURES})
+if(NOT architectures)
+  foreach(architecture gfx942 gfx950)
+    execute_process(COMMAND "${clang}" -x hip --offload-arch=${architecture} -nogpuinc -nogpulib -fsyntax-only /dev/null
+                    RESULT_VARIABLE unknown OUTPUT_QUIET ERROR_QUIET)
+    if(NOT unknown)
+      list(APPEND architectures ${architecture})
+    endif()
+  endforeach()
+endif()
+if(NOT architectures)
+  message(FATAL_ERROR "${clang} knows neither gfx942 nor gfx950: use a later ROCm, or pass -DACCELBENCH_HIP=OFF")
+endif()
+
+list(TRANSFORM architectures PREPEND --offload-arch= OUTPUT_VARIABLE targets)
+set(compile_device_code "${clang}" -x hip ${targets} "--rocm-path=${rocm}" -fPIC -fvisibility=hidden
+                        -Wall -Wextra -Wno-missing-field-initializers)
+if(ACCELBENCH_WERROR)
+  list(APPEND compile_device_code -Werror)
+endif()
+
+if(EXISTS "${rocm}/include/hipblaslt/hipblaslt.h")
+  find_rocm_library(blaslt hipblaslt)
+endif()
+if(EXISTS "${rocm}/include/rccl/rccl.h")
+  find_rocm_library(rccl rccl)
+endif()

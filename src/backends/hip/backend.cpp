@@ -1,0 +1,177 @@
+#include "device/backend.hpp"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "backends/gpu/nccl/module.hpp"
+#include "backends/gpu/runtime/check.hpp"
+#include "backends/hip/device.hpp"
+#include "backends/hip/fp8.hpp"
+#include "backends/hip/modules.hpp"
+#include "backends/hip/rocblas.hpp"
+#include "backends/hip/smi.hpp"
+#include "core/shared_library.hpp"
+#include "core/text.hpp"
+#include "core/units.hpp"
+
+namespace accelbench::hip {
+namespace {
+
+using gpu::check;
+using gpu::optional_library;
+
+#ifdef __HIP_PLATFORM_AMD__
+constexpr bool kOnAmd = true;
+#else
+constexpr bool kOnAmd = false;
+#endif
+
+/// HIP reports only one die's L2, and every card of both architectures has this behind it.
+constexpr int64_t kInfinityCacheBytes = 256 * kMiB;
+
+std::string why_no_device() {
+  constexpr const char* kDriver = "/dev/kfd";
+  if (access(kDriver, F_OK) != 0)
+    return fmt::format("no device: {} is missing, so amdgpu is not loaded or a container lacks it",
+                       kDriver);
+  if (access(kDriver, R_OK | W_OK) != 0)
+    return fmt::format("no device: this user may not open {}; join the group that owns it",
+                       kDriver);
+  for (const char* name : {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"}) {
+    if (const char* visible = std::getenv(name))
+      return fmt::format("{}='{}' leaves no device", name, printable(visible));
+  }
+  return "the driver finds no device; a container also needs /dev/dri";
+}
+
+int count_devices() {
+  int count = 0;
+  const hipError_t status = hipGetDeviceCount(&count);
+  // Some releases call a missing driver an invalid device.
+  if (status == hipErrorNoDevice || status == hipErrorInvalidDevice ||
+      (status == hipSuccess && count == 0))
+    throw Unsupported(why_no_device());
+  if (status != hipSuccess)
+    throw Unsupported(fmt::format("HIP did not start: {}", hipGetErrorString(status)));
+  return count;
+}
+
+/// "gfx942", without the features that follow it; on HIP's NVIDIA platform, "sm_90".
+std::string architecture_of(int index, const hipDeviceProp_t& properties) {
+  std::string name = kOnAmd ? split(properties.gcnArchName, ':').front()
+                            : fmt::format("sm_{}{}", properties.major, properties.minor);
+  if (std::ranges::count(split(ACCELBENCH_HIP_ARCHITECTURES, ','), name) == 0) {
+    throw Unsupported(fmt::format(
+        "device {} is {}, and this build has kernels for {}; HIP_VISIBLE_DEVICES can hide it",
+        index, name, ACCELBENCH_HIP_ARCHITECTURES));
+  }
+  return name;
+}
+
+/// As rocminfo prints it. A card that has none is named by its place.
+std::string uuid_of(int index, const std::string& pci_address) {
+  hipUUID uuid{};
+  if (hipDeviceGetUuid(&uuid, index) != hipSuccess) gpu::forget_error();
+  const std::string digits(uuid.bytes, sizeof uuid.bytes);
+  const bool has_one = digits.find_first_not_of("0123456789abcdef") == std::string::npos;
+  return "GPU-" + (has_one ? digits : pci_address);
+}
+
+DeviceInfo describe(const gpu::Card& card, const hipDeviceProp_t& properties, bool has_peers) {
+  const std::string pci_address = fmt::format("{:04x}:{:02x}:{:02x}.0", properties.pciDomainID,
+                                              properties.pciBusID, properties.pciDeviceID);
+  DeviceInfo info{
+      .index = card.index,
+      .name = properties.name,
+      .uuid = uuid_of(card.index, pci_address),
+      .pci_address = pci_address,
+      .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem),
+      .cache_bytes = kOnAmd ? kInfinityCacheBytes : properties.l2CacheSize,
+      .details = {{"architecture", architecture_of(card.index, properties)},
+                  {"multiprocessors", int64_t{card.multiprocessors}},
+                  {"fp8_format", fp8_format(card)},
+                  {"max_core_clock_mhz", int64_t{properties.clockRate / 1000}},
+                  {"max_memory_clock_mhz", int64_t{properties.memoryClockRate / 1000}}}};
+  try {
+    info.details.merge(card_settings(pci_address));
+    info.partition = info.details.find("compute_partition") != nullptr &&
+                     !info.details.is("compute_partition", "SPX");
+    if (const auto links = has_peers && !info.partition ? peer_links(pci_address) : std::nullopt)
+      info.details.set("peer_links", *links);
+  } catch (const Unsupported& problem) {
+    info.details.set("settings_unknown", problem.what());
+  }
+  return info;
+}
+
+std::string runtime_version() {
+  int version = 0;
+  check(hipRuntimeGetVersion(&version), "asking for the runtime's version");
+  if (!kOnAmd) return fmt::format("over CUDA {}.{}", version / 1000, version % 1000 / 10);
+  return fmt::format("{}.{}.{}", version / 10'000'000, version / 100'000 % 100, version % 100'000);
+}
+
+class HipBackend final : public Backend {
+ public:
+  HipBackend() {
+    const int count = count_devices();
+    for (int index = 0; index < count; ++index) {
+      hipDeviceProp_t properties{};
+      check(hipGetDeviceProperties(&properties, index), "describing a device");
+      const std::string architecture = architecture_of(index, properties);
+      cards_.push_back({.index = index,
+                        .multiprocessors = properties.multiProcessorCount,
+                        .capability = std::stoi(architecture.substr(3))});
+      devices_.push_back(describe(cards_.back(), properties, /*has_peers=*/count > 1));
+    }
+  }
+
+  const std::vector<DeviceInfo>& devices() const override { return devices_; }
+
+  std::unique_ptr<Device> open(int index) override {
+    try {
+      return open_device(devices_.at(index), cards_.at(index));
+    } catch (const DeviceError& error) {
+      throw DeviceError(fmt::format(
+          "device {} ({}) cannot run a first kernel: {}; the runtime is HIP {}", index,
+          devices_[index].details.text("architecture"), error.what(), runtime_version()));
+    }
+  }
+
+  std::vector<LibraryInfo> libraries() override {
+    return {optional_library("AMD driver",
+                             [this] { return driver_library(devices_.front().pci_address); }),
+            {.name = "HIP runtime",
+             .version = runtime_version(),
+             .path = library_path_of(reinterpret_cast<void*>(&hipRuntimeGetVersion))},
+            optional_library("AMD SMI", smi_library),
+            optional_library("rocBLAS", rocblas_library),
+            optional_library("hipBLASLt", [] { return lt_module().library(); }),
+            optional_library("aiter", [] { return aiter_module().library(); }),
+            gpu::nccl::library()};
+  }
+
+  std::unique_ptr<Tracer> start_tracing() override {
+    throw Unsupported("the hip back end records no device spans; rocprofv3 can");
+  }
+
+  void allow_shared_devices(int rank, bool on_one_host) override {
+    gpu::nccl::allow_shared_devices(rank, on_one_host);
+  }
+
+ private:
+  std::vector<DeviceInfo> devices_;
+  std::vector<gpu::Card> cards_;
+};
+
+}  // namespace
+}  // namespace accelbench::hip
+
+const char* accelbench_plugin_version() { return ACCELBENCH_VERSION; }
+
+accelbench::Backend* accelbench_create_backend(const accelbench::BackendOptions& /*options*/) {
+  return new accelbench::hip::HipBackend();
+}

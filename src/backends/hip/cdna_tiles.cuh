@@ -1,0 +1,64 @@
+#pragma once
+
+// `gpu_tiles.cuh` on the MFMA units of gfx942 and gfx950; cuda's header says what each part does.
+//
+// A lane holds four neighbours in one row: row `lane % 16`, from column `lane / 16 * 4`. That is
+// how the instruction takes its operands. Its sums come out transposed, so it is asked for
+// `b · aᵀ`.
+
+#include "backends/hip/cdna_platform.cuh"
+
+namespace accelbench::gpu {
+
+constexpr int kTileSide = 16;
+constexpr int kTileValues = kTileSide * kTileSide / kWarpSize;
+constexpr int kLaneRows = 1;
+/// All of gfx942's. The host plans a launch once for both architectures.
+constexpr int kBlockSharedBytes = 64 * 1024;
+
+struct [[gnu::may_alias]] alignas(8) Tile {
+  uint32_t pairs[kTileValues / 2];
+};
+struct TileSums {
+  float values[kTileValues];
+};
+
+__device__ constexpr int lane_row_of(int /*value*/) { return 0; }
+__device__ inline int tile_row(int /*lane_row*/) { return lane() % kTileSide; }
+__device__ inline int tile_column(int value) { return lane() / kTileSide * kTileValues + value; }
+
+template <typename Combine>
+__device__ float across_row(float value, Combine combine) {
+  value = combine(value, shuffle_xor(value, kTileSide));
+  return combine(value, shuffle_xor(value, 2 * kTileSide));
+}
+
+__device__ inline Tile load_tile(const Bf16* corner, int stride) {
+  return *reinterpret_cast<const Tile*>(corner + tile_row(0) * stride + tile_column(0));
+}
+
+__device__ inline Tile load_transposed_tile(const Bf16* corner, int stride) {
+  const auto bits = [&](int value) -> uint32_t {
+    return corner[tile_column(value) * stride + tile_row(0)].bits;
+  };
+  return {{bits(0) | bits(1) << 16, bits(2) | bits(3) << 16}};
+}
+
+__device__ inline void multiply_add(TileSums& sums, const Tile& a, const Tile& b) {
+  using Operand = short __attribute__((vector_size(8)));
+  using Sums = float __attribute__((vector_size(16)));
+  const Sums before{sums.values[0], sums.values[1], sums.values[2], sums.values[3]};
+  const Sums after = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(
+      __builtin_bit_cast(Operand, b), __builtin_bit_cast(Operand, a), before, 0, 0, 0);
+  sums = {{after[0], after[1], after[2], after[3]}};
+}
+
+/// Through registers, and the compiler moves the wait to where the bytes are stored.
+__device__ inline void start_copy(void* to, const void* from, bool exists) {
+  using Words = uint32_t __attribute__((vector_size(16), may_alias));
+  *static_cast<Words*>(to) = *static_cast<const Words*>(from) & (exists ? ~0U : 0U);
+}
+
+__device__ inline void finish_copies() { __syncthreads(); }
+
+}  // namespace accelbench::gpu

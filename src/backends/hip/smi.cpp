@@ -1,0 +1,223 @@
+#include "backends/hip/smi.hpp"
+
+#include <amd_smi/amdsmi.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <limits>
+
+#include "core/error.hpp"
+#include "core/shared_library.hpp"
+#include "core/units.hpp"
+
+// Calls a function of the loaded library, typed by the header. False if it is missing or fails.
+#define SMI_CALL(function, ...) call<decltype(function)>(#function, __VA_ARGS__)
+
+namespace accelbench::hip {
+namespace {
+
+using Card = amdsmi_processor_handle;
+
+const SharedLibrary& smi() try {
+  static const SharedLibrary library = [] {
+    const SharedLibrary loaded(ACCELBENCH_AMD_SMI);
+    auto* start = loaded.find<decltype(amdsmi_init)>("amdsmi_init");
+    if (start == nullptr || start(AMDSMI_INIT_AMD_GPUS) != AMDSMI_STATUS_SUCCESS)
+      throw Unsupported("it cannot reach the amdgpu driver");
+    return loaded;
+  }();
+  return library;
+} catch (const Unsupported& problem) {
+  throw Unsupported(fmt::format("AMD SMI did not start: {}", problem.what()));
+}
+
+template <typename Function, typename... Arguments>
+bool call(const char* name, Arguments... arguments) {
+  auto* function = smi().find<Function>(name);
+  return function != nullptr && function(arguments...) == AMDSMI_STATUS_SUCCESS;
+}
+
+Card card_at(const std::string& pci_address) {
+  unsigned domain = 0;
+  unsigned bus = 0;
+  unsigned slot = 0;
+  const bool parsed = std::sscanf(pci_address.c_str(), "%x:%x:%x", &domain, &bus, &slot) == 3;
+  amdsmi_bdf_t address{};
+  address.as_uint = uint64_t{domain} << 16 | bus << 8 | slot << 3;
+  Card card{};
+  if (!parsed || !SMI_CALL(amdsmi_get_processor_handle_from_bdf, address, &card))
+    throw Unsupported("AMD SMI gives no access to the card at " + pci_address);
+  return card;
+}
+
+/// A figure that the card lacks has every bit set.
+template <typename Number>
+bool is_known(Number value) {
+  return value != std::numeric_limits<Number>::max();
+}
+
+template <typename Number>
+void set_known(Fields& fields, const char* name, Number value) {
+  if (is_known(value)) fields.set(name, static_cast<int64_t>(value));
+}
+
+void set_generation(Fields& fields, const char* name, int64_t megatransfers) {
+  constexpr std::array<int64_t, 6> kRates{2500, 5000, 8000, 16000, 32000, 64000};
+  if (const auto* rate = std::ranges::find(kRates, megatransfers); rate != kRates.end())
+    fields.set(name, int64_t{rate - kRates.begin() + 1});
+}
+
+Fields gauges_in(const amdsmi_gpu_metrics_t& metrics) {
+  Fields read;
+  // Each compute die has its own clock.
+  int64_t dies = 0;
+  int64_t megahertz = 0;
+  for (const uint16_t clock : metrics.current_gfxclks) {
+    if (!is_known(clock) || clock == 0) continue;
+    ++dies;
+    megahertz += clock;
+  }
+  if (dies > 0) read.set("core_clock_mhz", megahertz / dies);
+  set_known(read, "memory_clock_mhz", metrics.current_uclk);
+  set_known(read, "temperature_c", metrics.temperature_hotspot);
+  set_generation(read, "pcie_generation", int64_t{metrics.pcie_link_speed} * 100);
+  set_known(read, "pcie_width", metrics.pcie_link_width);
+  if (is_known(metrics.current_socket_power))
+    read.set("power_w", static_cast<double>(metrics.current_socket_power));
+  return read;
+}
+
+/// The firmware counts the cycles in which each limit held the clocks down. The template lets this
+/// compile against headers from before it did.
+template <typename Metrics>
+std::optional<std::vector<std::string>> throttling_between(const Metrics& before,
+                                                           const Metrics& now) {
+  if constexpr (requires { now.ppt_residency_acc; }) {
+    if (!is_known(now.ppt_residency_acc)) return std::nullopt;
+    const auto grew = [&](auto count) { return now.*count > before.*count; };
+    std::vector<std::string> names;
+    if (grew(&Metrics::ppt_residency_acc)) names.emplace_back("power_cap");
+    if (grew(&Metrics::prochot_residency_acc)) names.emplace_back("hardware_slowdown");
+    if (grew(&Metrics::socket_thm_residency_acc) || grew(&Metrics::hbm_thm_residency_acc) ||
+        grew(&Metrics::vr_thm_residency_acc))
+      names.emplace_back("thermal");
+    return names;
+  }
+  return std::nullopt;
+}
+
+template <typename Metrics>
+std::optional<int64_t> links_up_in(const Metrics& metrics) {
+  if constexpr (requires { metrics.xgmi_link_status; }) {
+    if (std::ranges::any_of(metrics.xgmi_link_status, is_known<uint16_t>))
+      return std::ranges::count(metrics.xgmi_link_status, 1);
+  }
+  return std::nullopt;
+}
+
+class SmiSensors final : public Sensors {
+ public:
+  explicit SmiSensors(Card card) : card_(card) {}
+
+  Reading read() override {
+    Reading reading{.counters = counters()};
+    amdsmi_gpu_metrics_t metrics{};
+    if (!SMI_CALL(amdsmi_get_gpu_metrics_info, card_, &metrics)) return reading;
+    reading.gauges = gauges_in(metrics);
+    set_known(reading.counters, "pcie_replays", metrics.pcie_replay_count_acc);
+    reading.throttle_reasons = throttling_between(last_.value_or(metrics), metrics);
+    last_ = metrics;
+    return reading;
+  }
+
+ private:
+  Fields counters() const {
+    Fields read;
+    uint64_t steps = 0;
+    float microjoules = 0;
+    uint64_t time = 0;
+    if (SMI_CALL(amdsmi_get_energy_count, card_, &steps, &microjoules, &time) && is_known(steps))
+      read.set("energy_j", static_cast<double>(steps) * microjoules * 1e-6);
+    // Of every block that counts errors: memory, the compute dies and xGMI among them.
+    amdsmi_error_count_t errors{};
+    if (SMI_CALL(amdsmi_get_gpu_total_ecc_count, card_, &errors)) {
+      set_known(read, "ecc_corrected", errors.correctable_count);
+      set_known(read, "ecc_uncorrected", errors.uncorrectable_count);
+    }
+    return read;
+  }
+
+  Card card_;
+  std::optional<amdsmi_gpu_metrics_t> last_;
+};
+
+/// Every process that has listed the cards has them open, this one included, so only those that
+/// hold memory count.
+std::optional<int64_t> other_processes(Card card) {
+  constexpr uint64_t kMoreThanListingTakes = 64 * kMiB;
+  std::vector<amdsmi_proc_info_t> processes(256);
+  auto count = static_cast<uint32_t>(processes.size());
+  if (!SMI_CALL(amdsmi_get_gpu_process_list, card, &count, processes.data())) return std::nullopt;
+  processes.resize(std::min<size_t>(count, processes.size()));
+  return std::ranges::count_if(processes, [](const amdsmi_proc_info_t& process) {
+    return process.memory_usage.vram_mem > kMoreThanListingTakes;
+  });
+}
+
+}  // namespace
+
+LibraryInfo smi_library() {
+  amdsmi_version_t version{};
+  const bool known = SMI_CALL(amdsmi_get_lib_version, &version) && version.build != nullptr;
+  return {.name = "AMD SMI",
+          .version = known ? version.build : "unknown",
+          .path = library_path_of(smi().find<void>("amdsmi_init"))};
+}
+
+LibraryInfo driver_library(const std::string& pci_address) {
+  amdsmi_driver_info_t driver{};
+  const bool known = SMI_CALL(amdsmi_get_gpu_driver_info, card_at(pci_address), &driver);
+  return {.name = "AMD driver", .version = known ? driver.driver_version : "unknown"};
+}
+
+Fields card_settings(const std::string& pci_address) {
+  Card card = card_at(pci_address);
+  Fields settings;
+  amdsmi_power_cap_info_t microwatts{};
+  if (SMI_CALL(amdsmi_get_power_cap_info, card, 0, &microwatts) && microwatts.power_cap > 0) {
+    settings.set("power_limit_w", static_cast<double>(microwatts.power_cap) / 1e6);
+    settings.set("default_power_limit_w", static_cast<double>(microwatts.default_power_cap) / 1e6);
+  }
+  amdsmi_pcie_info_t link{};
+  if (SMI_CALL(amdsmi_get_pcie_info, card, &link)) {
+    set_generation(settings, "max_pcie_generation", link.pcie_static.max_pcie_speed);
+    set_known(settings, "max_pcie_width", link.pcie_static.max_pcie_width);
+  }
+  uint64_t blocks = 0;
+  if (SMI_CALL(amdsmi_get_gpu_ecc_enabled, card, &blocks))
+    settings.set("ecc", (blocks & AMDSMI_GPU_BLOCK_UMC) != 0);
+  amdsmi_vbios_info_t firmware{};
+  if (SMI_CALL(amdsmi_get_gpu_vbios_info, card, &firmware)) settings.set("vbios", firmware.version);
+  constexpr uint32_t kLongestMode = 64;
+  std::array<char, kLongestMode> mode{};
+  if (SMI_CALL(amdsmi_get_gpu_compute_partition, card, mode.data(), kLongestMode))
+    settings.set("compute_partition", mode.data());
+  if (SMI_CALL(amdsmi_get_gpu_memory_partition, card, mode.data(), kLongestMode))
+    settings.set("memory_partition", mode.data());
+  if (const auto count = other_processes(card)) settings.set("other_processes", *count);
+  return settings;
+}
+
+std::optional<int64_t> peer_links(const std::string& pci_address) {
+  amdsmi_gpu_metrics_t metrics{};
+  if (!SMI_CALL(amdsmi_get_gpu_metrics_info, card_at(pci_address), &metrics)) return std::nullopt;
+  return links_up_in(metrics);
+}
+
+std::shared_ptr<Sensors> card_sensors(const std::string& pci_address) {
+  return std::make_shared<SmiSensors>(card_at(pci_address));
+}
+
+}  // namespace accelbench::hip

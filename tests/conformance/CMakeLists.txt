@@ -1,0 +1,16 @@
+# Packages carry this suite, so it can be built without the other tests.
+find_package(GTest QUIET)
+if(NOT TARGET GTest::gmock)
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(accelbench-conformance ${sources})
+target_link_libraries(accelbench-conformance PRIVATE harness experts GTest::gmock)
+target_include_directories(accelbench-conformance PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_compile_options(accelbench-conformance PRIVATE -O0)
+add_dependencies(accelbench-conformance plugins)
+install(TARGETS accelbench-conformance RUNTIME DESTINATION bin OPTIONAL)
+if(NOT BUILD_TESTING)
+  set_target_properties(accelbench-conformance PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
