@@ -31,8 +31,8 @@ def test_one_flipped_bit_is_reported_with_its_iteration_and_offset(tool):
     found = re.search(r"device 0 in iteration (\d+): offset (\d+) of the memory", record["reason"])
     iteration, offset = map(int, found.groups())
     assert offset == iteration % 4 * BLOCK + BLOCK // 3
-    assert record["check"]["errors"] == {"blocks": 1, "products": 1}
-    assert record["outputs"]["mismatches"][0][-1] == 2
+    assert record["check"]["errors"] == {"blocks": 1, "products": 1, "transfers": 1}
+    assert record["outputs"]["mismatches"][0][-1] == 3
 
 
 def test_soak_needs_a_duration(tool):

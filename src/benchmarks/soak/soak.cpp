@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "benchmarks/soak/lane.hpp"
+#include "benchmarks/soak/shuttle.hpp"
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/statistics.hpp"
@@ -29,7 +30,7 @@ int64_t blocks_for(const Fields& params, Device& device, const Recipe& recipe) {
     bytes = params.integer("size");
   } else if (!device.info().is_host) {
     bytes = static_cast<int64_t>(kShareOfFreeMemory * static_cast<double>(device.free_memory()) -
-                                 recipe.lanes * recipe.device_bytes());
+                                 recipe.device_bytes());
   }
   return std::max<int64_t>(bytes / recipe.block_bytes, recipe.lanes);
 }
@@ -38,26 +39,39 @@ int64_t blocks_for(const Fields& params, Device& device, const Recipe& recipe) {
 class Load {
  public:
   Load(Device& device, const Recipe& recipe, int64_t blocks)
-      : device_(device), recipe_(recipe), source_(device, recipe.block_bytes), team_(recipe.lanes) {
+      : device_(device),
+        recipe_(recipe),
+        source_(device, recipe.block_bytes),
+        team_(recipe.lanes + recipe.shuttles) {
     for (int lane = 0; lane < recipe.lanes; ++lane) {
       const int64_t first = blocks * lane / recipe.lanes;
       lanes_.emplace_back(device, recipe, source_, first,
                           blocks * (lane + 1) / recipe.lanes - first, blocks);
     }
-    // From here on each lane has work queued while the host compares, and between slices.
+    for (int i = 0; i < recipe.shuttles; ++i) shuttles_.emplace_back(device, recipe, source_);
+    // From here on each stream has work queued while the host compares, and between slices.
+    for (Shuttle& shuttle : shuttles_) shuttle.start(0, false);
     for (Lane& lane : lanes_) lane.start(iterations_++, false);
   }
 
-  /// Each lane iterates until the time is up, and at least once. Returns an iteration's seconds,
+  /// Each stream iterates until the time is up, and at least once. Returns an iteration's seconds,
   /// with `delay` spent for each.
   double run_slice(double seconds, double delay, bool corrupt) {
     const Stopwatch clock;
     const int64_t before = iterations_;
-    team_.run([&](int lane) {
-      bool strikes = corrupt && lane == 0;
+    team_.run([&](int thread) {
+      bool strikes = corrupt && (thread == 0 || thread == recipe_.lanes);
+      if (thread >= recipe_.lanes) {
+        Shuttle& shuttle = shuttles_[thread - recipe_.lanes];
+        do {
+          shuttle.start(iterations_, std::exchange(strikes, false));
+          shuttle.finish();
+        } while (clock.seconds() < seconds);
+        return;
+      }
       do {
-        lanes_[lane].start(iterations_++, std::exchange(strikes, false));
-        lanes_[lane].finish();
+        lanes_[thread].start(iterations_++, std::exchange(strikes, false));
+        lanes_[thread].finish();
         if (delay > 0) wait_seconds(delay * recipe_.lanes);
       } while (clock.seconds() < seconds);
     });
@@ -68,7 +82,10 @@ class Load {
   double record_slice(double seconds, double delay, bool corrupt) {
     std::optional<TelemetrySampler> sampler;
     if (sensors_) sampler.emplace(sensors_).await_baseline();
+    const int64_t before = transferred_bytes();
+    const Stopwatch clock;
     const double each = run_slice(seconds, delay, corrupt);
+    transfer_rates_.push_back(static_cast<double>(transferred_bytes() - before) / clock.seconds());
     Conditions conditions;
     if (sampler) sampler->finish(conditions);
     // Sensors that have blocked once would hold up every slice.
@@ -90,6 +107,7 @@ class Load {
   /// Compares what is still in flight.
   void drain() {
     for (Lane& lane : lanes_) lane.finish();
+    for (Shuttle& shuttle : shuttles_) shuttle.finish();
     timeline_.at("mismatches").back() = mismatches();
   }
 
@@ -102,28 +120,22 @@ class Load {
     }
   }
 
-  Check check() const {
-    Check all = std::ranges::min_element(lanes_, {}, &Lane::first_wrong_iteration)->check();
-    all.compared = 0;
-    for (const Lane& lane : lanes_) all.compared += lane.check().compared;
-    source_.verify(all);
+  Tally tally() const {
+    Tally all;
+    for (const Lane& lane : lanes_) all.add(lane.tally());
+    for (const Shuttle& shuttle : shuttles_) all.add(shuttle.tally());
     return all;
   }
-
-  int64_t sum(int64_t (Lane::*count)() const) const {
-    int64_t total = 0;
-    for (const Lane& lane : lanes_) total += (lane.*count)();
-    return total;
-  }
+  const Source& source() const { return source_; }
 
   std::vector<Metric> metrics() const {
     const double seconds = median(timeline_.at("iteration_time"));
-    const auto covered = static_cast<double>(sum(&Lane::covered_bytes));
+    double covered = 0;
+    for (const Lane& lane : lanes_) covered += static_cast<double>(lane.covered_bytes());
     return {
         flops_metric(recipe_.flops(), seconds),
         bandwidth_metric(static_cast<double>(recipe_.copied_bytes()), seconds, "memory_bandwidth"),
-        bandwidth_metric(static_cast<double>(recipe_.downloaded_bytes() + recipe_.block_bytes),
-                         seconds, "transfer_bandwidth"),
+        bandwidth_metric(median(transfer_rates_), 1, "transfer_bandwidth"),
         {"memory_covered", covered / kGiB, "GiB"},
         {"memory_share", 100 * covered / static_cast<double>(device_.info().memory_bytes), "%"}};
   }
@@ -134,30 +146,33 @@ class Load {
   Fields implementation() const { return lanes_.front().implementation(); }
 
  private:
-  double mismatches() const {
-    return static_cast<double>(sum(&Lane::wrong_blocks) + sum(&Lane::wrong_products));
+  double mismatches() const { return static_cast<double>(tally().mismatches()); }
+
+  int64_t transferred_bytes() const {
+    int64_t bytes = iterations_ * (recipe_.downloaded_bytes() + recipe_.block_bytes);
+    for (const Shuttle& shuttle : shuttles_) bytes += shuttle.carried_bytes();
+    return bytes;
   }
 
   Device& device_;
   Recipe recipe_;
   Source source_;
   std::deque<Lane> lanes_;
+  std::deque<Shuttle> shuttles_;
   ThreadTeam team_;
   std::atomic<int64_t> iterations_ = 0;
   std::shared_ptr<Sensors> sensors_;
   double start_ = 0;
   Series timeline_;
+  std::vector<double> transfer_rates_;
 };
 
 void summarise(const std::deque<Load>& loads, const Recipe& recipe, Outcome& outcome) {
-  int64_t wrong_blocks = 0;
-  int64_t wrong_products = 0;
+  Tally tally;
   int64_t iterations = 0;
   for (size_t i = 0; i < loads.size(); ++i) {
     const Load& load = loads[i];
-    outcome.check.add(load.check());
-    wrong_blocks += load.sum(&Lane::wrong_blocks);
-    wrong_products += load.sum(&Lane::wrong_products);
+    tally.add(load.tally());
     iterations += load.iterations();
     for (const auto& [name, values] : load.timeline()) {
       outcome.outputs[name].resize(loads.size());
@@ -170,11 +185,16 @@ void summarise(const std::deque<Load>& loads, const Recipe& recipe, Outcome& out
     for (size_t m = 0; m < own.size(); ++m)
       outcome.metrics[m].value = std::min(outcome.metrics[m].value, own[m].value);
   }
-  outcome.check.method = "every block and product, bit for bit; the first product against float64";
-  outcome.check.error = static_cast<double>(wrong_blocks + wrong_products);
-  outcome.check.errors = {{"blocks", wrong_blocks}, {"products", wrong_products}};
+  outcome.check = tally.check;
+  for (const Load& load : loads) load.source().verify(outcome.check);
+  outcome.check.method =
+      "every block, product and transfer, bit for bit; the first product against float64";
+  outcome.check.error = static_cast<double>(tally.mismatches());
+  outcome.check.errors = {{"blocks", tally.wrong_blocks},
+                          {"products", tally.wrong_products},
+                          {"transfers", tally.wrong_transfers}};
   outcome.implementation = loads.front().implementation();
-  outcome.implementation.set("streams", int64_t{recipe.lanes});
+  outcome.implementation.set("streams", int64_t{recipe.lanes + recipe.shuttles});
   outcome.work = {{"flops", recipe.flops()},
                   {"copied_bytes", recipe.copied_bytes()},
                   {"downloaded_bytes", recipe.downloaded_bytes()},
@@ -189,9 +209,8 @@ Outcome run(Context& context) {
   for (Device* device : context.devices())
     blocks = std::min(blocks, blocks_for(context.params(), *device, recipe));
   const auto devices = static_cast<int>(context.devices().size());
-  context.require_memory(
-      static_cast<double>(blocks * recipe.block_bytes) + recipe.lanes * recipe.device_bytes(),
-      devices * recipe.lanes * recipe.host_bytes());
+  context.require_memory(static_cast<double>(blocks * recipe.block_bytes) + recipe.device_bytes(),
+                         devices * recipe.host_bytes());
   std::deque<Load> loads;
   for (Device* device : context.devices()) loads.emplace_back(*device, recipe, blocks);
 

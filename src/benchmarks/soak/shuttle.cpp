@@ -1,0 +1,50 @@
+#include "benchmarks/soak/shuttle.hpp"
+
+#include "harness/readback.hpp"
+
+namespace accelbench::soak {
+namespace {
+
+/// Each crossing ends a little further on than the last, so a copy that did nothing leaves the
+/// cargo shifted. Poison would need the device's cores, and so would wait behind the products.
+constexpr int64_t kShift = 4096;
+
+int64_t room_for(const Recipe& recipe) { return recipe.cargo_bytes + recipe.crossings * kShift; }
+
+}  // namespace
+
+Shuttle::Shuttle(Device& device, const Recipe& recipe, const Source& source)
+    : recipe_(recipe),
+      source_(source),
+      berth_(device.allocate(room_for(recipe))),
+      landings_{{{device, room_for(recipe)}, {device, room_for(recipe)}}},
+      tally_{.device = device.info().index},
+      stream_(device.create_stream()) {}
+
+void Shuttle::start(int64_t iteration, bool corrupt) {
+  const int64_t voyage = started_++;
+  Landing& landing = landings_[voyage % landings_.size()];
+  landing.iteration = iteration;
+  const std::byte* from = source_.for_filling(voyage);
+  for (int64_t crossing = 1; crossing <= recipe_.crossings; ++crossing) {
+    const View on_device{berth_.get(), crossing * kShift};
+    std::byte* on_host = landing.buffer.pages.data() + crossing * kShift;
+    stream_->upload(on_device, from, recipe_.cargo_bytes, CopyEngine::dma);
+    if (corrupt && crossing == 1) flip_bit(*stream_, on_device, 0);
+    stream_->download(on_host, on_device, recipe_.cargo_bytes, CopyEngine::dma);
+    from = on_host;
+  }
+  stream_->record(*landing.full);
+}
+
+void Shuttle::finish() {
+  const int64_t voyage = finished_++;
+  const Landing& landing = landings_[voyage % landings_.size()];
+  landing.full->wait();
+  if (!tally_.matches(landing.buffer.pages.data() + recipe_.crossings * kShift,
+                      source_.for_filling(voyage), recipe_.cargo_bytes, landing.iteration,
+                      "data sent to the device and back"))
+    ++tally_.wrong_transfers;
+}
+
+}  // namespace accelbench::soak

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+
+#include "harness/outcome.hpp"
+
+namespace accelbench::soak {
+
+/// What one thread's comparisons have found.
+struct Tally {
+  int device = 0;
+  Check check;
+  /// The iteration that `check` speaks of; the largest number if nothing was wrong.
+  int64_t first_wrong_iteration = INT64_MAX;
+  int64_t wrong_blocks = 0;
+  int64_t wrong_products = 0;
+  int64_t wrong_transfers = 0;
+
+  /// `origin` is where `found` lay in `what`.
+  bool matches(const std::byte* found, const std::byte* expected, int64_t bytes, int64_t iteration,
+               const char* what, int64_t origin = 0);
+  /// Keeps the earlier problem.
+  void add(const Tally& other);
+  int64_t mismatches() const { return wrong_blocks + wrong_products + wrong_transfers; }
+};
+
+}  // namespace accelbench::soak
