@@ -26,6 +26,13 @@ Kernel& KernelSet::kernel_for(ops::Op op, const Arguments& arguments) {
   return *entry.kernel;
 }
 
+Kernel* KernelSet::chain_for(const std::vector<OpCall>& calls) {
+  if (path_ == Path::plain) return nullptr;
+  const auto known = std::ranges::find(chains_, calls, &Chain::calls);
+  if (known != chains_.end()) return known->kernel.get();
+  return chains_.emplace_back(calls, device_.prepare_chain(calls)).kernel.get();
+}
+
 void KernelSet::tune(Stream& stream) {
   for (Entry& entry : entries_) entry.kernel->tune(stream, entry.calls);
 }
@@ -39,6 +46,11 @@ Fields KernelSet::implementation() const {
     if (const auto* op = std::get_if<ops::Attention>(&entry.op))
       chosen.set(fmt::format("attention {}x{}x{}", op->queries, op->keys, op->head_size), kernel);
   }
+  for (const Chain& chain : chains_) {
+    if (chain.kernel)
+      chosen.set(fmt::format("chain of {} ops", chain.calls.size()),
+                 chain.kernel->implementation().at("kernel"));
+  }
   return chosen;
 }
 
@@ -48,6 +60,22 @@ void OpList::add(const ops::Op& op, Arguments arguments) {
       ops::flops_of(op);
   if (linear != nullptr)
     weight_bytes_ += static_cast<double>(linear->n * linear->k * size_of(linear->dtype));
+  if (!open_chain_) return add_alone(op, std::move(arguments));
+  open_chain_->push_back({op, std::move(arguments)});
+}
+
+void OpList::add_chain(const std::function<void()>& add_ops) {
+  const std::vector<OpCall>& calls = open_chain_.emplace();
+  add_ops();
+  if (Kernel* chain = kernels_.chain_for(calls)) {
+    calls_.emplace_back(chain, Arguments{});
+  } else {
+    for (const OpCall& call : calls) add_alone(call.op, call.arguments);
+  }
+  open_chain_.reset();
+}
+
+void OpList::add_alone(const ops::Op& op, Arguments arguments) {
   Kernel& kernel = kernels_.kernel_for(op, arguments);
   calls_.emplace_back(&kernel, std::move(arguments));
 }

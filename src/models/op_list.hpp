@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "device/device.hpp"
+#include "device/chain.hpp"
 
 namespace accelbench::models {
 
@@ -17,6 +17,8 @@ class KernelSet {
   Path path() const { return path_; }
   /// Notes the arguments, for tuning.
   Kernel& kernel_for(ops::Op op, const Arguments& arguments);
+  /// One kernel for all the calls, or null.
+  Kernel* chain_for(const std::vector<OpCall>& calls);
   /// Tunes each kernel over all the calls that use it, which overwrites their outputs.
   void tune(Stream& stream);
   /// The kernel of each distinct matrix product and attention.
@@ -28,10 +30,15 @@ class KernelSet {
     std::unique_ptr<Kernel> kernel;
     std::vector<Arguments> calls;
   };
+  struct Chain {
+    std::vector<OpCall> calls;
+    std::unique_ptr<Kernel> kernel;
+  };
 
   Device& device_;
   Path path_;
   std::deque<Entry> entries_;
+  std::vector<Chain> chains_;
 };
 
 /// Ops with their operands, in order: one stage of a model.
@@ -41,6 +48,9 @@ class OpList {
 
   Path path() const { return kernels_.path(); }
   void add(const ops::Op& op, Arguments arguments);
+  /// What `add_ops` adds may run as one kernel, which leaves only the last result, and any keys and
+  /// values.
+  void add_chain(const std::function<void()>& add_ops);
   void enqueue(Stream& stream) const;
 
   /// Picks each kernel's variant by the time of the whole list. Short kernels overlap with their
@@ -54,7 +64,10 @@ class OpList {
   double weight_bytes() const { return weight_bytes_; }
 
  private:
+  void add_alone(const ops::Op& op, Arguments arguments);
+
   KernelSet& kernels_;
+  std::optional<std::vector<OpCall>> open_chain_;
   std::vector<std::pair<Kernel*, Arguments>> calls_;
   double fp8_flops_ = 0;
   double other_flops_ = 0;

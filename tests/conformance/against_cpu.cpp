@@ -62,7 +62,8 @@ class Tensors {
       } else if (operand.dtype == DType::byte) {
         formula.write_bytes(i, &bytes[i], 1);
       } else {
-        const float value = formula.value(i);
+        // Adding zero drops the sign of one that rounds to zero, which FNUZ cannot hold.
+        const float value = rounded_to(operand.dtype, formula.value(i)) + 0.0F;
         encode(operand.dtype, &value, &bytes[i * size_of(operand.dtype)], 1);
       }
     }
@@ -75,7 +76,8 @@ class Tensors {
   std::unique_ptr<Stream> stream_;
 };
 
-/// The first element that differs, described; empty if none does.
+}  // namespace
+
 std::string first_difference(const Values& got, const Values& expected, double tolerance) {
   double squares = 0;
   double written = 0;
@@ -92,8 +94,6 @@ std::string first_difference(const Values& got, const Values& expected, double t
   }
   return "";
 }
-
-}  // namespace
 
 TEST_P(ModelOp, EveryVariantMatchesTheDefinitionOnTheCpu) {
   if (device().info().is_host)

@@ -1,5 +1,6 @@
 #include "backends/cuda/device.hpp"
 
+#include "backends/cuda/hopper/decoder/chain.hpp"
 #include "backends/cuda/hopper_kernels.hpp"
 #include "backends/cuda/modules.hpp"
 #include "backends/cuda/nvml.hpp"
@@ -18,6 +19,10 @@ class CudaDevice final : public gpu::GpuDevice {
   using GpuDevice::GpuDevice;
 
   std::shared_ptr<Sensors> sensors() override { return card_sensors(info_.pci_address); }
+
+  std::unique_ptr<Kernel> prepare_chain(const std::vector<OpCall>& calls) override {
+    return hopper::decoder::plan_chain(calls, card_);
+  }
 
  private:
   std::unique_ptr<Kernel> plan(const ops::Op& op) override {

@@ -82,8 +82,10 @@ class Model {
     // The state token comes along in every step: one more row is free, and a pass of its own is
     // not.
     View x = a_.embedded_suffix;
-    for (size_t index = 0; index < w_.expert.size(); ++index)
-      x = gemma_layer(stage, w_.expert[index], index, x, {shape_.prefix(), shape_.suffix()});
+    stage.add_chain([&] {
+      for (size_t index = 0; index < w_.expert.size(); ++index)
+        x = gemma_layer(stage, w_.expert[index], index, x, {shape_.prefix(), shape_.suffix()});
+    });
     layer(stage, w_.action_out, x, shape_.batch * shape_.suffix())
         .after_norm(w_.expert_norm)
         .into(a_.velocities[step]);

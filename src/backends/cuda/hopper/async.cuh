@@ -152,15 +152,24 @@ __device__ inline void load_tile(void* to, const CUtensorMap& map, Barrier& done
 }
 
 __device__ inline void load_tile(void* to, const CUtensorMap& map, Barrier& done, int c0, int c1,
-                                 int c2, int c3) {
+                                 int c2, int c3, Reuse reuse = Reuse::normal) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
-      "%4, %5, %6}], [%2];" ::"r"(shared_address(to)),
-      "l"(&map), "r"(done.address()), "r"(c0), "r"(c1), "r"(c2), "r"(c3)
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(done.address()), "r"(c0), "r"(c1), "r"(c2), "r"(c3),
+      "l"(static_cast<uint64_t>(reuse))
       : "memory");
 }
 
-/// Between a thread's writes to shared memory and a copy that reads them.
+/// A warp's 16 x 16 values of bf16. Each lane names one row of eight: those of the first eight
+/// columns, then of the others.
+__device__ inline void store_matrices(uint32_t own_row, uint4 pairs) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(own_row),
+               "r"(pairs.x), "r"(pairs.y), "r"(pairs.z), "r"(pairs.w)
+               : "memory");
+}
+
+/// Between a thread's writes to shared memory and a copy or a product that reads them.
 __device__ inline void expose_to_copy_engine() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

@@ -234,8 +234,9 @@ class Block {
     for (int part = 0; part < kKeys / kKeysPerProduct; ++part) {
 #pragma unroll
       for (int panel = 0; panel < kValuePanels; ++panel) {
-        multiply_add_registers(o[panel], &weights[4 * part],
-                               v + (panel * kPanelBytes + part * kKeysPerProduct * kTileRowBytes));
+        multiply_add_registers_across(
+            o[panel], &weights[4 * part],
+            v + (panel * kPanelBytes + part * kKeysPerProduct * kTileRowBytes));
       }
     }
     commit_products();

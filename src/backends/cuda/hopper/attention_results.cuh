@@ -98,11 +98,9 @@ class AttentionResults {
         const float* values = &o[packet / 8][packet % 8 * 4 + 2 * i];
         return gpu::pack_bf16(values[0] * factors[i % 2], values[1] * factors[i % 2]);
       };
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
-                       shared_address(staged(gpu::lane() % 16, packet % 8 + gpu::lane() / 16) +
-                                      packet / 8 * kQueryPanelBytes)),
-                   "r"(pair(0)), "r"(pair(1)), "r"(pair(2)), "r"(pair(3))
-                   : "memory");
+      store_matrices(shared_address(staged(gpu::lane() % 16, packet % 8 + gpu::lane() / 16) +
+                                    packet / 8 * kQueryPanelBytes),
+                     {pair(0), pair(1), pair(2), pair(3)});
     }
     __syncwarp();
   }

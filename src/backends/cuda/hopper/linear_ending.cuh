@@ -13,6 +13,11 @@ __device__ inline float activate(ops::SigmoidForm form, float x) {
   return x / 2 * tangent + x / 2;
 }
 
+__device__ inline float inverse_root(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Predicated, and unordered with other accesses, so that neighbouring tokens' work interleaves.
 __device__ inline void store_if(bool wanted, Bf16* to, uint32_t two) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.global.b32 [%0], %1;}" ::"l"(to),

@@ -174,11 +174,6 @@ class Block {
     }
   }
 
-  __device__ static float inverse_root(float x) {
-    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-  }
-
   static constexpr int kRowBytes = kSumBytes + kInboxPadding;
 
   const LinearProblem& p_;

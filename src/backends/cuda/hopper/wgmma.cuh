@@ -17,6 +17,9 @@ class TileDescriptor {
   __device__ explicit TileDescriptor(const std::byte* tile)
       : low_(kept((shared_address(tile) & 0x3FFFF) / 16 | kEightRows << 16)) {}
 
+  /// For an address that is known when compiling.
+  __device__ explicit TileDescriptor(uint32_t address) : low_(address / 16 | kEightRows << 16) {}
+
   __device__ TileDescriptor operator+(uint32_t bytes) const {
     TileDescriptor further = *this;
     further.low_ += bytes / 16;
@@ -65,7 +68,8 @@ __device__ void multiply_add(float (&d)[kColumns / 2], TileDescriptor a, TileDes
 // The instruction names each accumulator, so its operand lists are spelt out, each width on the
 // last.
 // clang-format off
-#define NAMES_64 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_64 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_96 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_128 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_144 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
@@ -74,7 +78,8 @@ __device__ void multiply_add(float (&d)[kColumns / 2], TileDescriptor a, TileDes
 #define NAMES_256 NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define FOUR(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define EIGHT(i) FOUR(i), FOUR((i) + 4)
-#define SUMS_64 EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24)
+#define SUMS_32 EIGHT(0), EIGHT(8)
+#define SUMS_64 SUMS_32, EIGHT(16), EIGHT(24)
 #define SUMS_96 SUMS_64, EIGHT(32), EIGHT(40)
 #define SUMS_128 SUMS_96, EIGHT(48), EIGHT(56)
 #define SUMS_144 SUMS_128, EIGHT(64)
@@ -102,11 +107,18 @@ DEFINE_MULTIPLY_ADD(192, "%96,%97", "%98")
 DEFINE_MULTIPLY_ADD(208, "%104,%105", "%106")
 DEFINE_MULTIPLY_ADD(256, "%128,%129", "%130")
 
-/// `d += a · b`, with `a` in four registers and `b` in shared memory with its depth across the rows.
-__device__ inline void multiply_add_registers(float (&d)[32], const uint32_t* a, TileDescriptor b) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" NAMES_64 "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"
-               : SUMS_64 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()));
-}
+// With `a` in four registers.
+#define DEFINE_WITH_REGISTERS(name, columns, operands, flag, transposed)                            \
+  __device__ inline void name(float (&d)[(columns) / 2], const uint32_t* a, TileDescriptor b, bool add = true) { \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, " flag ", 0;"                                       \
+                 "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32.bf16.bf16 {" NAMES_##columns "}," operands ", p, 1, 1, " #transposed ";}" \
+                 : SUMS_##columns : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "r"(int{add})); \
+  }
+
+DEFINE_WITH_REGISTERS(multiply_add_registers, 32, "{%16,%17,%18,%19},%20", "%21", 0)
+DEFINE_WITH_REGISTERS(multiply_add_registers, 64, "{%32,%33,%34,%35},%36", "%37", 0)
+/// `d += a · b`: the depth of `b` is across its rows.
+DEFINE_WITH_REGISTERS(multiply_add_registers_across, 64, "{%32,%33,%34,%35},%36", "%37", 1)
 // clang-format on
 
 /// Starts `multiply_add` over the whole depth of two tiles, as one committed group.
