@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <filesystem>
 
+#include "core/environment.hpp"
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/text.hpp"
@@ -18,11 +18,6 @@ constexpr std::string_view kGoogle = "0x1ae0";
 // v2 to v7, as JAX lists them. Google's disks and network cards have the same vendor.
 constexpr std::array<std::string_view, 7> kTpuModels{"0x0027", "0x0056", "0x005e", "0x0062",
                                                      "0x0063", "0x006f", "0x0076"};
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 std::vector<std::string> entries_of(const std::string& folder) {
   std::error_code unreadable;

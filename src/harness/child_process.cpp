@@ -22,8 +22,6 @@ constexpr int kTickMilliseconds = 100;
 // A process stuck inside a driver can outlast SIGKILL.
 constexpr double kSecondsToDie = 10;
 
-volatile std::sig_atomic_t interrupted = 0;
-
 /// Runs between fork and exec, so it only makes system calls.
 [[noreturn]] void become(char* const* command, char* const* environment, pid_t parent, int socket,
                          const ChildProcess::Options& options, int output) {
@@ -35,13 +33,6 @@ volatile std::sig_atomic_t interrupted = 0;
     execve(command[0], command, environment);
   }
   _exit(127);
-}
-
-/// Ends in a null pointer.
-std::vector<char*> pointers_to(const std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) pointers[i] = const_cast<char*>(words[i].c_str());
-  return pointers;
 }
 
 /// Empty at the end of the stream, or if it breaks.
@@ -57,18 +48,10 @@ std::string read_some(int descriptor) {
 
 }  // namespace
 
-void catch_signals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    // Under nohup, SIGHUP stays ignored.
-    if (std::signal(signal, [](int /*signal*/) { interrupted = 1; }) == SIG_IGN && signal == SIGHUP)
-      std::signal(signal, SIG_IGN);
-  }
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
-}
-
-void throw_if_interrupted() {
-  if (interrupted != 0) throw Interrupted{};
+std::vector<char*> pointers_to(const std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) pointers[i] = const_cast<char*>(words[i].c_str());
+  return pointers;
 }
 
 ChildProcess::ChildProcess(const std::vector<std::string>& command, const Options& options) {

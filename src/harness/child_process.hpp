@@ -9,15 +9,12 @@
 #include <vector>
 
 #include "core/files.hpp"
+#include "harness/interruption.hpp"
 
 namespace accelbench {
 
-/// Thrown out of any wait once SIGINT, SIGTERM or SIGHUP has arrived.
-struct Interrupted {};
-
-/// Turns those signals into Interrupted, and failed writes into errors rather than signals.
-void catch_signals();
-void throw_if_interrupted();
+/// As `execve` takes them: the last is null.
+std::vector<char*> pointers_to(const std::vector<std::string>& words);
 
 /// A program that exchanges lines over a socket. It has its own process group, which ends with
 /// this object, and it dies with this process.

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
+#include "core/environment.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "host/topology.hpp"
@@ -33,8 +33,7 @@ constexpr std::array kOuterJob{"SLURM_",
                                "OMPI_NUM_APP_CTX"};
 
 std::string find_mpirun() {
-  const char* path = std::getenv("PATH");
-  for (const std::string& folder : split(path == nullptr ? "/usr/bin" : path, ':')) {
+  for (const std::string& folder : split(variable("PATH", "/usr/bin"), ':')) {
     // On Debian the plain name may be another MPI's.
     for (const char* name : {"/mpirun.openmpi", "/mpirun"}) {
       if (!folder.empty() && access((folder + name).c_str(), X_OK) == 0) return folder + name;

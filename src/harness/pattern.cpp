@@ -7,23 +7,9 @@
 #include <cstring>
 #include <mutex>
 
-#include "core/thread_team.hpp"
 #include "core/units.hpp"
-#include "host/topology.hpp"
 
 namespace accelbench {
-
-void for_stretches(int64_t bytes, const std::function<void(int64_t first, int64_t count)>& work) {
-  constexpr int64_t kShortest = 4 * kMiB;
-  constexpr int64_t kMostThreads = 16;
-  const int64_t cpus = std::ssize(host::Topology::of_this_host().everything().cpus);
-  const int64_t threads = std::min({bytes / kShortest, cpus, kMostThreads});
-  if (threads <= 1) return work(0, bytes);
-  const int64_t stretch = round_up(ceil_div(bytes, threads), 4 * kKiB);
-  ThreadTeam(static_cast<int>(threads)).run([&](int member) {
-    work(member * stretch, std::min(stretch, bytes - member * stretch));
-  });
-}
 
 int64_t first_difference(
     const std::byte* data, int64_t bytes,

@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 
+#include "core/parallel.hpp"
 #include "core/synthetic.hpp"
 #include "harness/outcome.hpp"
 
@@ -18,8 +19,5 @@ int64_t first_difference(
 /// `what` and the first bad byte, counted from `origin` in the pattern.
 void compare_with_pattern(const Synthetic& pattern, int64_t offset, const std::byte* data,
                           int64_t bytes, int64_t origin, const std::string& what, Check& check);
-
-/// Calls `work(first, count)` on stretches of `[0, bytes)`, on several threads if it is long.
-void for_stretches(int64_t bytes, const std::function<void(int64_t first, int64_t count)>& work);
 
 }  // namespace accelbench

@@ -10,9 +10,9 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <cstdlib>
 
 #include "core/clock.hpp"
+#include "core/environment.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "harness/child_process.hpp"
@@ -23,13 +23,6 @@ namespace {
 constexpr useconds_t kTickMicroseconds = 20'000;
 constexpr double kSecondsToLeave = 5;
 constexpr double kSecondsToAnswer = 120;
-
-std::vector<char*> pointers_to(const std::vector<std::string>& words) {
-  std::vector<char*> pointers(words.size() + 1);
-  std::ranges::transform(words, pointers.begin(),
-                         [](const std::string& word) { return const_cast<char*>(word.c_str()); });
-  return pointers;
-}
 
 std::vector<std::string> environment_with(std::vector<std::string> variables) {
   const auto given = std::ssize(variables);
@@ -56,8 +49,7 @@ std::string contents_of(const Descriptor& file, int64_t offset = 0) {
 
 std::string find_program(const std::string& name) {
   if (name.find('/') != std::string::npos) return access(name.c_str(), X_OK) == 0 ? name : "";
-  const char* path = std::getenv("PATH");
-  for (std::string file : split(path == nullptr ? "/usr/bin" : path, ':')) {
+  for (std::string file : split(variable("PATH", "/usr/bin"), ':')) {
     if (!file.empty() && access(file.append("/").append(name).c_str(), X_OK) == 0) return file;
   }
   return "";

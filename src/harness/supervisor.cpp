@@ -130,12 +130,15 @@ JobResult Supervisor::run(const Job& job, report::Progress& progress) {
   return error(post_mortem(output_.phase == kStarting ? kStartSeconds : job.timeout, job.rank));
 }
 
-std::unique_ptr<Supervisor> supervise(const std::string& backend, int simulated_devices) {
+void require_backend_name(const std::string& backend) {
   std::vector<std::string> valid = backend_names();
   valid.insert(valid.begin(), "auto");
   if (std::ranges::find(valid, backend) == valid.end())
     throw UsageError("--backend: " + unknown_word("back end", backend, valid));
+}
 
+std::unique_ptr<Supervisor> supervise(const std::string& backend, int simulated_devices) {
+  require_backend_name(backend);
   const bool automatic = backend == "auto";
   std::string problem;
   for (const std::string& name : automatic ? backend_names() : std::vector{backend}) {

@@ -17,7 +17,7 @@ using analysis::Comparison;
 using analysis::Verdict;
 using Align = Table::Align;
 
-std::string headline_of(const Comparison& comparison) {
+std::string verdict_line(const Comparison& comparison) {
   std::string word(name_of(comparison.verdict()));
   for (char& letter : word) letter = static_cast<char>(std::toupper(letter));
   return word;
@@ -32,6 +32,16 @@ std::string interval_of(const Change& change) {
 std::string remark_on(const Change& change) {
   if (change.launches_needed == 0 || !change.interval) return change.reason;
   return fmt::format("{}: needs {} launches", change.reason, change.launches_needed);
+}
+
+/// Empty if every difference was declared.
+std::string confounding_of(const Comparison& comparison) {
+  const std::vector<std::string> kinds = comparison.undeclared();
+  if (kinds.empty()) return "";
+  return fmt::format(
+      "CONFOUNDED: the set-ups differ in ways that were not declared, and any of "
+      "them may be the cause of a change. If they are meant, add --vary {}",
+      join(kinds, ","));
 }
 
 }  // namespace
@@ -57,15 +67,6 @@ std::string summary_of(const Comparison& comparison) {
       !parts.empty())
     text += " More launches are unlikely to settle what is open.";
   return text;
-}
-
-std::string confounding_of(const Comparison& comparison) {
-  const std::vector<std::string> kinds = comparison.undeclared();
-  if (kinds.empty()) return "";
-  return fmt::format(
-      "CONFOUNDED: the set-ups differ in ways that were not declared, and any of "
-      "them may be the cause of a change. If they are meant, add --vary {}",
-      join(kinds, ","));
 }
 
 std::string method_of(const Comparison& comparison) {
@@ -130,12 +131,12 @@ std::string comparison_text(const Comparison& comparison, const Style& style) {
   for (const std::string& note : comparison.notes) text += printable(note) + "\n";
   if (const std::string warning = confounding_of(comparison); !warning.empty())
     text += style.paint(warning, Colour::yellow) + "\n";
-  return text + "\n" + style.paint(headline_of(comparison), colour_of(comparison.verdict())) +
+  return text + "\n" + style.paint(verdict_line(comparison), colour_of(comparison.verdict())) +
          ": " + summary_of(comparison) + "\n";
 }
 
 std::string comparison_markdown(const Comparison& comparison) {
-  std::string text = fmt::format("## {}: {} against {}\n\n{}\n\n", headline_of(comparison),
+  std::string text = fmt::format("## {}: {} against {}\n\n{}\n\n", verdict_line(comparison),
                                  markdown_text(comparison.candidate),
                                  markdown_text(comparison.base), summary_of(comparison));
   if (const std::string warning = confounding_of(comparison); !warning.empty())

@@ -9,8 +9,6 @@ namespace accelbench::report {
 Colour colour_of(analysis::Verdict verdict);
 /// The counts of each verdict, and what would settle the open ones.
 std::string summary_of(const analysis::Comparison& comparison);
-/// Empty if every difference was declared.
-std::string confounding_of(const analysis::Comparison& comparison);
 std::string method_of(const analysis::Comparison& comparison);
 Table differences_table(const analysis::Comparison& comparison, bool flagged = true);
 Table changes_table(const analysis::Comparison& comparison, bool ascii);

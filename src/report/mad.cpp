@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "core/environment.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
@@ -23,11 +23,6 @@ constexpr const char* kColumns =
     "gpu_architecture,performance,metric,relative_change,status,build_duration,test_duration,"
     "dataname,data_provider_type,data_size,data_download_duration,build_number,"
     "additional_docker_run_options";
-
-std::string variable(const char* name, const char* otherwise = "") {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != '\0' ? value : otherwise;
-}
 
 Row job_columns() {
   const int64_t nodes = parse_integer(variable("NNODES", "1"));

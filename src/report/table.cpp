@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
+#include "core/environment.hpp"
 #include "core/text.hpp"
 
 namespace accelbench::report {
@@ -16,18 +16,13 @@ size_t width_of(const std::string& text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
 }
 
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 }  // namespace
 
 Style Style::of(int descriptor) {
   // mpirun gives its ranks a terminal even when its own output goes to a file.
-  const bool terminal = isatty(descriptor) == 1 && environment("TERM") != "dumb" &&
-                        environment("OMPI_COMM_WORLD_SIZE").empty();
-  return {.terminal = terminal, .colour = terminal && environment("NO_COLOR").empty()};
+  const bool terminal = isatty(descriptor) == 1 && variable("TERM") != "dumb" &&
+                        variable("OMPI_COMM_WORLD_SIZE").empty();
+  return {.terminal = terminal, .colour = terminal && variable("NO_COLOR").empty()};
 }
 
 std::string Style::paint(const std::string& text, Colour shade) const {

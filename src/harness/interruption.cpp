@@ -1,0 +1,27 @@
+#include "harness/interruption.hpp"
+
+#include <csignal>
+#include <initializer_list>
+
+namespace accelbench {
+namespace {
+
+volatile std::sig_atomic_t interrupted = 0;
+
+}  // namespace
+
+void catch_signals() {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    // Under nohup, SIGHUP stays ignored.
+    if (std::signal(signal, [](int /*signal*/) { interrupted = 1; }) == SIG_IGN && signal == SIGHUP)
+      std::signal(signal, SIG_IGN);
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+void throw_if_interrupted() {
+  if (interrupted != 0) throw Interrupted{};
+}
+
+}  // namespace accelbench

@@ -1,0 +1,12 @@
+#pragma once
+
+namespace accelbench {
+
+/// Thrown out of any wait once SIGINT, SIGTERM or SIGHUP has arrived.
+struct Interrupted {};
+
+/// Turns those signals into Interrupted, and failed writes into errors rather than signals.
+void catch_signals();
+void throw_if_interrupted();
+
+}  // namespace accelbench
