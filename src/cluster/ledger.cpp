@@ -78,7 +78,10 @@ void Ledger::add_gap(const std::string& what, const Words& nodes) {
   undecided_.insert(nodes.begin(), nodes.end());
 }
 
-analysis::Diagnosis Ledger::close() const {
+analysis::Diagnosis Ledger::close() {
+  for (const auto& [node, how] : lost_) {
+    if (!is_bad(node)) add(finding_about(node, {Stage::roll_call, {node}}, "unresponsive", how));
+  }
   analysis::Diagnosis whole = diagnosis_;
   std::ranges::stable_sort(whole.findings, std::greater{}, &Finding::severity);
   for (const std::string& node : nodes_) {

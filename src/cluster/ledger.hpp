@@ -28,15 +28,18 @@ class Ledger {
   /// Its findings, gaps and coverage.
   void add(const analysis::Diagnosis& diagnosis);
   void add_gap(const std::string& what, const Words& nodes);
+  /// The node stays in play for what its finished trials say, but cannot end up good.
+  void add_loss(const std::string& node, const std::string& how) { lost_[node] = how; }
   void add_note(std::string note) { diagnosis_.notes.push_back(std::move(note)); }
 
-  analysis::Diagnosis close() const;
+  analysis::Diagnosis close();
 
  private:
   Words nodes_;
   RunRound run_round_;
   const analysis::Expectations& expectations_;
   std::map<std::string, std::string> node_of_host_;
+  std::map<std::string, std::string> lost_;
   std::set<std::string> bad_;
   std::set<std::string> undecided_;
   analysis::Diagnosis diagnosis_;

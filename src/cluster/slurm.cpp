@@ -2,16 +2,15 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cmath>
 #include <filesystem>
-#include <set>
 
+#include "cluster/slurm_queries.hpp"
+#include "cluster/slurm_script.hpp"
 #include "cluster/staged_run.hpp"
 #include "cluster/submit.hpp"
 #include "core/clock.hpp"
-#include "core/install.hpp"
 #include "core/text.hpp"
-#include "harness/child_process.hpp"
+#include "harness/interruption.hpp"
 #include "harness/subprocess.hpp"
 #include "host/description.hpp"
 #include "results/run_folder.hpp"
@@ -26,18 +25,8 @@ constexpr double kSecondsBetweenQuestions = 5;
 /// For the last of a finished job's files to cross a shared file system.
 constexpr int kQuestionsAfterTheEnd = 3;
 
-std::string exit_file_in(const std::string& out) { return out + "/logs/exit-code"; }
-
-/// sbatch reads these lines itself, and knows double quotes and backslashes.
-std::string directive(const std::string& argument) {
-  if (printable(argument) != argument)
-    throw UsageError(fmt::format("an sbatch option cannot hold a control character: {}", argument));
-  if (bash_words({argument}) == argument) return "#SBATCH " + argument + "\n";
-  std::string text = "#SBATCH \"";
-  for (const char letter : argument)
-    text.append(letter == '"' || letter == '\\' ? "\\" : "").append(1, letter);
-  return text + "\"\n";
-}
+std::string log_in(const std::string& out) { return out + "/logs/slurm.log"; }
+std::string id_file_in(const std::string& out) { return out + "/logs/job-id"; }
 
 /// Slurm expands `%` in a file's name, unless the name has a backslash.
 std::string literal_file_name(const std::string& path) {
@@ -47,124 +36,24 @@ std::string literal_file_name(const std::string& path) {
   return text;
 }
 
-std::string directives_for(const Submission& job, const SlurmOptions& options) {
-  Words arguments{"--job-name=accelbench", fmt::format("--nodes={}", job.nodes),
-                  fmt::format("--time={}", std::ceil(job.time_limit / 60)), "--exclusive"};
-  if (is_staged(job.run)) arguments.emplace_back("--no-kill");
-  if (job.gpus_per_node) arguments.push_back(fmt::format("--gpus-per-node={}", *job.gpus_per_node));
-  if (!options.partition.empty()) arguments.push_back("--partition=" + options.partition);
-  if (!options.account.empty()) arguments.push_back("--account=" + options.account);
-  if (!job.node_list.empty()) arguments.push_back("--nodelist=" + job.node_list);
-  append(arguments, options.sbatch_arguments);
-  std::string text;
-  for (const std::string& argument : arguments) text += directive(argument);
-  return text;
-}
-
-/// Each appears in the container under its own name.
-Words mounts_for(const Submission& job, const SlurmOptions& options) {
-  std::set<std::string> paths{*job.run.out};
-  for (const std::string& path : options.mounts) paths.insert(fs::absolute(path));
-  for (const std::string& argument : job.run.arguments) {
-    if (is_file(argument)) paths.insert(argument);
-  }
-  if (!job.run.profile.empty()) paths.insert(job.run.profile);
-  for (const std::string& path : paths) {
-    if (path.find_first_of(",:\n") != std::string::npos)
-      throw UsageError("a container cannot mount a path with a comma, colon or newline: " + path);
-  }
-  return {paths.begin(), paths.end()};
-}
-
-/// What follows srun's own options.
-Words program_for(const Submission& job, const SlurmOptions& options) {
-  const Words kinds{"bare", "docker", "apptainer", "pyxis"};
-  const std::string kind = options.container.empty() ? "bare" : lower_case(options.container);
-  if (std::ranges::count(kinds, kind) == 0)
-    throw UsageError("--container: " + unknown_word("container", kind, kinds));
-  if ((kind == "bare") != job.image.empty())
-    throw UsageError("--image and --container docker, apptainer or pyxis go together");
-  if (job.privileged && kind != "docker") throw UsageError("--privileged needs --container docker");
-  if (kind == "bare") return {install::executable()};
-  if (job.image.starts_with('-')) throw UsageError("--image cannot start with '-'");
-
-  Words mounts = mounts_for(job, options);
-  if (kind == "pyxis") {
-    for (std::string& path : mounts) path += ":" + path;
-    return {"--container-image=" + job.image, "--container-mounts=" + join(mounts, ","),
-            "accelbench"};
-  }
-  if (kind == "apptainer") {
-    const char* driver = job.run.backend == "hip" ? "--rocm" : "--nv";
-    return {"apptainer", "exec", driver, "--bind", join(mounts, ","), job.image, "accelbench"};
-  }
-  Words words{"bash", fs::weakly_canonical(install::data_file("../deploy/slurm/in-docker.sh"))};
-  if (job.privileged) words.emplace_back("--privileged");
-  for (const std::string& path : mounts) append(words, {"--mount", path});
-  append(words, {job.image, "accelbench"});
-  return words;
-}
-
-std::string command_for(const Submission& job, const SlurmOptions& options) {
-  const Words program = program_for(job, options);
-  RunOptions run = job.run;
-  if (is_staged(run)) {
-    Words words{install::executable()};
-    append(words, run_words(run));
-    for (const std::string& word : job.image.empty() ? Words{} : program)
-      words.push_back("--start-with=" + word);
-    return bash_words(words);
-  }
-  const std::optional<int> ranks = run.ranks ? std::exchange(run.ranks, {}) : job.gpus_per_node;
-  return fmt::format("srun --mpi=pmix --cpu-bind=none --ntasks-per-node={} {} {}",
-                     ranks ? std::to_string(*ranks) : "\"${SLURM_GPUS_ON_NODE:-1}\"",
-                     bash_words(program), bash_words(run_words(run)));
-}
-
-std::string script_for(const Submission& job, const SlurmOptions& options) {
-  const std::string& out = *job.run.out;
-  return fmt::format(R"(#!/bin/bash
-{}
-mkdir -p {}
-{}
-code=$?
-# A launcher's own failures are not accelbench's exit codes.
-if [[ ! -f {} ]]; then code=2; elif ((code > 3)); then code=1; fi
-echo "$code" >{}
-exit "$code"
-)",
-                     directives_for(job, options), bash_words({out + "/logs"}),
-                     command_for(job, options), bash_words({out + "/run.json"}),
-                     bash_words({exit_file_in(out)}));
-}
-
-/// A controller that does not answer says nothing of the job.
-bool has_left_the_queue(const std::string& id) {
-  const Reply reply = consult({"squeue", "--noheader", "--format=%T", "--jobs=" + id});
-  return reply.code == 0 ? trim(reply.output).empty() || trim(reply.output) == "COMPLETING"
-                         : reply.errors.find("Invalid job id") != std::string::npos;
-}
-
-ExitCode follow(const std::string& id, const std::string& out, const std::string& log,
-                int64_t shown) {
+/// Prints the job's log as it grows. Returns nothing if the job was stopped before the run ended.
+std::optional<ExitCode> follow(const std::string& id, const std::string& out, int64_t shown) {
   Stopwatch since_question;
   for (int times_gone = 0; times_gone < kQuestionsAfterTheEnd;) {
     nap(kSecondsBetweenLooks);
     const std::string code = read_from(exit_file_in(out), 0);
-    const std::string news = read_from(log, shown);
+    const std::string news = read_from(log_in(out), shown);
     write_all(STDOUT_FILENO, news);
     shown += std::ssize(news);
     if (code.size() == 2 && code[0] >= '0' && code[0] <= '3' && news.empty())
       return static_cast<ExitCode>(code[0] - '0');
     if (since_question.seconds() < kSecondsBetweenQuestions) continue;
     since_question = {};
-    times_gone = has_left_the_queue(id) ? times_gone + 1 : 0;
+    const JobState state = state_of_job(id);
+    if (state == JobState::beheaded) break;
+    times_gone = state == JobState::ended ? times_gone + 1 : 0;
   }
-  write_all(STDERR_FILENO,
-            fmt::format("accelbench: job {} was stopped before the run ended; to finish it, submit "
-                        "it again with --resume and --out {}\n",
-                        id, bash_words({out})));
-  return ExitCode::incomplete;
+  return std::nullopt;
 }
 
 /// Most sites would queue for ever a job that can never start, such as one of too many nodes.
@@ -175,24 +64,91 @@ void require_possible(const std::string& script) {
     throw UsageError("sbatch failed: " + join(split(trim(reply.errors), '\n'), "; "));
 }
 
-std::string submit_script(const std::string& script, const std::string& out,
-                          const std::string& log) {
+std::string submit_script(const std::string& script, const std::string& out) {
   const bool was_there = fs::exists(out);
   const bool had_logs = fs::exists(out + "/logs");
   fs::create_directories(out + "/logs");
   fs::remove(exit_file_in(out));
   try {
-    const std::string reply = output_of(
-        {"sbatch", "--parsable", "--open-mode=append", "--output=" + literal_file_name(log)},
-        script);
+    const std::string reply = output_of({"sbatch", "--parsable", "--open-mode=append",
+                                         "--output=" + literal_file_name(log_in(out))},
+                                        script);
     replace_file(out + "/logs/job.sbatch", script);
-    return split(split(trim(reply), '\n').back(), ';').front();
+    std::string id = split(split(trim(reply), '\n').back(), ';').front();
+    replace_file(id_file_in(out), id + "\n");
+    return id;
   } catch (const UsageError&) {
     std::error_code not_empty;
     if (!had_logs) fs::remove(out + "/logs", not_empty);
     if (!was_there) fs::remove(out, not_empty);
     throw;
   }
+}
+
+/// Frees the nodes that the folder's last job still holds, if it can do nothing with them.
+void end_last_job(const std::string& out) {
+  const std::string id(trim(read_from(id_file_in(out), 0)));
+  if (id.empty() || is_file(exit_file_in(out))) return;
+  const JobState state = state_of_job(id);
+  if (state == JobState::beheaded) consult({"scancel", id});
+  if (state == JobState::alive) {
+    throw UsageError(
+        fmt::format("job {0} is still at work on {1}; wait, or stop it: scancel {0}", id, out));
+  }
+}
+
+/// An acceptance is about certain nodes, so it resumes on those of them that Slurm still has.
+void keep_to_surviving_nodes(Submission& job) {
+  Words nodes = job.node_list.empty() ? nodes_of_run(*job.run.out) : nodes_in(job.node_list);
+  const auto lost = unavailable_among(nodes);
+  std::erase_if(nodes, [&](const std::string& node) { return lost.contains(node); });
+  if (nodes.empty()) throw UsageError("Slurm has every node of this run as down or drained");
+  if (std::ssize(nodes) > job.nodes) return;
+  for (const auto& [node, state] : lost)
+    write_all(STDERR_FILENO, printable("Going on without " + node + ": " + state) + "\n");
+  job.nodes = static_cast<int>(nodes.size());
+  job.node_list = join(nodes, ",");
+}
+
+ExitCode submit(Submission job, const SlurmOptions& options) {
+  const std::string out = *job.run.out;
+  if (job.run.resume && !job.run.dry_run) end_last_job(out);
+  if (job.run.resume && is_staged(job.run)) keep_to_surviving_nodes(job);
+  const std::string script = script_for(job, options);
+  if (job.run.dry_run) {
+    write_all(STDOUT_FILENO, script);
+    return ExitCode::passed;
+  }
+  require_possible(script);
+  const int64_t earlier_output = std::ssize(read_from(log_in(out), 0));
+  const std::string id = submit_script(script, out);
+  write_all(job.wait ? STDERR_FILENO : STDOUT_FILENO,
+            fmt::format("Submitted job {}\nResults: {}\n", printable(id), printable(out)));
+  if (!job.wait) return ExitCode::passed;
+  try {
+    if (const std::optional<ExitCode> code = follow(id, out, earlier_output)) return *code;
+  } catch (const Interrupted&) {
+    write_all(STDERR_FILENO, fmt::format("Job {0} goes on; to stop it: scancel {0}\n", id));
+    throw;
+  }
+
+  if (is_staged(job.run) && state_of_job(id) == JobState::beheaded) {
+    write_all(STDERR_FILENO, fmt::format("Job {} has lost the node that directed it.\n", id));
+    consult({"scancel", id});
+    // Each new job has fewer nodes, so this ends.
+    const bool has_begun = is_file(out + "/run.json");
+    if (has_begun && job.nodes > 1) {
+      job.run.resume = true;
+      Submission rest = job;
+      keep_to_surviving_nodes(rest);
+      if (rest.nodes < job.nodes) return submit(std::move(rest), options);
+    }
+  }
+  write_all(STDERR_FILENO,
+            fmt::format("accelbench: job {} was stopped before the run ended; to finish it, submit "
+                        "it again with --resume and --out {}\n",
+                        id, bash_words({out})));
+  return ExitCode::incomplete;
 }
 
 }  // namespace
@@ -211,25 +167,7 @@ ExitCode submit_to_slurm(Submission job, const SlurmOptions& options) {
   if (!run.resume) RunFolder::require_unused(out);
   if (!run.resume && is_file(out + "/logs/job.sbatch"))
     throw UsageError(fmt::format("a job was already submitted for {}; choose another --out", out));
-
-  const std::string script = script_for(job, options);
-  if (run.dry_run) {
-    write_all(STDOUT_FILENO, script);
-    return ExitCode::passed;
-  }
-  require_possible(script);
-  const std::string log = out + "/logs/slurm.log";
-  const int64_t earlier_output = std::ssize(read_from(log, 0));
-  const std::string id = submit_script(script, out, log);
-  write_all(job.wait ? STDERR_FILENO : STDOUT_FILENO,
-            fmt::format("Submitted job {}\nResults: {}\n", printable(id), printable(out)));
-  if (!job.wait) return ExitCode::passed;
-  try {
-    return follow(id, out, log, earlier_output);
-  } catch (const Interrupted&) {
-    write_all(STDERR_FILENO, fmt::format("Job {0} goes on; to stop it: scancel {0}\n", id));
-    throw;
-  }
+  return submit(std::move(job), options);
 }
 
 }  // namespace accelbench::cluster

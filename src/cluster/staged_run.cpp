@@ -7,10 +7,11 @@
 #include <filesystem>
 
 #include "cluster/acceptance.hpp"
+#include "cluster/slurm_queries.hpp"
 #include "cluster/staged_suite.hpp"
 #include "cluster/trial_runner.hpp"
 #include "core/text.hpp"
-#include "harness/child_process.hpp"
+#include "harness/interruption.hpp"
 #include "harness/manifest.hpp"
 #include "harness/subprocess.hpp"
 #include "host/description.hpp"
@@ -135,7 +136,28 @@ StagedSuite suite_of(const RunOptions& options) {
   return staged_suite_in(options.arguments);
 }
 
+/// A node that died between two jobs still needs its verdict. Returns those that are merely absent.
+Words take_back_lost_nodes(Allocation& allocation, const std::string& out) {
+  const Words first = nodes_of_run(out);
+  Words absent = first;
+  std::erase_if(absent, [&](const std::string& node) {
+    return std::ranges::count(allocation.nodes, node) > 0;
+  });
+  if (allocation.is_slurms) allocation.lost = unavailable_among(absent);
+  std::erase_if(absent, [&](const std::string& node) { return allocation.lost.contains(node); });
+  for (const auto& entry : allocation.lost) allocation.nodes.push_back(entry.first);
+  // In their first order they pair up as before, so the finished trials still count.
+  std::ranges::stable_sort(allocation.nodes, {},
+                           [&](const std::string& node) { return std::ranges::find(first, node); });
+  return absent;
+}
+
 }  // namespace
+
+Words nodes_of_run(const std::string& folder) {
+  const std::string file = folder + "/run.json";
+  return parse_json(read_from(file, 0), file).value("/acceptance/nodes"_json_pointer, Words{});
+}
 
 bool is_staged(const RunOptions& options) { return !suite_of(options).empty(); }
 
@@ -149,7 +171,8 @@ ExitCode run_in_stages(RunOptions options, const Words& program) {
     const Selection checked(options.arguments, options.settings);
   }
   const auto expectations = analysis::Expectations::load(options.profile);
-  const Allocation allocation = Allocation::of_this_process(program);
+  Allocation allocation = Allocation::of_this_process(program);
+  const Words absent = options.resume ? take_back_lost_nodes(allocation, *options.out) : Words{};
   if (Injection::parse(options.injection).rank.value_or(0) >= std::ssize(allocation.nodes)) {
     throw UsageError(fmt::format("--inject: with stages, @N counts nodes from 0, and there are {}",
                                  allocation.nodes.size()));
@@ -166,10 +189,7 @@ ExitCode run_in_stages(RunOptions options, const Words& program) {
   Ledger ledger(
       allocation.nodes, [&](std::vector<Trial>& round) { run_trials(round, allocation, options); },
       expectations);
-  Words absent = folder.manifest().value("/acceptance/nodes"_json_pointer, Words{});
-  std::erase_if(absent, [&](const std::string& node) {
-    return std::ranges::count(allocation.nodes, node) > 0;
-  });
+  for (const auto& [node, state] : allocation.lost) ledger.add_loss(node, state);
   if (!absent.empty())
     ledger.add_note("Not judged, because this job no longer has them: " + join(absent, ","));
   try {

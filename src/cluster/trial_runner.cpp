@@ -9,6 +9,7 @@
 #include <list>
 
 #include "analysis/cases.hpp"
+#include "cluster/slurm_queries.hpp"
 #include "cluster/staged_suite.hpp"
 #include "core/clock.hpp"
 #include "core/install.hpp"
@@ -194,8 +195,7 @@ Allocation Allocation::of_this_process(Words program) {
   if (program.empty()) program = {install::executable()};
   const char* list = std::getenv("SLURM_JOB_NODELIST");
   if (list == nullptr) return {{host::name()}, false, std::move(program)};
-  return {split(trim(output_of({"scontrol", "show", "hostnames", list})), '\n'), true,
-          std::move(program)};
+  return {nodes_in(list), true, std::move(program)};
 }
 
 void run_trials(std::vector<Trial>& round, const Allocation& allocation,
@@ -204,10 +204,18 @@ void run_trials(std::vector<Trial>& round, const Allocation& allocation,
   RoundPlan plan(round.front(), options);
   const Stopwatch clock;
   std::list<Step> running;
+  size_t done_before = 0;
   for (Trial& trial : round) {
     const std::string folder = *options.out + "/stages/" + trial.name();
     if (stage == Stage::roll_call) fs::remove_all(folder);
-    if (collect(trial, folder)) continue;
+    if (collect(trial, folder)) {
+      ++done_before;
+      continue;
+    }
+    for (const std::string& node : trial.nodes) {
+      if (allocation.lost.contains(node)) trial.trouble = allocation.lost.at(node);
+    }
+    if (!trial.trouble.empty()) continue;
     fs::create_directories(fs::path(folder).parent_path());
     plan.options.out = folder;
     plan.options.resume = !read_from(folder + "/results.jsonl", 0).empty();
@@ -216,9 +224,8 @@ void run_trials(std::vector<Trial>& round, const Allocation& allocation,
     running.emplace_back(trial, folder, command_for(trial, allocation, plan.options),
                          plan.patience);
   }
-  write_all(STDERR_FILENO,
-            fmt::format("Stage {}: {} to run, {} done before\n", name_of(stage),
-                        analysis::counted(running.size(), "trial"), round.size() - running.size()));
+  write_all(STDERR_FILENO, fmt::format("Stage {}: {} to run, {} done before\n", name_of(stage),
+                                       analysis::counted(running.size(), "trial"), done_before));
   // Those that hang are stopped together, so that their waits do not add up.
   std::list<Step> over;
   while (!running.empty()) {

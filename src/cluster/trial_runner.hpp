@@ -10,6 +10,8 @@ struct Allocation {
   bool is_slurms = false;
   /// What starts accelbench on a node: more options for srun if any, then a command.
   Words program;
+  /// Those of `nodes` that an earlier job of this run had and Slurm has since lost, and how.
+  std::map<std::string, std::string> lost;
 
   /// The surrounding Slurm job's nodes, or else this host. Throws UsageError.
   static Allocation of_this_process(Words program);

@@ -117,8 +117,22 @@ def kill_node(name):
                 os.kill(int(link.parts[2]), signal.SIGKILL)
 
 
+def declare_down(name):
+    """As the controller does by itself, once the node has been silent for five minutes."""
+    words = ["scontrol", "update", f"NodeName={name}", "State=DOWN", "Reason=Not responding"]
+    subprocess.run(words, check=True)
+
+
+def await_file(path, job):
+    deadline = time.monotonic() + 120
+    while not path.exists():
+        assert job.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 def test_acceptance_names_the_slow_node_and_the_killed_one(tool):
-    """This comes last, because the killed node stays dead."""
+    """This and the next come last, because a killed node stays dead."""
     tool.run("transfer.h2d --set size=256KiB --devices 0,1")
     healthy = tool.records()[0]
     limit = {"benchmark": "transfer.h2d", "metric": "bandwidth"}
@@ -133,11 +147,7 @@ def test_acceptance_names_the_slow_node_and_the_killed_one(tool):
         [PROGRAM, *words.split()], cwd=tool.folder, stdout=subprocess.PIPE
     ) as job:
         try:
-            deadline = time.monotonic() + 120
-            while not (out / "stages/node/n3/run.json").exists():
-                assert job.poll() is None
-                assert time.monotonic() < deadline
-                time.sleep(0.02)
+            await_file(out / "stages/node/n3/run.json", job)
             kill_node("n3")
             printed = job.communicate(timeout=300)[0].decode()
         finally:
@@ -153,3 +163,29 @@ def test_acceptance_names_the_slow_node_and_the_killed_one(tool):
     last = records_in(out)[-1]
     assert (last["benchmark"], last["status"]) == ("collective.all_reduce", "passed")
     assert [rank["host"] for rank in last["ranks"]] == ["n2", "n4"]
+
+
+def test_acceptance_outlives_the_node_that_directs_it(tool):
+    declare_down("n3")
+    out = tool.folder / "accepted"
+    words = f"submit slurm {tool.suite(STAGES)} --nodes 3 --nodelist n1,n2,n4 --wait --backend cpu"
+    words += f" --ranks 1 --out {out}"
+    with subprocess.Popen(
+        [PROGRAM, *words.split()], cwd=tool.folder, stdout=subprocess.PIPE
+    ) as job:
+        try:
+            await_file(out / "stages/devices", job)
+            before = (out / "stages/node/n2/results.jsonl").read_text()
+            kill_node("n1")
+            assert "still at work" in tool.call(*words.split(), "--resume").stderr
+            declare_down("n1")
+            printed = job.communicate(timeout=300)[0].decode()
+        finally:
+            job.kill()
+
+    assert job.returncode == 1, printed
+    assert (out / "bad-hosts.txt").read_text().split() == ["n1"], printed
+    assert (out / "good-hosts.txt").read_text().split() == ["n2", "n4"], printed
+    assert "Slurm has it as down" in printed
+    assert (out / "stages/node/n2/results.jsonl").read_text() == before
+    assert [rank["host"] for rank in records_in(out)[-1]["ranks"]] == ["n2", "n4"]
