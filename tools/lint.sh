@@ -13,7 +13,7 @@ if [[ ${1:-lint} == format ]]; then
 fi
 
 clang-format-19 --dry-run --Werror "${sources[@]}"
-shellcheck .ci/run tools/*.sh tools/testbeds/*.sh deploy/*/*.sh deploy/slurm/*.sbatch
+shellcheck .ci/run tools/*.sh tools/testbeds/*.sh deploy/*/*.sh deploy/completion/*.bash deploy/slurm/*.sbatch
 $linters/ruff format --check --quiet
 $linters/ruff check --quiet
 $linters/mypy

@@ -7,8 +7,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/files.hpp"
-#include "core/text.hpp"
+#include "cli/output.hpp"
 #include "core/units.hpp"
 #include "report/comparison.hpp"
 #include "report/diagnosis.hpp"
@@ -16,20 +15,10 @@
 #include "report/mad.hpp"
 #include "report/verdict_json.hpp"
 
-namespace accelbench {
+namespace accelbench::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// A reader that has closed the pipe has what it wanted; a full disk is an error.
-void print(std::string_view text) {
-  if (!write_all(STDOUT_FILENO, text) && errno != EPIPE)
-    throw UsageError("cannot write to standard output: " + last_system_error());
-}
-
-void warn(const std::string& text) {
-  write_all(STDERR_FILENO, "accelbench: " + printable(text) + "\n");
-}
 
 void write_output(const std::string& path, std::string_view text) {
   std::error_code unknown;
@@ -97,7 +86,7 @@ double margin_from(std::string text) {
 
 }  // namespace
 
-ExitCode compare_command(const CompareArguments& arguments) {
+ExitCode compare_runs(const CompareArguments& arguments) {
   const analysis::CompareOptions options{.margin = margin_from(arguments.margin),
                                          .vary = items_of(arguments.vary),
                                          .where = fields_from_settings(arguments.where, "--where"),
@@ -112,7 +101,7 @@ ExitCode compare_command(const CompareArguments& arguments) {
   return comparison.exit_code();
 }
 
-ExitCode diagnose_command(const DiagnoseArguments& arguments) {
+ExitCode diagnose_runs(const DiagnoseArguments& arguments) {
   const auto expectations = analysis::Expectations::load(arguments.profile);
   const std::vector<results::Run> runs = load_runs(arguments.runs);
   std::vector<const results::Run*> fleet;
@@ -125,12 +114,14 @@ ExitCode diagnose_command(const DiagnoseArguments& arguments) {
   return diagnosis.exit_code();
 }
 
-ExitCode report_command(const ReportArguments& arguments) {
+std::vector<std::string> report_formats() { return {"html", "md", "csv", "torchtitan", "mad"}; }
+
+ExitCode report_runs(const ReportArguments& arguments) {
   std::string format = lower_case(arguments.format);
   if (const std::string ending = lower_case(fs::path(arguments.out).extension().string());
       format.empty())
     format = ending == ".md" || ending == ".csv" ? ending.substr(1) : "html";
-  const std::vector<std::string> formats{"html", "md", "csv", "torchtitan", "mad"};
+  const std::vector<std::string> formats = report_formats();
   if (std::ranges::count(formats, format) == 0)
     throw UsageError("--format: " + unknown_word("format", format, formats));
   const auto expectations = analysis::Expectations::load(arguments.profile);
@@ -156,10 +147,10 @@ ExitCode report_command(const ReportArguments& arguments) {
   return ExitCode::passed;
 }
 
-ExitCode import_command(importers::ImportOptions options,
-                        const std::vector<std::string>& settings) {
+ExitCode import_logs(const ImportArguments& arguments) {
+  importers::ImportOptions options = arguments.options;
   if (options.out.empty()) throw UsageError("--out needs a folder's name");
-  options.params = fields_from_settings(settings, "--set");
+  options.params = fields_from_settings(arguments.settings, "--set");
   const importers::Imported imported = importers::import_files(options);
   for (const std::string& note : imported.notes) warn(note);
   std::string text;
@@ -168,8 +159,11 @@ ExitCode import_command(importers::ImportOptions options,
   return imported.torn ? ExitCode::incomplete : ExitCode::passed;
 }
 
-void print_error_json(const std::string& message, const char* list) {
-  write_all(STDOUT_FILENO, report::error_json(message, list));
+void print_error_json(const std::string& command, const std::string& message) {
+  for (const auto& [name, list] :
+       {std::pair{"compare", "cases"}, {"diagnose", "findings"}, {"doctor", "checks"}}) {
+    if (command == name) write_all(STDOUT_FILENO, report::error_json(message, list));
+  }
 }
 
-}  // namespace accelbench
+}  // namespace accelbench::cli

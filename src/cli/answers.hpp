@@ -7,7 +7,7 @@
 #include "importers/import.hpp"
 
 // The commands that read results rather than measure. Each throws UsageError.
-namespace accelbench {
+namespace accelbench::cli {
 
 struct CompareArguments {
   std::string base;
@@ -35,13 +35,20 @@ struct ReportArguments {
   std::string entity;
 };
 
-ExitCode compare_command(const CompareArguments& arguments);
-ExitCode diagnose_command(const DiagnoseArguments& arguments);
-ExitCode report_command(const ReportArguments& arguments);
-/// Each setting is `KEY=VALUE`.
-ExitCode import_command(importers::ImportOptions options, const std::vector<std::string>& settings);
+struct ImportArguments {
+  importers::ImportOptions options;
+  /// Each is `KEY=VALUE`.
+  std::vector<std::string> settings;
+};
+
+ExitCode compare_runs(const CompareArguments& arguments);
+ExitCode diagnose_runs(const DiagnoseArguments& arguments);
+ExitCode report_runs(const ReportArguments& arguments);
+ExitCode import_logs(const ImportArguments& arguments);
+
+std::vector<std::string> report_formats();
 
 /// For `--json`, so that a script gets an answer that it can read whatever went wrong.
-void print_error_json(const std::string& message, const char* list);
+void print_error_json(const std::string& command, const std::string& message);
 
-}  // namespace accelbench
+}  // namespace accelbench::cli

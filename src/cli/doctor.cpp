@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "cli/output.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
@@ -17,7 +18,7 @@
 #include "report/progress.hpp"
 #include "report/table.hpp"
 
-namespace accelbench {
+namespace accelbench::cli {
 namespace {
 
 using host::Checkup;
@@ -108,11 +109,30 @@ std::string as_json(const std::vector<Checkup>& found, const char* verdict) {
   return dump(json, 2) + "\n";
 }
 
+/// What is said alike of several devices is said once.
+std::vector<Checkup> folded(const std::vector<Checkup>& found) {
+  constexpr std::string_view kDevice = "device";
+  std::vector<Checkup> rows;
+  for (const Checkup& each : found) {
+    const auto alike = std::ranges::find_if(rows, [&](const Checkup& row) {
+      return row.subject.starts_with(kDevice) && each.subject.starts_with(kDevice) &&
+             row.name == each.name && row.state == each.state && row.detail == each.detail;
+    });
+    if (alike == rows.end()) {
+      rows.push_back(each);
+    } else {
+      alike->subject = fmt::format("devices {},{}", split(alike->subject, ' ').back(),
+                                   split(each.subject, ' ').back());
+    }
+  }
+  return rows;
+}
+
 std::string as_text(const std::vector<Checkup>& found, const char* verdict) {
   constexpr std::array kColours{Colour::green, Colour::dim, Colour::yellow, Colour::yellow,
                                 Colour::red};
   report::Table table({{}, {}, {}, {}});
-  for (const Checkup& each : found) {
+  for (const Checkup& each : folded(found)) {
     table.add({{name_of(each.state), kColours.at(static_cast<size_t>(each.state))},
                each.name,
                each.subject,
@@ -141,10 +161,8 @@ ExitCode doctor(const std::string& profile, bool json) {
       count_of(State::problem, found) > 0   ? std::pair("fail", ExitCode::failed)
       : count_of(State::unknown, found) > 0 ? std::pair("incomplete", ExitCode::incomplete)
                                             : std::pair("pass", ExitCode::passed);
-  if (!write_all(STDOUT_FILENO, json ? as_json(found, verdict) : as_text(found, verdict)) &&
-      errno != EPIPE)
-    throw UsageError("cannot write to standard output: " + last_system_error());
+  print(json ? as_json(found, verdict) : as_text(found, verdict));
   return code;
 }
 
-}  // namespace accelbench
+}  // namespace accelbench::cli

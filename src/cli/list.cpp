@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
+#include "cli/output.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
 #include "device/loader.hpp"
@@ -14,7 +14,7 @@
 #include "report/table.hpp"
 #include "results/run.hpp"
 
-namespace accelbench {
+namespace accelbench::cli {
 namespace {
 
 using report::Colour;
@@ -43,7 +43,7 @@ Catalogue gather(const std::vector<std::string>& names) {
   return catalogue;
 }
 
-Json json_of(const Parameter& parameter) {
+Json entry_for(const Parameter& parameter) {
   constexpr std::array kKinds{"choice", "flag", "integer", "size", "seconds", "number", "path"};
   Json json = {{"name", parameter.name}, {"type", kKinds.at(static_cast<size_t>(parameter.kind))}};
   json.update(json_of(Fields{{"default", parameter.default_value()}}));
@@ -63,7 +63,7 @@ std::string as_json(const Catalogue& catalogue) {
   for (const Benchmark* benchmark : catalogue.benchmarks) {
     Json parameters = Json::array();
     for (const Parameter& parameter : benchmark->parameters)
-      parameters.push_back(json_of(parameter));
+      parameters.push_back(entry_for(parameter));
     json["benchmarks"].push_back({{"name", benchmark->name},
                                   {"summary", benchmark->summary},
                                   {"on_all_ranks", benchmark->on_all_ranks},
@@ -123,9 +123,7 @@ std::string as_text(const Catalogue& catalogue) {
 
 void list(const std::vector<std::string>& names, bool json) {
   const Catalogue catalogue = gather(names);
-  if (!write_all(STDOUT_FILENO, json ? as_json(catalogue) : as_text(catalogue)) && errno != EPIPE) {
-    throw UsageError("cannot write the list: " + last_system_error());
-  }
+  print(json ? as_json(catalogue) : as_text(catalogue));
 }
 
-}  // namespace accelbench
+}  // namespace accelbench::cli

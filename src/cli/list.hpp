@@ -3,10 +3,10 @@
 #include <string>
 #include <vector>
 
-namespace accelbench {
+namespace accelbench::cli {
 
 /// Prints the benchmarks with their parameters, the shipped suites and the back ends. Given names
 /// or prefixes, it prints only those benchmarks. Throws UsageError.
 void list(const std::vector<std::string>& names, bool json);
 
-}  // namespace accelbench
+}  // namespace accelbench::cli

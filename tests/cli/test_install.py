@@ -42,6 +42,13 @@ def test_the_debian_package_needs_nothing_of_nvidias(packages, tmp_path):
     assert "libhwloc" in depends
     assert "cu" not in depends
     run("dpkg-deb", "--extract", *debs, tmp_path)
+    for file in [
+        "man/man1/accelbench.1",
+        "bash-completion/completions/accelbench",
+        "zsh/vendor-completions/_accelbench",
+        "fish/vendor_completions.d/accelbench.fish",
+    ]:
+        assert "accelbench" in (tmp_path / "usr/share" / file).read_text()
     assert "PASSED" in run(
         tmp_path / "usr/bin/accelbench", "run", "kernel.launch", "--backend", "cpu", cwd=tmp_path
     )

@@ -1,0 +1,94 @@
+#include <CLI/CLI.hpp>
+#include <unistd.h>
+
+#include "cli/command.hpp"
+#include "core/files.hpp"
+#include "core/install.hpp"
+#include "core/text.hpp"
+
+namespace accelbench::cli {
+namespace {
+
+CLI::Option* add_option(CLI::App& app, const Option& option) {
+  if (option.value.empty())
+    return app.add_flag_callback(option.name, [&] { option.take(""); }, option.help);
+  if (option.takes == Option::Takes::one_word)
+    return app.add_option_function<std::string>(option.name, option.take, option.help);
+  const auto take_each = [&](const Words& words) { std::ranges::for_each(words, option.take); };
+  return app.add_option_function<Words>(option.name, take_each, option.help)
+      ->allow_extra_args(option.takes == Option::Takes::several_words);
+}
+
+void add_command(CLI::App& app, const Command& command) {
+  app.require_subcommand(0, 1);
+  for (const Option& option : command.options) {
+    CLI::Option* added = add_option(app, option)->type_name(option.value);
+    added->required(option.required);
+    if (option.is_hidden()) added->group("");
+  }
+  for (const Command& each : command.commands)
+    add_command(*app.add_subcommand(each.name, each.summary)->group("Commands"), each);
+  Words footer;
+  if (!command.examples.empty()) footer.push_back("Examples:\n  " + join(command.examples, "\n  "));
+  if (!command.exit_codes.empty()) footer.push_back("Exit codes: " + command.exit_codes);
+  app.footer(join(footer, "\n\n"));
+}
+
+/// The innermost command that the line names, with its parser.
+std::pair<const CLI::App*, const Command*> chosen_in(const CLI::App& app, const Command& command) {
+  if (app.get_subcommands().empty()) return {&app, &command};
+  const CLI::App& inner = *app.get_subcommands().front();
+  return chosen_in(inner, *std::ranges::find(command.commands, inner.get_name(), &Command::name));
+}
+
+/// CLI11 only says that a word was not expected.
+std::string describe_unexpected(const std::string& word, const Command& command) {
+  Words valid;
+  if (word.starts_with('-')) {
+    valid.emplace_back("--help");
+    for (const Option& option : command.options) {
+      if (!option.is_argument() && !option.is_hidden()) valid.push_back(option.name);
+    }
+    return unknown_word("option", word.substr(0, word.find('=')), valid);
+  }
+  for (const Command& each : command.commands) valid.push_back(each.name);
+  if (!valid.empty()) return unknown_word("command", word, valid);
+  return "'" + word + "' is one argument too many for " + command.name;
+}
+
+}  // namespace
+
+ExitCode obey(const Command& program, Words line) {
+  CLI::App app(program.summary, program.name);
+  app.set_version_flag("--version", "accelbench " + std::string(install::version()));
+  add_command(app, program);
+
+  line.erase(line.begin());
+  if (!line.empty() && line.front() == "help") {
+    line.erase(line.begin());
+    line.emplace_back("--help");
+  }
+  std::ranges::reverse(line);  // as CLI11 takes them
+  try {
+    app.parse(line);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return ExitCode::passed;
+  } catch (const CLI::ExtrasError& error) {
+    const Words extra = app.remaining(true);
+    if (extra.empty()) throw UsageError(error.what());
+    throw UsageError(describe_unexpected(extra.front(), *chosen_in(app, program).second));
+  } catch (const CLI::RequiredError& error) {
+    const CLI::App* chosen = chosen_in(app, program).first;
+    const std::string outer =
+        chosen->get_parent() == &app ? "" : chosen->get_parent()->get_name() + " ";
+    throw UsageError(std::string(error.what()) + "; see accelbench " + outer + chosen->get_name() +
+                     " --help");
+  }
+  if (const Command* chosen = chosen_in(app, program).second; chosen->execute)
+    return chosen->execute();
+  write_all(STDERR_FILENO, app.help());
+  return ExitCode::bad_usage;
+}
+
+}  // namespace accelbench::cli
