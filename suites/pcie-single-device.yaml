@@ -13,8 +13,10 @@ benchmarks:
     params: {size: 1GiB}
 
   - name: transfer.h2d
+    optional: true # pjrt cannot copy with a kernel
     params: &kernel {size: 1GiB, engine: kernel}
   - name: transfer.d2h
+    optional: true
     params: *kernel
 
   - name: transfer.h2d

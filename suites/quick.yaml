@@ -27,6 +27,7 @@ benchmarks:
     params: {size: 1GiB}
   - name: kernel.launch
     only: accelerator
+    optional: true # pjrt has no such kernel
     params: {path: [round_trip, graph]}
   - name: kernel.gemm
     only: accelerator
@@ -46,9 +47,10 @@ benchmarks:
     params: {shape: [llama, gemma-prefix]}
   - name: pi0.infer
     only: accelerator
-    optional: true # a small card lacks the memory
+    optional: true # a small card lacks the memory, and pjrt the ops
   - name: soak
     only: accelerator
+    optional: true # pjrt cannot soak
     params: {duration: 2, size: 4GiB}
 
   # The CPU

@@ -18,10 +18,18 @@ const analysis::ModelProfile& profile_of(const DeviceInfo& device,
 
 std::string subject_of(const DeviceInfo& device) { return fmt::format("device {}", device.index); }
 
+/// As PJRT's are: without an address, nothing can be asked of the card or of the system.
+bool is_opaque(const DeviceInfo& device) { return device.pci_address.empty(); }
+
+Checkup unknown(const char* name, const DeviceInfo& device, const char* why) {
+  return {name, subject_of(device), State::unknown,
+          is_opaque(device) ? "its back end has no way to read this" : why};
+}
+
 Checkup peer_links(const DeviceInfo& device, double expected) {
   const std::optional<double> up = number_in(device.details, "peer_links");
-  if (!up && expected > 0)
-    return {"peer_links", subject_of(device), State::unknown, "its links cannot be read"};
+  if (!up && (expected > 0 || is_opaque(device)))
+    return unknown("peer_links", device, "its links cannot be read");
   if (expected == 0) return {"peer_links", subject_of(device), State::absent, "none is up"};
   const std::string detail = fmt::format("{} of {} are up", *up, expected);
   if (*up >= expected) return {"peer_links", subject_of(device), State::ok, detail};
@@ -32,8 +40,7 @@ Checkup peer_links(const DeviceInfo& device, double expected) {
 
 Checkup other_processes(const DeviceInfo& device) {
   const std::optional<double> count = number_in(device.details, "other_processes");
-  if (!count)
-    return {"other_processes", subject_of(device), State::unknown, "the driver does not say"};
+  if (!count) return unknown("other_processes", device, "the driver does not say");
   if (*count == 0) return {"other_processes", subject_of(device), State::ok, "none"};
   return {"other_processes", subject_of(device), State::problem,
           fmt::format("it is in use by {} more, which will lower its figures", *count),
@@ -61,7 +68,7 @@ std::vector<Checkup> examine_devices(const std::vector<DeviceInfo>& devices,
 Checkup examine_link(const DeviceInfo& device, const LinkUnderLoad& link,
                      const analysis::Expectations& expectations) {
   if (link.generation == 0 || link.width == 0)
-    return {"pcie_link", subject_of(device), State::unknown, "it could not be read under load"};
+    return unknown("pcie_link", device, "it could not be read under load");
   const analysis::ModelProfile& profile = profile_of(device, expectations);
   const auto expected = [&](double by_profile, const char* by_card) {
     return by_profile > 0 ? by_profile : number_in(device.details, by_card).value_or(0);

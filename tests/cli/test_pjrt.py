@@ -1,6 +1,7 @@
 """The pjrt back end, on the test plug-in of tests/backends."""
 
 import json
+import re
 
 import pytest
 from conftest import BUILD
@@ -149,3 +150,20 @@ def test_auto_takes_a_named_plugin_and_does_not_fall_back(tool):
     line = "kernel.memory --set size=4KiB --devices 0"
     run(tool, line, plugin=None, env={**no_gpu, "TPU_LIBRARY_PATH": str(PLUGIN)})
     assert tool.records()[0]["backend"] == "pjrt"
+
+
+def test_the_first_suites_require_only_what_a_tpu_can_do(tool):
+    run(tool, "pcie-single-device --set size=4MiB mode=standard memory=pinned --devices 0")
+    assert "unsupported" in tool.statuses()
+    tool.out = tool.folder / "quick"
+    run(tool, "quick --devices 0 --set size=4MiB mode=standard rows=8 m=16 n=16 k=16", code=3)
+    cases = json.loads((tool.out / "run.json").read_text())["plan"]["cases"]
+    for case, record in zip(cases, tool.records(), strict=True):
+        lacks_a_compiler = "the test plug-in has no compiler" in record.get("reason", "")
+        assert record["status"] == "passed" or case.get("optional") or lacks_a_compiler
+
+
+def test_doctor_does_not_guess_at_what_pjrt_cannot_read(tool):
+    text = tool.call("doctor", env={**UNNAMED, "ACCELBENCH_PJRT_PLUGIN": str(PLUGIN)}).stdout
+    for check in ["peer_links", "pcie_link", "other_processes"]:
+        assert re.search(f"unknown +{check} +devices 0,1,2,3 +its back end has no way", text)
