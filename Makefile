@@ -18,6 +18,7 @@ test:
 	@cmake --preset release -DBUILD_TESTING=ON $(CMAKE_FLAGS)
 	@cmake --build build
 	@ctest --test-dir build --output-on-failure --no-tests=error
+	@grep -hiE '^(\[ +)?skipp(ed|ing)' build/Testing/Temporary/LastTest.log || echo "Nothing was skipped."
 
 # Needs root. It starts a Slurm cluster and a Kubernetes API server that only loopback can reach.
 test-cluster:

@@ -159,6 +159,15 @@ install_browser() {
   fi
 }
 
+# Without these the tests of the program take turns on one core, and skip two shells' completion.
+install_test_helpers() {
+  local package absent=()
+  for package in python3-pytest-xdist zsh fish; do is_installed "$package" || absent+=("$package"); done
+  if is_debian && ((${#absent[@]})); then
+    install_packages "${absent[@]}" || echo "Could not install ${absent[*]}; the tests can do without."
+  fi
+}
+
 # Without MPI a run has one rank, and the tests of several are skipped.
 install_mpi() {
   if is_debian && ! command -v mpicxx >/dev/null; then
@@ -191,7 +200,7 @@ install_needs
 install_mpi
 if [[ $goal == test || $goal == lint ]]; then install_rocm_stand_in; fi
 if [[ $goal == cluster ]]; then install_kubernetes; fi
-if [[ $goal == test ]]; then install_browser; fi
+if [[ $goal == test ]]; then install_browser && install_test_helpers; fi
 if [[ -n $nvcc ]]; then fetch_cuda_headers; fi
 fetch_pjrt_header
 if [[ $goal == lint && ! -x build/linters/bin/mypy ]]; then
