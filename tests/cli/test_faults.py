@@ -64,6 +64,26 @@ def test_one_flipped_bit_fails_the_case(tool, line):
         )
 
 
+def test_a_new_benchmark_passes_and_then_fails_on_a_planted_bit(tool):
+    """Any of one rank that `quick` lacks is new. One that it has keeps this test at work."""
+    tested = set(tool.run("quick --dry-run").stdout.split()) - {"kernel.gelu_mul"}
+    entries = []
+    for benchmark in json.loads(tool.call("list", "--json").stdout)["benchmarks"]:
+        if benchmark["on_all_ranks"] or benchmark["name"] in tested:
+            continue
+        small = {
+            each["name"]: min(each["default"], max(each["minimum"], 256))
+            for each in benchmark["parameters"]
+            if each["type"] in ["integer", "size"] and isinstance(each["default"], int)
+        }
+        entries.append({"name": benchmark["name"], "params": small})
+    suite = tool.suite(json.dumps({"benchmarks": entries}))
+    tool.run(suite)
+    tool.out = tool.folder / "planted"
+    tool.run(suite + " --inject corrupt", code=1)
+    assert set(tool.statuses()) == {"failed"}
+
+
 def test_a_bad_byte_is_named_by_its_offset(tool):
     tool.run("transfer.h2d --set size=1000 --inject corrupt", code=1)
     assert "byte 500 is" in tool.records()[0]["reason"]

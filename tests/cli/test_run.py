@@ -10,13 +10,14 @@ from conftest import PROGRAM, ROOT
 GEMM = "kernel.gemm --set m=64 --set n=48 --set k=32"
 
 
-def test_quick_is_the_default_and_covers_every_benchmark_of_one_rank(tool):
+def test_quick_is_the_default_and_covers_transfers_kernels_and_inference(tool):
     done = tool.call("run", "--backend", "cpu")
     assert done.returncode == 0, done.stderr
     (tool.out,) = (tool.folder / "runs").iterdir()
-    listed = json.loads(tool.call("list", "--json").stdout)
-    assert {r["benchmark"] for r in tool.records()} == {
-        b["name"] for b in listed["benchmarks"] if not b["on_all_ranks"]
+    assert {r["benchmark"] for r in tool.records()} >= {
+        *(f"transfer.{name}" for name in ["h2d", "d2h", "duplex", "peer"]),
+        *(f"kernel.{name}" for name in ["memory", "launch", "gemm", "rmsnorm", "gelu_mul"]),
+        *("kernel.attention", "pi0.infer", "soak"),
     }
     for record in tool.records():
         if record["benchmark"] == "transfer.peer":
