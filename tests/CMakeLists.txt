@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 
 file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS *_test.cpp)
-list(FILTER unit_sources EXCLUDE REGEX "/tests/conformance/")
+list(FILTER unit_sources EXCLUDE REGEX "/tests/(conformance|parsers)/")
 # The one piece of a GPU back end that needs no GPU.
 add_executable(accelbench-tests ${unit_sources} ../src/backends/gpu/nccl/network_log.cpp)
 target_link_libraries(accelbench-tests PRIVATE benchmarks cluster GTest::gmock GTest::gtest_main "${RAPIDCHECK_LIBRARY}")
@@ -44,6 +44,8 @@ else()
   set_tests_properties(a-missing-meeting-is-a-race PROPERTIES
     ENVIRONMENT TSAN_OPTIONS=halt_on_error=1 PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race")
 endif()
+
+add_subdirectory(parsers)
 
 # The system's Python has the packages that tools/setup.sh installs; the first on the path may not.
 foreach(candidate /usr/bin/python3 python3)

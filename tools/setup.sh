@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what a target of the Makefile needs. Usage: setup.sh build|package|test|cluster|lint
+# Installs what a target of the Makefile needs. Usage: setup.sh build|package|test|cluster|lint|fuzz
 # On Debian and Ubuntu it installs the missing packages; elsewhere it names them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -33,7 +33,7 @@ if [[ $goal != build && $goal != package ]]; then
     "python3-jsonschema python jsonschema"
     "python3-numpy python numpy"
   )
-  extras+=(numactl)
+  extras+=(numactl locales)
 fi
 if [[ $goal == cluster ]]; then
   needs+=(
@@ -42,6 +42,14 @@ if [[ $goal == cluster ]]; then
     "libpmix-dev module pmix"
     "iproute2 program ip"
     "openssl program openssl"
+  )
+fi
+if [[ $goal == fuzz ]]; then
+  needs+=(
+    "clang-19 program clang++-19"
+    "libclang-rt-19-dev program clang++-19"
+    "libomp-19-dev program clang++-19"
+    "llvm-19 program llvm-symbolizer-19"
   )
 fi
 if [[ $goal == lint ]]; then

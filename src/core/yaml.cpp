@@ -106,6 +106,7 @@ std::string hint_for(const std::string& text) {
   const auto has = [&](const char* part) { return text.find(part) != std::string::npos; };
   return has("\t")       ? " (YAML is indented with spaces, and this file has tabs)"
          : has("\u00A0") ? " (this file has no-break spaces)"
+         : has("```")    ? " (this file has a Markdown fence)"
          : has("\u201C") ? " (this file has curly quotes)"
                          : "";
 }

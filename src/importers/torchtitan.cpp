@@ -88,7 +88,7 @@ struct Training {
     for (const auto& match : field.find_all(line.text)) given.try_emplace(match[1], match[2]);
     const std::optional<double> step = without_commas(given["step"]);
     const bool ends = line.text.ends_with('%') || line.text.ends_with("N/A");
-    if (!step || *step > 1e15 || !without_commas(given["tps"]) ||
+    if (!step || *step < 0 || *step > 1e15 || !without_commas(given["tps"]) ||
         (log.is_unfinished(line) && !ends))
       return false;
     recognised = true;
@@ -142,7 +142,7 @@ void add_cell(const std::string& heading, const std::string& cell, Draft& draft)
   } else if (number && name.starts_with("memory")) {
     draft.self.figures.push_back(cost("memory", *number, "GiB"));
   } else if (!name.empty() && !cell.empty()) {
-    const bool whole = number && cell.size() < 10 && cell.find('.') == std::string::npos;
+    const bool whole = number && cell.size() < 10 && cell.find_first_of(".eE") == std::string::npos;
     draft.params.set(name == "num_nodes" ? "hosts"
                      : name == "gpus"    ? "ranks"
                                          : join(words_of(name), "_"),

@@ -69,6 +69,13 @@ Shape counts_in(const Json& entry, const char* field, const StoredTensor& tensor
   return list->get<Shape>();
 }
 
+/// A size of zero is passed over, since the sizes before it are still multiplied.
+bool overflows(const Shape& shape) {
+  double product = 1;
+  for (const int64_t size : shape) product *= static_cast<double>(std::max<int64_t>(size, 1));
+  return product >= 0x1p53;
+}
+
 }  // namespace
 
 int64_t elements_of(const Shape& shape) {
@@ -116,11 +123,10 @@ std::map<std::string, StoredTensor> read_safetensors(const std::string& path) {
       tensor.refuse(
           fmt::format("it ends at byte {} of {}: the file is truncated, or the offsets are wrong",
                       offsets[1], data_bytes));
-    // In floating point, so that a hostile shape cannot overflow into the right size.
-    const double needed = std::accumulate(
-        tensor.shape.begin(), tensor.shape.end(), static_cast<double>(bytes_of_type(tensor.type)),
-        [](double product, int64_t size) { return product * static_cast<double>(size); });
-    if (bytes_of_type(tensor.type) > 0 && needed != static_cast<double>(offsets[1] - offsets[0])) {
+    if (overflows(tensor.shape))
+      tensor.refuse(fmt::format("its shape {:.80} is too large", format_shape(tensor.shape)));
+    const int64_t needed = elements_of(tensor.shape) * bytes_of_type(tensor.type);
+    if (bytes_of_type(tensor.type) > 0 && needed != offsets[1] - offsets[0]) {
       tensor.refuse(fmt::format("{} {} takes {} bytes, and its offsets span {}", tensor.type,
                                 format_shape(tensor.shape), needed, offsets[1] - offsets[0]));
     }

@@ -33,9 +33,11 @@ class NodeWriter : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, NodeWr
     return value > INT64_MAX ? Double(static_cast<double>(value))
                              : Int64(static_cast<int64_t>(value));
   }
-  // Python writes NaN for a missing number.
+  // Python writes NaN for a missing number, and pandas writes 12 as 12.0.
   bool Double(double value) {
-    return std::isfinite(value) ? add({.kind = Kind::real, .real = value}) : Null();
+    if (!std::isfinite(value)) return Null();
+    const bool whole = std::abs(value) < 0x1p53 && value == std::trunc(value);
+    return whole ? Int64(static_cast<int64_t>(value)) : add({.kind = Kind::real, .real = value});
   }
   bool String(const char* text, unsigned length, bool /*copy*/) {
     return add({.kind = Kind::text, .text = {text, length}});

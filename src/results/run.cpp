@@ -1,6 +1,7 @@
 #include "results/run.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.hpp"
 #include "core/letter_case.hpp"
@@ -80,6 +81,8 @@ Figure in_standard_unit(Figure figure) {
     figure.resolution *= conversion->factor;
     figure.unit = conversion->to;
   }
+  if (!std::isfinite(figure.value))
+    throw UsageError("the figure '" + figure.name + "' is too large");
   return figure;
 }
 

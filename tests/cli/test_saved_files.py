@@ -123,10 +123,11 @@ def recased(text, *words):
         ("profile", {"p": recased(PROFILE, "transfer.h2d", "bandwidth", "pinned", "MiB")}),
         ("run", {"results": recased(RECORDS, "passed", "higher", "/s")}),
         ("run", {"results": RECORDS.replace("\n", "\n\ufeff")}),
+        ("run", {"results": re.sub(r"(: \d+)([,}])", r"\1.0\2", RECORDS)}),
         ("config", {"config": recased(json.dumps(llama_files.CONFIG), '"llama"', "llama3")}),
         ("config", {"config": json.dumps(llama_files.CONFIG | {"hidden_size": 256.0})}),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_another_spelling_changes_nothing(tool, kind, changed):
     assert result_of(tool, kind, **changed) == result_of(tool, kind)

@@ -52,9 +52,10 @@ class Section {
 
   double positive(const char* name, std::optional<double> otherwise = {}) const {
     if (!has(name) && otherwise) return *otherwise;
-    if (!has(name) || !json_[name].is_number() || !(json_[name].get<double>() > 0))
-      refuse(name, "a positive number");
-    return json_[name];
+    const double value = has(name) && json_[name].is_number() ? json_[name].get<double>() : 0;
+    // Within what a float holds, and what a product of two leaves finite.
+    if (value < 1e-30 || value > 1e30) refuse(name, "a positive number, from 1e-30 to 1e30");
+    return value;
   }
 
   bool flag(const char* name) const {
