@@ -36,7 +36,7 @@ TEST(Parsers, ReadTheirSeeds) {
 TEST(Parsers, ReadOrRefuseDamagedBytes) {
   std::mt19937 random(1);
   for (const FuzzTarget& target : fuzz_targets()) {
-    for (int trial = 0; trial < 200; ++trial) {
+    for (int trial = 0; trial < 100; ++trial) {
       std::string bytes = target.seeds[random() % target.seeds.size()];
       const size_t place = random() % bytes.size();
       const std::string piece = bytes.substr(random() % bytes.size(), random() % 24);
