@@ -17,10 +17,10 @@ if not LLVM.exists():
     LLVM = ROOT / "build/rocm/llvm/bin"
 ARCHITECTURES = ["gfx942", "gfx950"]
 LAUNCH = ["run", "kernel.launch", "--out", "out"]
+MAY_SKIP = "ACCELBENCH_NEEDS_HIP" not in os.environ
 
 needs_plugin = pytest.mark.skipif(
-    not PLUGIN.exists() and "ACCELBENCH_NEEDS_HIP" not in os.environ,
-    reason="this build has no hip back end",
+    MAY_SKIP and not PLUGIN.exists(), reason="this build has no hip back end"
 )
 needs_no_card = pytest.mark.skipif(os.path.exists("/dev/kfd"), reason="this host has AMD's driver")
 
@@ -45,6 +45,8 @@ def llvm(program, *words):
 @needs_plugin
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_attention_is_on_the_matrix_units_and_no_kernel_spills(architecture, tmp_path):
+    if MAY_SKIP and not any(code_objects(architecture)):
+        pytest.skip(f"this build has no kernels for {architecture}")
     on_matrix_units = []
     file = tmp_path / "kernels.co"
     for code in code_objects(architecture):
