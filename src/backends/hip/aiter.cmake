@@ -23,8 +23,9 @@ if(NOT aiter_version)
   set(aiter_version unknown)
 endif()
 
-compile_kernels(aiter_adapter SOURCES "${CMAKE_CURRENT_SOURCE_DIR}/aiter_module.cu"
-  FLAGS -isystem "${aiter_headers}" -isystem "${aiter_tiles}/include" -isystem "${aiter_tiles}/example/ck_tile/01_fmha"
-        -DENABLE_CK=1 "-DACCELBENCH_AITER_VERSION=\"${aiter_version}\""
-        "-DACCELBENCH_AITER_KERNELS=\"${ACCELBENCH_AITER}/hsa\"")
-add_plugin(hip-aiter SOURCES ${aiter_adapter} launch.cpp USES hip-runtime ${aiter_libraries})
+file(GLOB passes CONFIGURE_DEPENDS aiter/*.cu)
+compile_kernels(aiter_adapter SOURCES ${passes} FLAGS -DENABLE_CK=1 -isystem "${aiter_headers}"
+                -isystem "${aiter_tiles}/include" -isystem "${aiter_tiles}/example/ck_tile/01_fmha")
+add_plugin(hip-aiter SOURCES aiter/module.cpp launch.cpp ${aiter_adapter} USES hip-runtime ${aiter_libraries})
+target_compile_definitions(plugin-hip-aiter PRIVATE ACCELBENCH_AITER_VERSION="${aiter_version}"
+                           ACCELBENCH_AITER_KERNELS="${ACCELBENCH_AITER}/hsa")

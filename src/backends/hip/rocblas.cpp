@@ -13,6 +13,9 @@
 // A function of the loaded library, typed by the header.
 #define ROCBLAS(function) entry<decltype(function)>(#function)
 
+// ROCm 6.4 marks the call that turns atomics off, only to say that its default will change.
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
 namespace accelbench::hip {
 namespace {
 
