@@ -25,6 +25,9 @@ def test_the_archive_runs_quick_wherever_it_is_unpacked(packages, tmp_path):
     )
     assert len(records_in(tmp_path / "r")) > 10
 
+    conformance = [home / "bin/accelbench-conformance", "cpu", "--gtest_filter=Copy/*"]
+    assert "[  PASSED  ] 5 tests" in run(*conformance)
+
     # It used its own plug-in, not the build tree's.
     (home / "lib/accelbench/cpu.so").write_text("not a library")
     done = subprocess.run(
