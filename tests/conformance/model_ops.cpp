@@ -55,7 +55,7 @@ std::vector<NamedOp> cases() {
                                   .y_rows = Rows{4400}}},
       {"linear_deep", Linear{.m = 816, .n = 1160, .k = 2056, .bias = true, .residual_rows = 272}},
       {"linear_gated",
-       Linear{.m = 413, .n = 8208, .k = 512, .activation = Activation::gelu, .gated = true}},
+       Linear{.m = 413, .n = 8208, .k = 1088, .activation = Activation::gelu, .gated = true}},
       {"linear_fp8",
        Linear{.dtype = DType::fp8, .m = 405, .n = 2048, .k = 2064, .residual_rows = 405}},
       {"linear_fp8_gated", Linear{.dtype = DType::fp8,

@@ -33,6 +33,9 @@ struct Problem {
   int outputs;
   int depth_steps;
   int stages;
+  /// The first warp group takes this many last steps of a tile first, so that its ending runs
+  /// beside the other's products, and the other's ending beside its next ones.
+  int lead;
   int tile_tokens;
   int token_tiles;
   int tiles;
@@ -120,15 +123,19 @@ class Block {
     const TileDescriptor w(tiles_ + threadIdx.x / kWarpGroupSize * kProductRows * kTileRowBytes);
     const TileDescriptor x(tiles_ + kFeatures * kTileRowBytes);
     pin_registers(sums);
+    const bool leads = own_warp() < kWarpGroupSize / kWarpSize;
+    const int yields_at = leads ? -1 : p_.depth_steps - p_.lead;
     int previous = 0;
     for (int step = 0; step < p_.depth_steps;
          ++step, previous = ring_.stage, ring_.advance(p_.stages)) {
+      if (step == yields_at) asm volatile("bar.sync 2, %0;" ::"n"(kMultipliers) : "memory");
       shared_.full[ring_.stage].wait(ring_.parity);
       start_tile_product<kTokens, kFp8>(sums, w + ring_.stage * kStageBytes,
                                         x + ring_.stage * kStageBytes, step > 0);
       await_products<1>();
       if (step > 0) shared_.empty[previous].arrive_as_warp();
     }
+    if (leads && p_.lead > 0) asm volatile("bar.arrive 2, %0;" ::"n"(kMultipliers) : "memory");
     await_products<0>();
     pin_registers(sums);
     shared_.empty[previous].arrive_as_warp();
@@ -191,10 +198,14 @@ void enqueue_resident(const Op& op, const Tiling& tiling, const gpu::Call& call)
                               {2, outputs * op.k, 2},
                               {outputs / kGroup, kGroup * op.k, kGroupsPerTile}})};
   const auto token_tiles = static_cast<int>(ceil_div<int64_t>(op.m, tiling.tokens));
+  const auto depth_steps = static_cast<int>(ceil_div<int64_t>(op.k, depth));
+  // The ring must hold the lead, and keep the leader from ending two tiles before the other waits.
+  const int lead = depth_steps > 2 * tiling.stages ? tiling.stages - 1 : 0;
   const Problem problem{.m = static_cast<int>(op.m),
                         .outputs = static_cast<int>(outputs),
-                        .depth_steps = static_cast<int>(ceil_div<int64_t>(op.k, depth)),
+                        .depth_steps = depth_steps,
                         .stages = tiling.stages,
+                        .lead = lead,
                         .tile_tokens = tokens_per_tile(op, tiling),
                         .token_tiles = token_tiles,
                         .tiles = token_tiles * static_cast<int>(ceil_div<int64_t>(op.n, kFeatures)),

@@ -24,14 +24,24 @@ class AttentionPart {
 
   __device__ void run(const Letters& letters, Tag tag) const {
     Product<kKeys, kPrefixTile, kHeadSlices> scores;
-    scores.compute(letters.heads[Role::head()], seat_, [&] {
-      if (token_tile_ >= 0) place_new_keys_and_values(letters);
-    });
+    const auto query = [&](int slice) -> const uint4& {
+      return letters.heads[Role::head()][slice][seat_.read_from];
+    };
+    // Blocks that did not project come long before the queries, and would crowd out those that do.
+    if (!Role::projects()) await_slot(query(0));
+    uint4 queries[kHeadSlices] = {};
+    if (token_tile_ < 0) {
+      gather(queries, query);
+    } else {
+      gather_with_new_keys(letters, queries, query);
+    }
+    scores.compute(queries);
     RunningSoftmax softmax;
     softmax.weigh(scores.sums, skipped_, visible_, p_.scale);
     softmax.finish();
     post_if(
-        seat_.has_token(), p_.mail->parts.log_sums[Role::head()][Role::part()][seat_.own],
+        seat_.has_token() && seat_.own % 4 == 0,
+        p_.mail->parts.log_sums[Role::head()][Role::part()][seat_.own / 4],
         tag.on(uint2{__float_as_uint(softmax.log_sum(0)), __float_as_uint(softmax.log_sum(1))}));
     const float factors[2] = {softmax.inverse_sum(0), softmax.inverse_sum(1)};
     uint32_t weights[kPrefixTile / 4];
@@ -48,22 +58,20 @@ class AttentionPart {
   static constexpr int kPanelBytes = kPrefixTile * kTileRowBytes;
 
   /// A warp takes sixteen tokens by half of the columns, and swizzles them as a copy would.
-  __device__ void place_new_keys_and_values(const Letters& letters) const {
+  template <typename Query>
+  __device__ void gather_with_new_keys(const Letters& letters, uint4 (&queries)[kHeadSlices],
+                                       Query query) const {
     constexpr int kEach = kHeadSlices / 2;
     constexpr int kTileSlots = 2 * kWarpSize;
     const int first_slice = seat_.own / kTileSlots * kEach;
     const int slot = min(token_tile_ * kTileSlots + seat_.own % kTileSlots, p_.last_slot);
-    uint4 slots[2 * kEach];
-    until([&] {
-#pragma unroll
-      for (int i = 0; i < 2 * kEach; ++i)
-        slots[i] = read(letters.heads[kHeads + i / kEach][first_slice + i % kEach][slot]);
-      bool any_blank = false;
-#pragma unroll
-      for (const uint4& words : slots) any_blank |= words.x == kBlank;
-      return !any_blank;
+    uint4 slots[2 * kEach + kHeadSlices] = {};
+    gather(slots, [&](int i) -> const uint4& {
+      if (i >= 2 * kEach) return query(i - 2 * kEach);
+      return letters.heads[kHeads + i / kEach][first_slice + i % kEach][slot];
     });
-    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kHeadSlices; ++i) queries[i] = slots[2 * kEach + i];
     const int row = seat_.own % kTileSlots / kWarpSize * 16 + seat_.own % 16;
     const uint32_t start = first_slice / kPanelSlices * kPanelBytes + row * kTileRowBytes;
 #pragma unroll
@@ -128,17 +136,37 @@ class AttentionPart {
 __device__ inline void merge_parts(const Problem& p, Seat seat, Letters& letters, Tag tag) {
   if (!seat.has_token()) return;
   const int slice = Role::part();
-  const auto existing = [&](int part) { return min(part, p.parts - 1); };
+  const uint2* own_log_sums = &p.mail->parts.log_sums[Role::head()][0][seat.own / 4];
+  const uint4* own_values = &p.mail->parts.values[Role::head()][slice][0][seat.own];
   uint2 log_sums[kMostParts];
-  tag.gather(log_sums, [&](int part) -> const uint2& {
-    return p.mail->parts.log_sums[Role::head()][existing(part)][seat.own];
+  uint4 values[kMostParts];
+  const uint32_t nothing = __float_as_uint(-INFINITY);
+#pragma unroll
+  for (int part = 0; part < kMostParts; ++part) {
+    log_sums[part] = tag.on(uint2{nothing, nothing});
+    values[part] = tag.on(uint4{});
+  }
+  const auto ask_for_values = [&](uint32_t parts) {
+    read_some(parts, values, [&](int part) -> const uint4& { return own_values[part * kSlots]; });
+  };
+  // A part's few sums leave first, and tell when its values are worth asking for.
+  uint32_t unbegun = (1U << p.parts) - 1;
+  uint32_t unasked = unbegun;
+  until([&] {
+    read_some(unbegun, log_sums,
+              [&](int part) -> const uint2& { return own_log_sums[part * kSlots / 4]; });
+    ask_for_values(unasked & ~unbegun);
+    unasked = (unasked & unbegun) | tag.missing(values);
+    unbegun = tag.missing(log_sums);
+    return unbegun == 0;
   });
+  ask_for_values(unasked);
   float weights[2][kMostParts];
   float factors[2];
 #pragma unroll
   for (int row = 0; row < 2; ++row) {
     const auto log_sum = [&](int part) {
-      return __uint_as_float(row == 0 ? log_sums[part].x : log_sums[part].y);
+      return __uint_as_float(row == 0 ? tag.off(log_sums[part]).x : log_sums[part].y);
     };
     float largest = -INFINITY;
 #pragma unroll
@@ -146,23 +174,21 @@ __device__ inline void merge_parts(const Problem& p, Seat seat, Letters& letters
     float total = 0;
 #pragma unroll
     for (int part = 0; part < kMostParts; ++part)
-      total += weights[row][part] = part < p.parts ? power_of_two(log_sum(part) - largest) : 0;
+      total += weights[row][part] = power_of_two(log_sum(part) - largest);
     factors[row] = __fdividef(1, total);
   }
 
-  uint4 values[kMostParts];
-  tag.gather(values, [&](int part) -> const uint4& {
-    return p.mail->parts.values[Role::head()][slice][existing(part)][seat.own];
+  until([&] {
+    const uint32_t missing = tag.missing(values);
+    if (missing != 0) ask_for_values(missing);
+    return missing == 0;
   });
   float sums[8] = {};
 #pragma unroll
   for (int part = 0; part < kMostParts; ++part) {
-    const uint32_t pairs[4] = {values[part].x, values[part].y, values[part].z, values[part].w};
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      sums[2 * i] += weights[i % 2][part] * low_bf16(pairs[i]);
-      sums[2 * i + 1] += weights[i % 2][part] * high_bf16(pairs[i]);
-    }
+    for (int i = 0; i < 8; ++i)
+      sums[i] += weights[i / 2 % 2][part] * bf16_of(tag.off(values[part]), i);
   }
 #pragma unroll
   for (int i = 0; i < 8; ++i) sums[i] *= factors[i / 2 % 2];

@@ -47,7 +47,7 @@ class Stages {
 
         seat_(p),
         attention_(p, seat_),
-        residual_(p) {}
+        residual_(p, seat_) {}
 
   __device__ void run() {
     await_predecessor();
@@ -66,10 +66,10 @@ class Stages {
       merge_parts(p_, seat_, letters, tag);
       __syncwarp();
       barriers_.blanked.wait(layer_ % 2);
-      add_product<kOutWeights, kOut>(letters.mixed, p_.mail->parts.out, tag);
+      add_product<kOutWeights, kOut>(letters.mixed);
       residual_.post(letters.attended);
       gate(letters);
-      add_product<kDownWeights, kDown>(letters.hidden, p_.mail->parts.down, tag);
+      add_product<kDownWeights, kDown>(letters.hidden);
     }
     residual_.store();
     if (threadIdx.x == 0)
@@ -116,11 +116,10 @@ class Stages {
   }
 
   __device__ void store_in_cache(Bf16* column, uint4 slot) const {
-    const uint32_t pairs[4] = {slot.x, slot.y, slot.z, slot.w};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int token = upper_row_of(seat_.own) + i % 2 * 8;
-      store_if(token < p_.tokens, column + token * kHeadSize + i / 2 * 8, pairs[i]);
+      store_if(token < p_.tokens, column + token * kHeadSize + i / 2 * 8, word_of(slot, i));
     }
   }
 
@@ -149,8 +148,9 @@ class Stages {
 
   /// Multiplies one split, and adds every split of its own columns to the residual.
   template <Matrix kMatrix, Stage kStage, int kAllSlices>
-  __device__ void add_product(const Slice (&x)[kAllSlices], Slice (&parts)[kWidth / 8][kSplits],
-                              Tag tag) {
+  __device__ void add_product(const Slice (&x)[kAllSlices]) {
+    auto& parts = p_.mail->parts.sums;
+    const Tag tag(kStage == kOut ? 0 : 1);
     constexpr int kSlices = kAllSlices / kSplits;
     barriers_.await_loaded<kMatrix>(layer_);
     Product<kMatrix, Role::kSplitFeatures, kSlices> product;
@@ -192,6 +192,8 @@ __global__ void __launch_bounds__(kThreads, 1) decoder_layers(const __grid_const
 
 }  // namespace
 
+/// Blocks wait for each other, so all must be resident: `plan_chain` asks for enough
+/// multiprocessors.
 void enqueue(const Problem& problem, const gpu::Queue& queue) {
   launch_split(queue.stream, decoder_layers, dim3(1, kBlocks), kThreads,
                kPlaces * kPieceBytes + kTileAlignment, problem);

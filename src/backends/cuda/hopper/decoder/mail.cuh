@@ -11,38 +11,57 @@ namespace accelbench::hopper::decoder {
 /// Two NaN that no conversion gives.
 constexpr uint32_t kBlank = 0xFFFFFFFF;
 
+// A slot moves as one value of 128 bits, so whoever sees a part of it sees it all.
+#define READ_SLOT(condition)                                                       \
+  "{.reg .b64 low, high; .reg .b128 all;"                                          \
+  "mov.b64 low, {%0, %1}; mov.b64 high, {%2, %3}; mov.b128 all, {low, high};" condition \
+  " ld.relaxed.gpu.global.b128 all, [%4];"                                         \
+  "mov.b128 {low, high}, all; mov.b64 {%0, %1}, low; mov.b64 {%2, %3}, high;}"
+
 __device__ inline uint4 read(const uint4& slot) {
-  uint4 words;
-  asm volatile("ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+  uint4 words{};
+  asm volatile(READ_SLOT("")
+               : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w)
                : "l"(&slot)
                : "memory");
   return words;
 }
-__device__ inline uint2 read(const uint2& slot) {
-  uint2 words;
-  asm volatile("ld.relaxed.gpu.global.v2.b32 {%0, %1}, [%2];"
-               : "=r"(words.x), "=r"(words.y)
-               : "l"(&slot)
+
+// These read if `wanted` is not zero.
+__device__ inline void read_if(uint32_t wanted, const uint4& slot, uint4& words) {
+  asm volatile(READ_SLOT(".reg .pred p; setp.ne.b32 p, %5, 0; @p")
+               : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w)
+               : "l"(&slot), "r"(wanted)
                : "memory");
-  return words;
+}
+__device__ inline void read_if(uint32_t wanted, const uint2& slot, uint2& words) {
+  asm volatile("{.reg .pred p; .reg .b64 all; setp.ne.b32 p, %3, 0; mov.b64 all, {%0, %1};"
+               "@p ld.relaxed.gpu.global.b64 all, [%2]; mov.b64 {%0, %1}, all;}"
+               : "+r"(words.x), "+r"(words.y)
+               : "l"(&slot), "r"(wanted)
+               : "memory");
+}
+
+/// Reads `slot_of(i)` into `parts[i]` for each bit `i` of `wanted`.
+template <typename Words, int kCount, typename SlotOf>
+__device__ void read_some(uint32_t wanted, Words (&parts)[kCount], SlotOf slot_of) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) read_if(wanted & 1U << i, slot_of(i), parts[i]);
 }
 
 __device__ inline void post_if(bool wanted, uint4& slot, uint4 words) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.relaxed.gpu.global.v4.b32 [%0], {%1, %2, %3, "
-      "%4};}" ::"l"(&slot),
+  asm volatile("{.reg .pred p; .reg .b64 low, high; .reg .b128 all; setp.ne.b32 p, %5, 0;"
+               "mov.b64 low, {%1, %2}; mov.b64 high, {%3, %4}; mov.b128 all, {low, high};"
+               "@p st.relaxed.gpu.global.b128 [%0], all;}" ::"l"(&slot),
       "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(int{wanted}));
 }
 __device__ inline void post_if(bool wanted, uint2& slot, uint2 words) {
-  asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %3, 0; @p st.relaxed.gpu.global.v2.b32 [%0], {%1, %2};}" ::"l"(
-          &slot),
+  asm volatile("{.reg .pred p; .reg .b64 all; setp.ne.b32 p, %3, 0; mov.b64 all, {%1, %2};"
+               "@p st.relaxed.gpu.global.b64 [%0], all;}" ::"l"(&slot),
       "r"(words.x), "r"(words.y), "r"(int{wanted}));
 }
 
-/// A slot's halves may come in separate writes.
-__device__ inline bool is_blank(const uint4& words) { return max(words.x, words.z) == kBlank; }
+__device__ inline bool is_blank(const uint4& words) { return words.x == kBlank; }
 
 /// Ends the kernel with an error after some seconds of failures.
 template <typename Attempt>
@@ -58,10 +77,24 @@ __device__ inline void await_slot(const uint4& slot) {
   until([&] { return !is_blank(read(slot)); });
 }
 
-/// The parity of a layer, as `Parts` carry it.
+/// Reads `slot_of(i)` into each of `slots`, until none is blank.
+template <int kCount, typename SlotOf>
+__device__ void gather(uint4 (&slots)[kCount], SlotOf slot_of) {
+  uint32_t missing = ~0U;
+  until([&] {
+    read_some(missing, slots, slot_of);
+    missing = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) missing |= is_blank(slots[i]) ? 1U << i : 0;
+    return missing == 0;
+  });
+  __syncwarp();
+}
+
+/// The parity of a use, as `Parts` carry it.
 class Tag {
  public:
-  __device__ explicit Tag(int layer) : bit_(layer % 2) {}
+  __device__ explicit Tag(int use) : bit_(use % 2) {}
 
   template <typename Words>
   __device__ Words on(Words words) const {
@@ -69,20 +102,22 @@ class Tag {
     return words;
   }
 
-  /// Reads `slot_of(i)` into each of `parts`, once all have this tag, and takes it off.
-  template <typename Words, int kCount, typename SlotOf>
-  __device__ void gather(Words (&parts)[kCount], SlotOf slot_of) const {
-    until([&] {
+  template <typename Words>
+  __device__ Words off(Words words) const {
+    words.x ^= bit_;
+    return words;
+  }
+  
+  /// A bit for each of `parts` that lacks this tag.
+  template <typename Words, int kCount>
+  __device__ uint32_t missing(const Words (&parts)[kCount]) const {
+    uint32_t tags = 0;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) parts[i] = read(slot_of(i));
-      uint32_t differences = 0;
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) differences |= parts[i].x ^= bit_;
-      return differences % 2 == 0;
-    });
+    for (int i = 0; i < kCount; ++i) tags = __funnelshift_r(tags, parts[i].x, 1);
+    return (tags ^ -bit_) >> (32 - kCount);
   }
 
- private:
+private:
   uint32_t bit_;
 };
 
@@ -111,5 +146,13 @@ __device__ inline uint4 rounded_slot(const float* sums) {
 
 __device__ inline float low_bf16(uint32_t pair) { return __uint_as_float(pair << 16); }
 __device__ inline float high_bf16(uint32_t pair) { return __uint_as_float(pair & 0xFFFF0000); }
+
+__device__ inline uint32_t word_of(const uint4& slot, int i) {
+  return i == 0 ? slot.x : i == 1 ? slot.y : i == 2 ? slot.z : slot.w;
+}
+/// In the order of `rounded_slot`.
+__device__ inline float bf16_of(const uint4& slot, int i) {
+  return i % 2 == 0 ? low_bf16(word_of(slot, i / 2)) : high_bf16(word_of(slot, i / 2));
+}
 
 }  // namespace accelbench::hopper::decoder

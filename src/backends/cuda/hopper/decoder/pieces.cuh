@@ -8,7 +8,7 @@
 namespace accelbench::hopper::decoder {
 
 constexpr int kPieceBytes = 16 * 1024;
-/// More would shrink the L1 cache, whose size bounds the reads in flight.
+/// Enough for `gate_up` and `down` together.
 constexpr int kPlaces = 12;
 
 /// Pieces are numbered through a layer.
@@ -113,7 +113,7 @@ class PieceLoader {
 
  private:
   /// Activations would queue behind more.
-  static constexpr int kPiecesInFlight = 2;
+  static constexpr int kPiecesInFlight = 1;
 
   template <Matrix kMatrix>
   static constexpr int kPanels = piece_shape(kMatrix).panels;

@@ -67,13 +67,13 @@ struct Letters {
   Slice hidden[kMlp / kSliceColumns];
 };
 
-/// Partial results, which are too many to blank. The lowest bit of a slot says whose they are: an
-/// odd layer's or an even one's.
+/// Partial results, which are too many to blank. The lowest bit of a slot changes with each use.
 struct Parts {
-  uint2 log_sums[kHeads][kMostParts][kSlots];
+  /// Four slots share their rows.
+  uint2 log_sums[kHeads][kMostParts][kSlots / 4];
   Slice values[kHeads][kHeadSize / kSliceColumns][kMostParts];
-  Slice out[kWidth / 8][kSplits];
-  Slice down[kWidth / 8][kSplits];
+  /// Of `out` and `down` in turn.
+  Slice sums[kWidth / 8][kSplits];
 };
 
 /// How blocks pass results on. Every bit is set before the first launch.

@@ -27,24 +27,34 @@ class Product {
  public:
   float sums[kColumns / 2] = {};
 
-  /// Each thread awaits one slot as a sample. A blank that slips through makes its row NaN, and
-  /// then the product is done again, after a wait for every slot. `meanwhile` runs while the first
-  /// slices are on their way.
-  template <typename Meanwhile>
-  __device__ void compute(const Slice* x, Seat seat, Meanwhile meanwhile) {
+  /// Of slices that have all come.
+  __device__ void compute(const uint4 (&slots)[kSlices]) {
+    begin_products();
+#pragma unroll
+    for (int slice = 0; slice < kSlices; ++slice) start_slice(slice, slots[slice]);
+    commit_products();
+    await_products<0>();
+    pin_registers(sums);
+  }
+
+  /// Of many slices, each thread awaits one slot as a sample. A blank that slips through makes its
+  /// row NaN, and then the product is done again, after a wait for every slot.
+  __device__ void compute(const Slice* x, Seat seat) {
+    if constexpr (kSlices <= 2 * kBatch) {
+      uint4 slots[kSlices] = {};
+      gather(slots, [&](int slice) -> const uint4& { return x[slice][seat.read_from]; });
+      return compute(slots);
+    }
     await_slot(x[seat.own % kSlices][seat.read_from]);
     any_in_group(false);
 #pragma unroll 1
     for (bool all_came = false;; all_came = true) {
-      multiply(x, seat, meanwhile);
+      stream(x, seat);
       if (!any_in_group(!all_came && (isnan(sums[0]) || isnan(sums[2])))) return;
 #pragma unroll 1
       for (int slice = 0; slice < kSlices; ++slice) await_slot(x[slice][seat.read_from]);
       __syncwarp();
     }
-  }
-  __device__ void compute(const Slice* x, Seat seat) {
-    compute(x, seat, [] {});
   }
 
   /// Makes the sums those of rows that had been through RMSNorm.
@@ -66,8 +76,13 @@ class Product {
   static constexpr int kBatches = kSlices / kBatch;
   static constexpr int kHeld = kBatches < 4 ? kBatches : 4;
 
-  template <typename Meanwhile>
-  __device__ void multiply(const Slice* x, Seat seat, Meanwhile meanwhile) {
+  __device__ void start_slice(int slice, const uint4& slot) {
+    const int offset = slice / 4 * kColumns * kTileRowBytes + slice % 4 * kProductDepthBytes;
+    const uint32_t pairs[4] = {slot.x, slot.y, slot.z, slot.w};
+    multiply_add_registers(sums, pairs, TileDescriptor(place_of(kMatrix, offset)), slice > 0);
+  }
+
+  __device__ void stream(const Slice* x, Seat seat) {
     uint4 held[kHeld][kBatch];
     const auto fetch = [&](int batch) {
 #pragma unroll
@@ -77,20 +92,13 @@ class Product {
 #pragma unroll
     for (int batch = 0; batch < kHeld; ++batch) fetch(batch);
     keep_order();
-    meanwhile();
     squares_[0] = squares_[1] = 0;
 #pragma unroll
     for (int batch = 0; batch < kBatches; ++batch) {
       if constexpr (kNormalise) add_squares(held[batch % kHeld]);
       begin_products();
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int slice = batch * kBatch + i;
-        const int offset = slice / 4 * kColumns * kTileRowBytes + slice % 4 * kProductDepthBytes;
-        const uint4& slot = held[batch % kHeld][i];
-        const uint32_t pairs[4] = {slot.x, slot.y, slot.z, slot.w};
-        multiply_add_registers(sums, pairs, TileDescriptor(place_of(kMatrix, offset)), slice > 0);
-      }
+      for (int i = 0; i < kBatch; ++i) start_slice(batch * kBatch + i, held[batch % kHeld][i]);
       commit_products();
       if (batch > 0 && batch - 1 + kHeld < kBatches) {
         await_products<1>();

@@ -5,59 +5,66 @@
 
 namespace accelbench::hopper::decoder {
 
-/// Half a slot of the residual stream, which one thread keeps through all the layers.
+/// One slot of the residual stream, which a thread keeps through all the layers. Two blocks share
+/// a slice.
 class Residual {
  public:
-  __device__ explicit Residual(const Problem& p)
+  __device__ Residual(const Problem& p, Seat seat)
       : p_(p),
-        eighth_(Role::block() / 2 * 2 + static_cast<int>(threadIdx.x) % 2),
-        slot_((Role::block() % 2 * kSlots + static_cast<int>(threadIdx.x)) / 2) {}
+        slot_(seat.own),
+        exists_(seat.has_token() && seat.own / (kSlots / 2) == Role::block() % 2) {}
 
   __device__ void load() {
     const auto* x = reinterpret_cast<const uint32_t*>(p_.x);
     // Through the conversion, which turns a NaN that looks blank into one that does not.
-    const auto pair_of = [&](int row) {
-      const uint32_t pair = __ldcg(x + pair_in(min(row, p_.tokens - 1)));
-      return gpu::pack_bf16(low_bf16(pair), high_bf16(pair));
+    const auto pair = [&](int i) {
+      const uint32_t given = __ldcg(x + index_of(min(row_of(i), p_.tokens - 1), i));
+      return gpu::pack_bf16(low_bf16(given), high_bf16(given));
     };
-    pairs_ = {pair_of(upper_row_of(slot_)), pair_of(upper_row_of(slot_) + 8)};
+    pairs_ = {pair(0), pair(1), pair(2), pair(3)};
   }
 
   __device__ void add(const Slice (&parts)[kWidth / 8][kSplits], Tag tag) {
-    if (!exists()) return;
-    uint4 sums[kSplits];
-    tag.gather(sums, [&](int split) -> const uint4& { return parts[eighth_][split][slot_]; });
-    float4 total{low_bf16(pairs_.x), high_bf16(pairs_.x), low_bf16(pairs_.y), high_bf16(pairs_.y)};
+    if (!exists_) return;
+    uint4 words[2 * kSplits] = {};
+    uint32_t missing = ~0U;
+    until([&] {
+      read_some(missing, words, [&](int i) -> const uint4& {
+        return parts[2 * slice() + i / kSplits][i % kSplits][slot_];
+      });
+      missing = tag.missing(words);
+return missing == 0;
+    });
+    float sums[8];
 #pragma unroll
-    for (const uint4& part : sums) {
-      total.x += __uint_as_float(part.x);
-      total.y += __uint_as_float(part.y);
-      total.z += __uint_as_float(part.z);
-      total.w += __uint_as_float(part.w);
-    }
-    pairs_ = {gpu::pack_bf16(total.x, total.y), gpu::pack_bf16(total.z, total.w)};
+    for (int i = 0; i < 8; ++i) sums[i] = bf16_of(pairs_, i);
+#pragma unroll
+    for (int i = 0; i < 8 * kSplits; ++i)
+      sums[i / 4 / kSplits * 4 + i % 4] += __uint_as_float(word_of(tag.off(words[i / 4]), i % 4));
+    pairs_ = rounded_slot(sums);
   }
 
-  __device__ void post(Slice* letters) const {
-    post_if(exists(), reinterpret_cast<uint2*>(&letters[eighth_ / 2][slot_])[eighth_ % 2], pairs_);
-  }
+  __device__ void post(Slice* letters) const { post_if(exists_, letters[slice()][slot_], pairs_); }
 
   __device__ void store() const {
-    auto* y = reinterpret_cast<uint32_t*>(p_.y);
-    const int row = upper_row_of(slot_);
-    if (row < p_.tokens) y[pair_in(row)] = pairs_.x;
-    if (row + 8 < p_.tokens) y[pair_in(row + 8)] = pairs_.y;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (exists_ && row_of(i) < p_.tokens)
+        reinterpret_cast<uint32_t*>(p_.y)[index_of(row_of(i), i)] = word_of(pairs_, i);
+    }
   }
 
  private:
-  __device__ bool exists() const { return slot_ <= p_.last_slot; }
-  __device__ int pair_in(int row) const { return (row * kWidth + eighth_ * 8) / 2 + slot_ % 4; }
+  __device__ static int slice() { return Role::block() / 2; }
+  __device__ int row_of(int pair) const { return upper_row_of(slot_) + pair % 2 * 8; }
+  __device__ int index_of(int row, int pair) const {
+    return (row * kWidth + slice() * kSliceColumns + pair / 2 * 8) / 2 + slot_ % 4;
+  }
 
   const Problem& p_;
-  /// Which eight columns.
-  int eighth_;
   int slot_;
-  uint2 pairs_{};
+  bool exists_;
+  uint4 pairs_{};
 };
 
 }  // namespace accelbench::hopper::decoder
