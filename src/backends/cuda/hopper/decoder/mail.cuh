@@ -12,10 +12,10 @@ namespace accelbench::hopper::decoder {
 constexpr uint32_t kBlank = 0xFFFFFFFF;
 
 // A slot moves as one value of 128 bits, so whoever sees a part of it sees it all.
-#define READ_SLOT(condition)                                                       \
-  "{.reg .b64 low, high; .reg .b128 all;"                                          \
+#define READ_SLOT(condition)                                                            \
+  "{.reg .b64 low, high; .reg .b128 all;"                                               \
   "mov.b64 low, {%0, %1}; mov.b64 high, {%2, %3}; mov.b128 all, {low, high};" condition \
-  " ld.relaxed.gpu.global.b128 all, [%4];"                                         \
+  " ld.relaxed.gpu.global.b128 all, [%4];"                                              \
   "mov.b128 {low, high}, all; mov.b64 {%0, %1}, low; mov.b64 {%2, %3}, high;}"
 
 __device__ inline uint4 read(const uint4& slot) {
@@ -35,11 +35,12 @@ __device__ inline void read_if(uint32_t wanted, const uint4& slot, uint4& words)
                : "memory");
 }
 __device__ inline void read_if(uint32_t wanted, const uint2& slot, uint2& words) {
-  asm volatile("{.reg .pred p; .reg .b64 all; setp.ne.b32 p, %3, 0; mov.b64 all, {%0, %1};"
-               "@p ld.relaxed.gpu.global.b64 all, [%2]; mov.b64 {%0, %1}, all;}"
-               : "+r"(words.x), "+r"(words.y)
-               : "l"(&slot), "r"(wanted)
-               : "memory");
+  asm volatile(
+      "{.reg .pred p; .reg .b64 all; setp.ne.b32 p, %3, 0; mov.b64 all, {%0, %1};"
+      "@p ld.relaxed.gpu.global.b64 all, [%2]; mov.b64 {%0, %1}, all;}"
+      : "+r"(words.x), "+r"(words.y)
+      : "l"(&slot), "r"(wanted)
+      : "memory");
 }
 
 /// Reads `slot_of(i)` into `parts[i]` for each bit `i` of `wanted`.
@@ -50,14 +51,16 @@ __device__ void read_some(uint32_t wanted, Words (&parts)[kCount], SlotOf slot_o
 }
 
 __device__ inline void post_if(bool wanted, uint4& slot, uint4 words) {
-  asm volatile("{.reg .pred p; .reg .b64 low, high; .reg .b128 all; setp.ne.b32 p, %5, 0;"
-               "mov.b64 low, {%1, %2}; mov.b64 high, {%3, %4}; mov.b128 all, {low, high};"
-               "@p st.relaxed.gpu.global.b128 [%0], all;}" ::"l"(&slot),
+  asm volatile(
+      "{.reg .pred p; .reg .b64 low, high; .reg .b128 all; setp.ne.b32 p, %5, 0;"
+      "mov.b64 low, {%1, %2}; mov.b64 high, {%3, %4}; mov.b128 all, {low, high};"
+      "@p st.relaxed.gpu.global.b128 [%0], all;}" ::"l"(&slot),
       "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(int{wanted}));
 }
 __device__ inline void post_if(bool wanted, uint2& slot, uint2 words) {
-  asm volatile("{.reg .pred p; .reg .b64 all; setp.ne.b32 p, %3, 0; mov.b64 all, {%1, %2};"
-               "@p st.relaxed.gpu.global.b64 [%0], all;}" ::"l"(&slot),
+  asm volatile(
+      "{.reg .pred p; .reg .b64 all; setp.ne.b32 p, %3, 0; mov.b64 all, {%1, %2};"
+      "@p st.relaxed.gpu.global.b64 [%0], all;}" ::"l"(&slot),
       "r"(words.x), "r"(words.y), "r"(int{wanted}));
 }
 
@@ -107,7 +110,7 @@ class Tag {
     words.x ^= bit_;
     return words;
   }
-  
+
   /// A bit for each of `parts` that lacks this tag.
   template <typename Words, int kCount>
   __device__ uint32_t missing(const Words (&parts)[kCount]) const {
@@ -117,7 +120,7 @@ class Tag {
     return (tags ^ -bit_) >> (32 - kCount);
   }
 
-private:
+ private:
   uint32_t bit_;
 };
 

@@ -33,7 +33,7 @@ class Residual {
         return parts[2 * slice() + i / kSplits][i % kSplits][slot_];
       });
       missing = tag.missing(words);
-return missing == 0;
+      return missing == 0;
     });
     float sums[8];
 #pragma unroll
