@@ -50,6 +50,21 @@ std::string name_of_case(const Record& record, Places shown) {
                        : name);
 }
 
+struct Rating {
+  std::string ceiling;
+  std::string share;
+};
+
+/// Empty unless this is the metric that the record's ceiling is for.
+Rating rating_of(const Record& record, const std::optional<Metric>& metric) {
+  const Json ceiling = record.rest.value("/ceiling/value"_json_pointer, Json());
+  if (!metric || !ceiling.is_number() ||
+      record.rest.value("/ceiling/metric"_json_pointer, "") != metric->name)
+    return {};
+  return {format_figure(ceiling),
+          fmt::format("{:.0f}%", 100 * metric->value / ceiling.get<double>())};
+}
+
 class ResultsTable {
  public:
   ResultsTable(const Style& style, Places shown) : ascii_(!style.terminal), shown_(shown) {}
@@ -58,8 +73,7 @@ class ResultsTable {
     const Record& record = summary.worst();
     const std::optional<Metric> rate = summary.headline();
     const std::optional<double> spread = summary.spread();
-    const Json ceiling = record.rest.value("/ceiling/value"_json_pointer, Json());
-    const bool rated = rate && ceiling.is_number();
+    const auto [ceiling, share] = rating_of(record, rate);
     const bool hot = record.rest.value("/timing/cache"_json_pointer, "") == "hot";
     table_.add({record.benchmark,
                 record.label() + (hot ? " (cache-hot)" : ""),
@@ -67,14 +81,16 @@ class ResultsTable {
                 text_of(summary.median_of("time")),
                 {spread ? fmt::format("{:.1f}%", 100 * *spread) : "", Colour::dim},
                 {text_of(rate), Colour::bold},
-                rated ? format_figure(ceiling) : "",
-                rated ? fmt::format("{:.0f}%", 100 * rate->value / ceiling.get<double>()) : "",
+                ceiling,
+                share,
                 {std::string(name_of(record.status)), colour_of(record.status)}});
     if (is_of_ranks(record)) add_awaited_rank(record);
     if (!rate) return;
     for (const Metric& other : record.metrics) {
-      if (other.unit == rate->unit && other.name != rate->name)
-        add_part(other.name, "", "", text_of(summary.median_of(other.name)));
+      const std::optional<Metric> typical = summary.median_of(other.name);
+      const Rating rating = rating_of(record, typical);
+      if (other.name != rate->name && (other.unit == rate->unit || !rating.share.empty()))
+        add_part(other.name, "", "", text_of(typical), rating);
     }
     add_members(summary, rate->name);
   }
@@ -87,13 +103,15 @@ class ResultsTable {
   }
 
   void add_part(const std::string& name, const std::string& device, const std::string& time,
-                const std::string& rate) {
+                const std::string& rate, const Rating& rating = {}) {
     table_.add({"",
                 {"  " + name, Colour::dim},
                 {device, Colour::dim},
                 {time, Colour::dim},
                 "",
-                {rate, Colour::dim}});
+                {rate, Colour::dim},
+                {rating.ceiling, Colour::dim},
+                {rating.share, Colour::dim}});
   }
 
   void add_members(const CaseSummary& summary, const std::string& rate) {

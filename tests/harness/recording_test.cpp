@@ -31,6 +31,13 @@ TEST(Recording, AFigureStandsBesideItsCeiling) {
               testing::ContainsRegex("3015 GB/s +3350 +90% +passed"));
 }
 
+TEST(Recording, ACeilingStandsBesideItsOwnFigureWhenAnotherLeads) {
+  Outcome outcome = memory_at(3015);
+  outcome.metrics.insert(outcome.metrics.begin(), {"throughput", 5e6, "tokens/s", Better::higher});
+  EXPECT_THAT(report::render_results({record_on({.name = kH100}, outcome)}, {}),
+              testing::ContainsRegex("tokens/s +passed\n +bandwidth +3015 GB/s +3350 +90%"));
+}
+
 TEST(Recording, AnUnknownDeviceOrASliceBorrowsNoCeiling) {
   for (const DeviceInfo& device : {DeviceInfo{.name = "NVIDIA H100"},
                                    {.name = "NVIDIA H200 NVL"},
