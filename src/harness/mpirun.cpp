@@ -6,9 +6,8 @@
 #include <algorithm>
 #include <array>
 
-#include "core/environment.hpp"
 #include "core/error.hpp"
-#include "core/text.hpp"
+#include "harness/subprocess.hpp"
 #include "host/topology.hpp"
 #include "ranks/launcher.hpp"
 
@@ -33,7 +32,7 @@ constexpr std::array kOuterJob{"SLURM_",
                                "OMPI_NUM_APP_CTX"};
 
 std::string find_mpirun() {
-  for (const std::string& folder : split(variable("PATH", "/usr/bin"), ':')) {
+  for (const std::string& folder : program_folders()) {
     // On Debian the plain name may be another MPI's.
     for (const char* name : {"/mpirun.openmpi", "/mpirun"}) {
       if (!folder.empty() && access((folder + name).c_str(), X_OK) == 0) return folder + name;

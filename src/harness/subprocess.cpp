@@ -10,9 +10,9 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdlib>
 
 #include "core/clock.hpp"
-#include "core/environment.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "harness/child_process.hpp"
@@ -47,9 +47,14 @@ std::string contents_of(const Descriptor& file, int64_t offset = 0) {
 
 }  // namespace
 
+std::vector<std::string> program_folders() {
+  const char* path = std::getenv("PATH");
+  return split(path == nullptr ? "/usr/bin" : path, ':');
+}
+
 std::string find_program(const std::string& name) {
   if (name.find('/') != std::string::npos) return access(name.c_str(), X_OK) == 0 ? name : "";
-  for (std::string file : split(variable("PATH", "/usr/bin"), ':')) {
+  for (std::string file : program_folders()) {
     if (!file.empty() && access(file.append("/").append(name).c_str(), X_OK) == 0) return file;
   }
   return "";

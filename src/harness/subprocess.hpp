@@ -10,6 +10,8 @@
 
 namespace accelbench {
 
+/// Those of the PATH.
+std::vector<std::string> program_folders();
 /// The file that the PATH gives for a name; empty if there is none.
 std::string find_program(const std::string& name);
 
