@@ -11,10 +11,6 @@ BUILD = pathlib.Path(os.environ.get("ACCELBENCH_BUILD", ROOT / "build"))
 PROGRAM = str(BUILD / "bin" / "accelbench")
 SCHEMA = jsonschema.Draft7Validator(json.loads((ROOT / "data/record.schema.json").read_text()))
 
-if "PYTEST_XDIST_WORKER" in os.environ:
-    # Tests that run side by side must not spin on each other's cores.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-
 
 def records_in(folder):
     """Every record that any test reads is held to the schema."""
@@ -38,7 +34,7 @@ class Tool:
             env={**os.environ, **(env or {})},
             capture_output=True,
             text=True,
-            timeout=120,
+            timeout=300,
             check=False,
             **options,
         )

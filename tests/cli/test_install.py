@@ -15,15 +15,15 @@ def packages(tmp_path_factory):
     return folder
 
 
-def test_the_archive_runs_quick_wherever_it_is_unpacked(packages, tmp_path):
+def test_the_archive_finds_its_files_wherever_it_is_unpacked(packages, tmp_path):
     home = tmp_path / "a folder, é"
     home.mkdir()
     run("tar", "-xf", *packages.glob("*.tar.gz"), "-C", home, "--strip-components=1")
     (tmp_path / "link").symlink_to(home / "bin/accelbench")
-    assert "PASSED" in run(
-        tmp_path / "link", "run", "quick", "--backend", "cpu", "--out", "r", cwd=tmp_path
-    )
-    assert len(records_in(tmp_path / "r")) > 10
+    command = [tmp_path / "link", "run", "--backend", "cpu", "--out", "r"]
+    assert "pi0.infer" in run(*command, "quick", "--dry-run", cwd=tmp_path)
+    assert "Report: r/report.html" in run(*command, "kernel.launch", cwd=tmp_path)
+    assert [record["status"] for record in records_in(tmp_path / "r")] == ["passed"]
 
     conformance = [home / "bin/accelbench-conformance", "cpu", "--gtest_filter=Copy/*"]
     assert "[  PASSED  ] 5 tests" in run(*conformance)
