@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "cli/output.hpp"
 #include "core/units.hpp"
@@ -40,6 +41,24 @@ std::vector<results::Run> load_runs(const std::vector<std::string>& paths) {
   for (const std::string& path : paths) {
     for (const std::string& warning : runs.emplace_back(results::load_run(path)).warnings)
       warn(warning);
+  }
+  return runs;
+}
+
+/// A folder that is not a run, such as `runs`, stands for the runs in it.
+std::vector<std::string> with_inner_runs(const std::vector<std::string>& paths) {
+  std::error_code unreadable;
+  const auto is_run = [&](const fs::path& folder) {
+    return fs::exists(folder / "results.jsonl", unreadable);
+  };
+  std::vector<std::string> runs;
+  for (const std::string& path : paths) {
+    std::set<std::string> inner;
+    for (const auto& entry : fs::directory_iterator(path, unreadable)) {
+      if (is_run(entry)) inner.insert(entry.path());
+    }
+    if (is_run(path) || inner.empty()) inner = {path};
+    runs.insert(runs.end(), inner.begin(), inner.end());
   }
   return runs;
 }
@@ -103,7 +122,7 @@ ExitCode compare_runs(const CompareArguments& arguments) {
 
 ExitCode diagnose_runs(const DiagnoseArguments& arguments) {
   const auto expectations = analysis::Expectations::load(arguments.profile);
-  const std::vector<results::Run> runs = load_runs(arguments.runs);
+  const std::vector<results::Run> runs = load_runs(with_inner_runs(arguments.runs));
   std::vector<const results::Run*> fleet;
   fleet.reserve(runs.size());
   for (const results::Run& run : runs) fleet.push_back(&run);
@@ -118,6 +137,7 @@ std::vector<std::string> report_formats() { return {"html", "md", "csv", "torcht
 
 ExitCode report_runs(const ReportArguments& arguments) {
   std::string format = lower_case(arguments.format);
+  if (format.empty() && arguments.out.empty() && isatty(STDOUT_FILENO) == 1) format = "md";
   if (const std::string ending = lower_case(fs::path(arguments.out).extension().string());
       format.empty())
     format = ending == ".md" || ending == ".csv" ? ending.substr(1) : "html";
@@ -125,7 +145,7 @@ ExitCode report_runs(const ReportArguments& arguments) {
   if (std::ranges::count(formats, format) == 0)
     throw UsageError("--format: " + unknown_word("format", format, formats));
   const auto expectations = analysis::Expectations::load(arguments.profile);
-  const std::vector<results::Run> runs = load_runs(arguments.runs);
+  const std::vector<results::Run> runs = load_runs(with_inner_runs(arguments.runs));
   const report::Document document(runs, expectations);
 
   report::Submission file{"report." + format};

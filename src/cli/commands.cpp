@@ -24,7 +24,6 @@ namespace {
 constexpr const char* kRunExitCodes =
     "0 passed; 1 a wrong result, crash or hang; 2 bad usage, input or environment;\n"
     "3 incomplete: a required case was unsupported or did not run.";
-constexpr const char* kRunHelp = "A run folder, a results.jsonl, or published:NAME";
 constexpr int kMostRanks = 65536;
 
 Option profile_option(std::string& path) {
@@ -34,7 +33,10 @@ Option profile_option(std::string& path) {
 Option json_option(bool& given) { return flag("--json", "Print JSON", given); }
 
 Option runs_argument(Words& runs) {
-  return required(offering(offer_baselines, texts("runs", "RUN", kRunHelp, runs)));
+  return required(
+      offering(offer_baselines,
+               texts("runs", "RUN",
+                     "A run folder, a folder of those, a results.jsonl, or published:NAME", runs)));
 }
 
 /// It must follow `--backend`, whose value it reads.
@@ -178,17 +180,17 @@ Command kubernetes_command(const Words& line) {
 Command list_command() {
   const auto names = std::make_shared<Words>();
   const auto json = std::make_shared<bool>();
-  return {
-      "list",
-      "Show the benchmarks and their parameters, the suites and the back ends",
-      {offering(offer_benchmarks, texts("what", "NAME", "Only this benchmark or prefix", *names)),
-       json_option(*json)},
-      {"accelbench list kernel.gemm"},
-      "",
-      [names, json] {
-        list(*names, *json);
-        return ExitCode::passed;
-      }};
+  return {"list",
+          "Show the benchmarks and their parameters, the suites and the back ends",
+          {offering(offer_suites,
+                    texts("what", "NAME", "Only this benchmark, prefix or suite", *names)),
+           json_option(*json)},
+          {"accelbench list kernel.gemm"},
+          "",
+          [names, json] {
+            list(*names, *json);
+            return ExitCode::passed;
+          }};
 }
 
 Command doctor_command() {
@@ -217,7 +219,9 @@ Command compare_command() {
   return {
       "compare",
       "Say whether a run is slower than another",
-      {required(offering(offer_baselines, text("base", "RUN", kRunHelp, given->base))),
+      {required(offering(
+           offer_baselines,
+           text("base", "RUN", "A run folder, a results.jsonl, or published:NAME", given->base))),
        required(offering(offer_baselines, text("candidate", "RUN", "The run to judge against it",
                                                given->candidate))),
        text("--margin", "PERCENT", "The slowdown to tolerate (default 5)", given->margin),
@@ -254,7 +258,8 @@ Command report_command() {
           {runs_argument(given->runs),
            offering(one_of(report_formats()),
                     text("--format", "NAME",
-                         "html, md, csv, torchtitan or mad (default: as --out ends, or html)",
+                         "html, md, csv, torchtitan or mad; by default as --out ends,\n"
+                         "md on a terminal, and otherwise html",
                          given->format)),
            text("--out", "FILE", "A file or a folder (default: standard output)", given->out),
            text("--entity", "NAME", "For torchtitan: who ran it", given->entity),

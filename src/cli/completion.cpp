@@ -123,15 +123,10 @@ std::string complete(const Command& program, const Words& words) {
   return text;
 }
 
-std::vector<Offer> offer_benchmarks(const Words& /*arguments*/, const std::string& /*typed*/) {
+std::vector<Offer> offer_suites(const Words& /*arguments*/, const std::string& /*typed*/) {
   std::vector<Offer> offers;
   for (const Benchmark* benchmark : all_benchmarks())
     offers.push_back({benchmark->name, benchmark->summary});
-  return offers;
-}
-
-std::vector<Offer> offer_suites(const Words& arguments, const std::string& typed) {
-  std::vector<Offer> offers = offer_benchmarks(arguments, typed);
   for (const auto& [name, file] : shipped_suites())
     offers.push_back({name, load_suite(file).description});
   return offers;

@@ -11,7 +11,6 @@ constexpr const char* kCompleteCommand = "__complete";
 /// `files` if it could be a file's name, and `words` if not. Each other is a word, a tab and help.
 std::string complete(const Command& program, const Words& words);
 
-std::vector<Offer> offer_benchmarks(const Words& arguments, const std::string& typed);
 /// The shipped suites, and the benchmarks too.
 std::vector<Offer> offer_suites(const Words& arguments, const std::string& typed);
 /// The parameters of the chosen benchmarks; after `KEY=`, that one's values.

@@ -27,7 +27,15 @@ struct Catalogue {
 
 Catalogue gather(const std::vector<std::string>& names) {
   Catalogue catalogue;
+  const auto suites = shipped_suites();
   for (const std::string& name : names) {
+    if (suites.contains(name)) {
+      for (const Entry& entry : load_suite(suites.at(name)).entries) {
+        if (std::ranges::count(catalogue.benchmarks, entry.benchmark) == 0)
+          catalogue.benchmarks.push_back(entry.benchmark);
+      }
+      continue;
+    }
     const size_t before = catalogue.benchmarks.size();
     std::ranges::copy_if(
         all_benchmarks(), std::back_inserter(catalogue.benchmarks),
@@ -37,7 +45,7 @@ Catalogue gather(const std::vector<std::string>& names) {
   }
   if (!names.empty()) return catalogue;
   catalogue.benchmarks = all_benchmarks();
-  for (const auto& suite : shipped_suites()) catalogue.suites.push_back(load_suite(suite.second));
+  for (const auto& suite : suites) catalogue.suites.push_back(load_suite(suite.second));
   for (const std::string& backend : backend_names())
     catalogue.backends.push_back(Supervisor(backend, 1).inventory());
   return catalogue;

@@ -56,6 +56,13 @@ std::string describe_unexpected(const std::string& word, const Command& command)
   return "'" + word + "' is one argument too many for " + command.name;
 }
 
+/// CLI11 says "--out: 1 required DIR missing", or "--out: At Most 1 required but received 2".
+std::string describe_mismatch(const std::string& message) {
+  const std::string option = split(message, ':').front();
+  if (message.ends_with("missing")) return option + " needs a value";
+  return message.find("At Most") != std::string::npos ? option + " is given twice" : message;
+}
+
 }  // namespace
 
 ExitCode obey(const Command& program, Words line) {
@@ -78,6 +85,8 @@ ExitCode obey(const Command& program, Words line) {
     const Words extra = app.remaining(true);
     if (extra.empty()) throw UsageError(error.what());
     throw UsageError(describe_unexpected(extra.front(), *chosen_in(app, program).second));
+  } catch (const CLI::ArgumentMismatch& error) {
+    throw UsageError(describe_mismatch(error.what()));
   } catch (const CLI::RequiredError& error) {
     const CLI::App* chosen = chosen_in(app, program).first;
     const std::string outer =

@@ -48,6 +48,10 @@ def test_bad_usage_exits_2_before_anything_runs(tool, line, message):
         (["run", "--backend", "cdua"], "did you mean 'cuda'"),
         (["run", "--backend", "pjrt"], "pjrt back end is not available"),
         (["list", "kernel.gem"], "did you mean 'kernel.gemm'"),
+        (["run", "--out"], "--out needs a value"),
+        (["run", "--ranks", "1", "--ranks", "2"], "--ranks is given twice"),
+        (["compare", "a"], "see accelbench compare --help"),
+        (["compare", "a", "b", "c"], "'c' is one argument too many"),
         ([], "Usage"),
     ],
 )
