@@ -167,7 +167,9 @@ Tensor ModuleWriter::dot(const Factor& left, const Factor& right, Element result
         "rhs_precision_type = tf32, accumulation_type = f32, lhs_component_count = 1, "
         "rhs_component_count = 1, num_primitive_operations = 1, "
         "allow_imprecise_accumulation = false>";
-  } else if (left.tensor.shape.element == Element::f32) {
+  } else if (left.tensor.shape.element == Element::f32 ||
+             left.tensor.shape.element == Element::f8) {
+    // By default XLA rounds fp32 inputs, and lets fp8 sums run on in too few bits.
     attributes += ", precision = [HIGHEST, HIGHEST]";
   }
   return apply("dot_general", {left.tensor, right.tensor}, attributes, shape);
