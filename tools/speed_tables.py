@@ -1,0 +1,286 @@
+"""The speed targets, and the tables that hold a folder of measurements against them."""
+
+import json
+import pathlib
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+Record = dict[str, Any]
+Row = list[str]
+TEXT_COLUMNS = {"Case", "Card", "Target"}
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    titles: Row
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class KernelTarget:
+    case: str  # up to any comma, as the peer script names it
+    least_ratio: float | None
+    peer: str | None = None  # the fastest by default
+    share_of: str | None = None  # a case whose bandwidth ours must approach
+    least_share: float = 0
+
+
+KERNEL_TARGETS = [
+    KernelTarget("memory", None),
+    KernelTarget("h2d pinned", 0.98),
+    KernelTarget("d2h pinned", 0.98),
+    KernelTarget("h2d pageable", 6, share_of="h2d pinned", least_share=0.85),
+    KernelTarget("d2h pageable", 3, share_of="d2h pinned", least_share=0.85),
+    KernelTarget("gemm bf16", 0.98),
+    KernelTarget("gemm fp8", 0.98),
+    KernelTarget("rmsnorm 32768x4096", 0.99, share_of="memory", least_share=0.93),
+    KernelTarget("gelu_mul 8192x16384", 0.99, share_of="memory", least_share=0.93),
+    KernelTarget("rmsnorm 816x2048", 1.05),
+    KernelTarget("gelu_mul 816x16384", 1.0),
+    *(
+        KernelTarget(f"attention {shape} {passes}, vendor", 0.97, peer="sdpa-cudnn")
+        for shape in ("llama", "siglip", "gemma-prefix")
+        for passes in ("forward", "both")
+    ),
+    KernelTarget("attention pi0-expert forward, vendor", 0.97, peer="sdpa-cudnn"),
+    KernelTarget("attention llama forward, native", 1.0, peer="sdpa-cudnn"),
+    *(
+        KernelTarget(f"attention {shape} forward, native", 1.2)
+        for shape in ("siglip", "gemma-prefix", "pi0-expert")
+    ),
+    KernelTarget("attention llama forward, portable", 0.7, peer="sdpa-flash"),
+    KernelTarget("attention llama both, portable", None, peer="sdpa-flash"),
+    KernelTarget("ep.low_latency 128 tokens on 1", 2.5),
+    KernelTarget("ep.low_latency 4096 tokens on 1", 2.5, share_of="memory", least_share=0.75),
+    KernelTarget("pjrt h2d pageable, standard", 1.0),
+    KernelTarget("pjrt h2d pageable, chunked", 1.0),
+    KernelTarget("pjrt gemm bf16", None, share_of="gemm bf16", least_share=0.9),
+]
+KERNEL_NAMES = {
+    "kernel.memory": "memory",
+    "transfer.h2d": "h2d {memory}",
+    "transfer.d2h": "d2h {memory}",
+    "kernel.gemm": "gemm {dtype}",
+    "kernel.rmsnorm": "rmsnorm {rows}x{cols}",
+    "kernel.gelu_mul": "gelu_mul {rows}x{cols}",
+    "kernel.attention": "attention {shape} {pass}, {impl}",
+    "ep.low_latency": "ep.low_latency {tokens} tokens on {ranks}",
+}
+NAMES_BY_RUN = {
+    "large": KERNEL_NAMES,
+    "other": KERNEL_NAMES,
+    "portable": {"kernel.attention": "attention {shape} {pass}, portable"},
+    "pjrt": {"transfer.h2d": "pjrt h2d {memory}, {mode}", "kernel.gemm": "pjrt gemm {dtype}"},
+}
+LAUNCH_RANGE = 0.02
+# In milliseconds: the target, and the goal beyond it.
+PI0_TIMES = {"H100": (14.5, 11.0), "H200": (13.0, 10.0)}
+
+
+def read_lines(path: pathlib.Path) -> list[Record]:
+    return [json.loads(line) for line in path.read_text().splitlines() if line.startswith("{")]
+
+
+def value(record: Record, metric: str = "time") -> float:
+    return float(record["metrics"][metric]["value"])
+
+
+def card_of(record: Record) -> str:
+    name: str = record["device"]["name"]
+    model = re.search(r"[A-Z]+\d{3}\w*", name)
+    return model[0] if model else name
+
+
+def verdict(goals: dict[str, bool]) -> str:
+    met = ", ".join(goal for goal in goals if goals[goal])
+    missed = ", ".join(goal for goal in goals if not goals[goal])
+    return "; ".join(filter(None, [met and f"{met}: met", missed and f"{missed}: **missed**"]))
+
+
+class Measurements:
+    def __init__(self, folder: pathlib.Path) -> None:
+        self.folder = folder
+        lines = [row for path in folder.glob("peers-*.jsonl") for row in read_lines(path)]
+        self.peers = [row for row in lines if "seconds" in row]
+        self.launches: dict[str, list[Record]] = defaultdict(list)
+        for run, names in NAMES_BY_RUN.items():
+            for record in self.records(run):
+                if name := names.get(record["benchmark"]):
+                    self.launches[name.format(**record["params"])].append(record)
+
+    def records(self, run: str) -> list[Record]:
+        path = self.folder / run / "results.jsonl"
+        return [r for r in read_lines(path) if r["status"] == "passed"] if path.exists() else []
+
+    def time(self, case: str) -> float:
+        return statistics.median(map(value, self.launches[case]))
+
+    def rate(self, case: str) -> tuple[float, str]:
+        metrics = self.launches[case][0]["metrics"]
+        name = next(n for n in ("bandwidth", "memory_bandwidth", "throughput") if n in metrics)
+        return statistics.median(value(r, name) for r in self.launches[case]), metrics[name]["unit"]
+
+    def peer(self, case: str, name: str | None = None) -> tuple[float, str] | None:
+        repeats: dict[str, list[float]] = defaultdict(list)
+        for row in self.peers:
+            if row["case"] == case.split(",")[0] and name in (None, row["peer"]):
+                repeats[row["peer"]].append(row["seconds"])
+        return min(((statistics.median(s), peer) for peer, s in repeats.items()), default=None)
+
+    def ceiling(self, case: str) -> float:
+        """For memory, the higher of our rate and the peer's."""
+        peer = self.peer(case) if case == "memory" else None
+        return self.rate(case)[0] * (max(1, self.time(case) / peer[0]) if peer else 1)
+
+    def kernel_rows(self) -> Iterator[Row]:
+        for target in KERNEL_TARGETS if self.records("large") else []:
+            if not (launches := self.launches[target.case]):
+                continue
+            ours, peer = self.time(target.case), self.peer(target.case, target.peer)
+            goals = {}
+            if target.least_ratio:
+                goals[f"{target.least_ratio}x"] = bool(
+                    peer and peer[0] >= target.least_ratio * ours
+                )
+            if target.share_of:
+                share = self.rate(target.case)[0] / self.ceiling(target.share_of)
+                goal = f"{target.least_share:.0%} of {target.share_of} (is {share:.0%})"
+                goals[goal] = share >= target.least_share
+            spread = (max(map(value, launches)) - min(map(value, launches))) / ours
+            yield [
+                target.case,
+                card_of(launches[0]),
+                "{:.1f} {}".format(*self.rate(target.case)),
+                f"{ours * 1e6:.2f}",
+                f"{peer[0] * 1e6:.2f} ({peer[1]})" if peer else "",
+                f"{peer[0] / ours:.2f}x" if peer else "",
+                ("**{:.1%}**" if spread > LAUNCH_RANGE else "{:.1%}").format(spread) * (spread > 0),
+                verdict(goals),
+            ]
+
+    def quick_rows(self) -> Iterator[Row]:
+        for record in self.records("quick")[:1]:
+            cost = json.loads((self.folder / "quick/cost.json").read_text())
+            seconds, gib = cost["seconds"], cost["host_bytes"] / 2**30
+            goals = {"60 s": seconds < 60, "4 GiB": gib < 4}
+            yield ["`quick`", card_of(record), f"{seconds:.0f}", f"{gib:.1f}", verdict(goals)]
+
+    def pi0_rows(self) -> Iterator[Row]:
+        times = {}
+        for run in ("pi0", "portable"):
+            for record in (r for r in self.records(run) if r["benchmark"] == "pi0.infer"):
+                case = "{cameras}/{prompt}/{horizon}, {dtype}".format(**record["params"])
+                case += ", portable" * (run == "portable")
+                times[case] = value(record)
+                error = record["check"]["errors"].get("known_answer")
+                parts = ("time", "vision_time", "prefix_time", "expert_time", "p99_time")
+                yield [
+                    case,
+                    card_of(record),
+                    *(f"{value(record, part) * 1e3:.2f}" for part in parts),
+                    "" if error is None else f"{error:.3f}",
+                    verdict(pi0_goals(case, record, times)),
+                ]
+
+    def ep_rows(self) -> Iterator[Row]:
+        for record in self.records("ep") if self.launches["memory"] else []:
+            cells, shares = [], []
+            for step in ("dispatch", "combine"):
+                seconds = value(record, f"{step}_time")
+                rate = record["work"][f"{step}_memory_bytes"] / seconds / 1e9
+                shares.append(rate / self.ceiling("memory"))
+                cells.append(f"{seconds * 1e6:.1f} ({shares[-1]:.0%})")
+            megabytes = value(record, "memory") * 2**30 / 1e6
+            is_normal = record["benchmark"] == "ep.normal"
+            goals = {"65% each": min(shares) >= 0.65} if is_normal else {"256 MB": megabytes < 256}
+            yield [
+                f"`{record['benchmark']}`, {record['params']['tokens']} tokens",
+                card_of(record),
+                *cells,
+                f"{value(record) * 1e6:.1f}",
+                f"{megabytes:.0f}",
+                verdict(goals),
+            ]
+
+    def training_rows(self) -> Iterator[Row]:
+        for record in self.records("training"):
+            case, peer_case, least_ratio = training_target(record)
+            peer = next((row for row in self.peers if row["case"] == peer_case), None)
+            rate, unit = value(record, "throughput"), record["metrics"]["throughput"]["unit"]
+            number = "{:,.0f}" if unit == "tokens/s" else "{:.1f}"
+            if peer:
+                ratio = rate / peer[unit]
+                goals = {f"{least_ratio}x (is {ratio:.2f}x)": ratio >= least_ratio}
+                if case.endswith("8192, bf16"):
+                    goals["no more memory"] = value(record, "memory") <= peer["GiB"]
+            elif not peer_case:
+                goals = {"14,500": rate >= 14500} if card_of(record) == "H200" else {"runs": True}
+            else:
+                continue
+            yield [
+                case,
+                card_of(record),
+                f"{value(record) * 1e3:.1f}",
+                f"{number.format(rate)} {unit}",
+                f"{value(record, 'memory'):.2f}",
+                f"{record['work']['estimated_memory']:.2f}",
+                f"{number.format(peer[unit])}, in {peer['GiB']:.1f} GiB" if peer else "",
+                verdict(goals),
+            ]
+
+
+def pi0_goals(case: str, record: Record, times: dict[str, float]) -> dict[str, bool]:
+    if case == "3/48/50, fp8":
+        gain = times["3/48/50, bf16"] / times[case]
+        return {f"1.1x bf16 (is {gain:.2f}x)": gain >= 1.1}
+    if case == "3/48/50, bf16, portable":
+        return {"35 ms": times[case] < 0.035}
+    if case != "3/48/50, bf16":
+        return {}
+    memory, start = value(record, "memory"), value(record, "cold_start")
+    return {
+        **{f"{ms} ms": times[case] * 1e3 <= ms for ms in PI0_TIMES.get(card_of(record), ())},
+        "p99 within 3%": value(record, "p99_time") <= 1.03 * times[case],
+        f"9 GiB (is {memory:.1f})": memory < 9,
+        f"first result in 10 s (is {start:.1f})": start < 10,
+    }
+
+
+def training_target(record: Record) -> tuple[str, str, float]:
+    """The case's name, its peer's if it has one, and the least ratio to that."""
+    params = record["params"]
+    if record["benchmark"] == "train.decoder":
+        return "decoder, 16 x 512, all bf16", "decoder, 16 x 512", 1.03
+    if record["benchmark"] == "train.pi0":
+        return "Pi0 3/48/50, batch 8, all bf16", "pi0 3/48/50, batch 8", 1.6
+    if params["layers"] != 8:
+        recompute = record["implementation"]["recompute"]
+        return f"8B, 2 x 8192, fp8, bf16 state, `recompute={recompute}`", "", 0
+    least_ratio = 1.3 if params["dtype"] == "fp8" else 1.08
+    case = f"8B width, 8 layers, 1 x 8192, {params['dtype']}"
+    return case, "llama 8b, 8 layers, 1 x 8192", least_ratio
+
+
+def tables_of(folder: pathlib.Path) -> list[Table]:
+    measured = Measurements(folder)
+    columns = {
+        "kernels": ["Rate", "Ours, µs", "Peer, µs", "Speed-up", "Launch range"],
+        "quick": ["Time, s", "Host memory, GiB"],
+        "pi0": ["Time, ms", "Vision", "Prefix", "Expert", "p99", "Known-answer error"],
+        "ep": ["Dispatch, µs", "Combine, µs", "Round trip, µs", "A rank's buffers, MB"],
+        "training": ["Step, ms", "Throughput", "Memory, GiB", "Its estimate", "Peer"],
+    }
+    rows = {
+        "kernels": measured.kernel_rows(),
+        "quick": measured.quick_rows(),
+        "pi0": measured.pi0_rows(),
+        "ep": measured.ep_rows(),
+        "training": measured.training_rows(),
+    }
+    tables = [Table(n, ["Case", "Card", *columns[n], "Target"], list(rows[n])) for n in columns]
+    return [table for table in tables if table.rows]
