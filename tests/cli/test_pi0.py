@@ -114,7 +114,8 @@ def test_a_file_may_mask_any_camera_and_token(tool):
         (lambda header: header[DOWN].update(dtype="I32"), "must be BF16 or F32"),
         (lambda header: header[DOWN].update(data_offsets=[0, 2**40]), "ends at byte"),
         (lambda header: header[DOWN].update(data_offsets=[8, 4]), "not a start and an end"),
-        (lambda header: header[DOWN].update(shape=[2**32, 2**32]), "its offsets span"),
+        (lambda header: header[DOWN].update(shape=[2**16, 2**16]), "its offsets span"),
+        (lambda header: header[DOWN].update(shape=[2**32, 2**32]), "is too large"),
         (lambda header: header[DOWN].update(shape=[-1]), "not a list of counts"),
     ],
 )
