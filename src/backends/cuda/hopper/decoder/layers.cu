@@ -14,7 +14,7 @@ constexpr int kThreads = kWarpGroupSize + 2 * kWarpSize;
 
 /// Layers are counted on from launch to launch, so that the mailboxes need no clearing between.
 __device__ int first_count(const Problem& p) {
-  return static_cast<int>(kept(__ldcg(&p.mail->last_layer[Role::block()]) + 1));
+  return static_cast<int>(kept(read_word(&p.mail->last_layer[Role::block()]) + 1));
 }
 
 __device__ Letters& letters_of(const Problem& p, int count) {

@@ -4,6 +4,7 @@
 // fence: the data itself shows that it has come.
 
 #include "backends/cuda/hopper/decoder/problem.hpp"
+#include "backends/cuda/hopper/linear_ending.cuh"
 #include "backends/cuda/hopper/wgmma.cuh"
 
 namespace accelbench::hopper::decoder {
@@ -41,6 +42,13 @@ __device__ inline void read_if(uint32_t wanted, const uint2& slot, uint2& words)
       : "+r"(words.x), "+r"(words.y)
       : "l"(&slot), "r"(wanted)
       : "memory");
+}
+
+/// A word that an earlier kernel wrote, which the L1 cache may not have seen.
+__device__ inline uint32_t read_word(const void* from) {
+  uint32_t word = 0;
+  load_words(static_cast<const std::byte*>(from), word);
+  return word;
 }
 
 /// Reads `slot_of(i)` into `parts[i]` for each bit `i` of `wanted`.

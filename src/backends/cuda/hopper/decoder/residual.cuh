@@ -18,7 +18,7 @@ class Residual {
     const auto* x = reinterpret_cast<const uint32_t*>(p_.x);
     // Through the conversion, which turns a NaN that looks blank into one that does not.
     const auto pair = [&](int i) {
-      const uint32_t given = __ldcg(x + index_of(min(row_of(i), p_.tokens - 1), i));
+      const uint32_t given = read_word(x + index_of(min(row_of(i), p_.tokens - 1), i));
       return gpu::pack_bf16(low_bf16(given), high_bf16(given));
     };
     pairs_ = {pair(0), pair(1), pair(2), pair(3)};
