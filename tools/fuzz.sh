@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes the parsers with libFuzzer under ASan and UBSan, one after another, at the lowest priority.
+# Fuzzes the parsers with libFuzzer under ASan and UBSan, one to a core, at the lowest priority.
 # Usage: fuzz.sh [CPU-SECONDS [TARGET...]]; by default 600 for each of tests/parsers/targets.cpp.
 # It needs what `tools/setup.sh fuzz` installs. Corpora, logs and findings stay in build-fuzz/.
 set -euo pipefail
@@ -24,20 +24,17 @@ fuzz() {
 # Recording where each block was allocated takes most of the time. Run a finding again to see it.
 export ASAN_OPTIONS=malloc_context_size=0:quarantine_size_mb=32
 
-status=0
-TIMEFORMAT='%U %S'
-for target in "${targets[@]}"; do
-  folder=$build/fuzzing/$target
+fuzz_and_report() {
+  local folder=$build/fuzzing/$1 code=0 verdict="nothing found" used inputs TIMEFORMAT='%U %S'
   mkdir -p "$folder/corpus"
-  code=0
-  { time fuzz "$target" "$folder" || code=$?; } 2>"$folder/time"
+  { time fuzz "$1" "$folder" || code=$?; } 2>"$folder/time"
+  ((code == 128 + $(kill -l XCPU))) || verdict="stopped: see $folder/log"
   used=$(awk 'END { printf "%.0f", $1 + $2 }' "$folder/time")
-  verdict="nothing found"
-  if ((code != 128 + $(kill -l XCPU))); then
-    verdict="stopped: see $folder/log"
-    status=1
-  fi
   inputs=$(grep -oE '^#[0-9]+' "$folder/log" | tail -n 1 | tr -d '#' || true)
-  echo "$target: $used CPU-seconds, at least ${inputs:-0} inputs, $verdict"
-done
-exit $status
+  echo "$1: $used CPU-seconds, at least ${inputs:-0} inputs, $verdict"
+  [[ $verdict == "nothing found" ]]
+}
+
+export build fuzzer seconds
+export -f fuzz fuzz_and_report
+printf '%s\n' "${targets[@]}" | xargs -P "$(nproc)" -I TARGET bash -c 'fuzz_and_report TARGET'
