@@ -1,5 +1,11 @@
 install(FILES README.md DESTINATION share/doc/accelbench)
 install(DIRECTORY docs DESTINATION share/doc/accelbench)
+# The pages link to ../data and ../suites.
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/doc-links")
+foreach(folder data suites)
+  file(CREATE_LINK ../../accelbench/${folder} "${PROJECT_BINARY_DIR}/doc-links/${folder}" SYMBOLIC)
+endforeach()
+install(DIRECTORY "${PROJECT_BINARY_DIR}/doc-links/" DESTINATION share/doc/accelbench)
 
 set(CPACK_GENERATOR TGZ)
 find_program(DPKG_SHLIBDEPS dpkg-shlibdeps)
@@ -8,9 +14,11 @@ if(DPKG_SHLIBDEPS)
 endif()
 set(CPACK_PACKAGE_CONTACT "The accelbench maintainers")
 set(CPACK_PACKAGE_DIRECTORY "${PROJECT_BINARY_DIR}/packages")
+set(CPACK_SYSTEM_NAME "linux-${CMAKE_SYSTEM_PROCESSOR}")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS openmpi-bin)
 # NVIDIA's libraries are optional, so the package depends only on what the CPU path links.
 set(CPACK_PROJECT_CONFIG_FILE "${PROJECT_BINARY_DIR}/DebianDepends.cmake")
 configure_file(cmake/DebianDepends.cmake.in "${CPACK_PROJECT_CONFIG_FILE}" @ONLY)

@@ -25,6 +25,10 @@ def test_the_archive_finds_its_files_wherever_it_is_unpacked(packages, tmp_path)
     assert "Report: r/report.html" in run(*command, "kernel.launch", cwd=tmp_path)
     assert [record["status"] for record in records_in(tmp_path / "r")] == ["passed"]
 
+    pages = home / "share/doc/accelbench/docs"
+    assert (pages / "../data/record.schema.json").exists()
+    assert (pages / "../suites/accept.yaml").exists()
+
     conformance = [home / "bin/accelbench-conformance", "cpu", "--gtest_filter=Copy/*"]
     assert "[  PASSED  ] 5 tests" in run(*conformance)
 
@@ -44,6 +48,7 @@ def test_the_debian_package_needs_nothing_of_nvidias(packages, tmp_path):
     depends = run("dpkg-deb", "--field", *debs, "Depends")
     assert "libhwloc" in depends
     assert "cu" not in depends
+    assert run("dpkg-deb", "--field", *debs, "Recommends") == "openmpi-bin\n"
     run("dpkg-deb", "--extract", *debs, tmp_path)
     for file in [
         "man/man1/accelbench.1",
