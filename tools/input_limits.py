@@ -91,7 +91,7 @@ def nccl(ranks: int, rows: int) -> Trial:
 
 
 def figures(names: int, count: int) -> Trial:
-    listed = each(count, "  - {benchmark: b@, metric: time, expected: 1}\n")
+    listed = each(count, "  - {benchmark: soak, metric: t@, expected: 1}\n")
     return profile(f"models:\n- names: [{each(names, 'm@, ')}]\n  reason: r\n  figures:\n{listed}")
 
 

@@ -107,6 +107,7 @@ class Comparer {
     judge_changes(changes, options_.margin);
     for (Difference& difference : result_.differences)
       difference.declared |= is_varied(difference.kind) || is_varied(lower_case(difference.name));
+    note_what_did_not_vary();
     add_notes(base_);
     add_notes(candidate_);
     return std::move(result_);
@@ -216,6 +217,18 @@ class Comparer {
     const std::set<int> theirs = devices_of_one_host(after);
     return own == theirs ||
            (!theirs.empty() && after.results.front()->self.host == base_.results.front().self.host);
+  }
+
+  /// A gate would otherwise pass an update that never took effect.
+  void note_what_did_not_vary() {
+    for (const std::string& word : varied_) {
+      const auto is_meant = [&](const Difference& each) {
+        return each.kind == word || lower_case(each.name) == word;
+      };
+      if (word != "all" && std::ranges::none_of(result_.differences, is_meant))
+        result_.notes.push_back(
+            fmt::format("--vary {}: the two runs record no such difference.", word));
+    }
   }
 
   void add_notes(const Run& run) {

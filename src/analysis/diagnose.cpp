@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "analysis/findings.hpp"
+#include "core/letter_case.hpp"
+#include "core/text.hpp"
 
 namespace accelbench::analysis {
 namespace {
@@ -139,9 +141,30 @@ ExitCode Diagnosis::exit_code() const {
   return verdict() == "incomplete" ? ExitCode::incomplete : ExitCode::passed;
 }
 
+std::vector<std::string> notes_on(const SiteProfile& site, const Coverage& coverage) {
+  std::vector<std::string> notes = site.overrides;
+  // A profile may cover models and benchmarks that these runs lack, so those alone are no mistake.
+  if (!site.models.empty() && !coverage.models.empty() &&
+      std::ranges::find_first_of(site.models, coverage.models, same_letters) == site.models.end()) {
+    notes.push_back(fmt::format("{} applies to no device here: it names '{}', and they are '{}'.",
+                                site.path, list_some(site.models, 4),
+                                list_some({coverage.models.begin(), coverage.models.end()}, 4)));
+  }
+  for (const Expectation& figure : site.figures) {
+    const auto judged = coverage.metrics.find(lower_case(figure.benchmark));
+    if (judged == coverage.metrics.end() || judged->second.contains(lower_case(figure.metric)))
+      continue;
+    notes.push_back(fmt::format("{}: this figure judged nothing: {}", figure.place,
+                                unknown_word("speed metric", figure.metric,
+                                             {judged->second.begin(), judged->second.end()})));
+  }
+  return notes;
+}
+
 Diagnosis diagnose(const std::vector<const Run*>& runs, const Expectations& expectations) {
-  Diagnosis diagnosis{.notes = expectations.overrides()};
+  Diagnosis diagnosis;
   diagnosis.findings = findings_in(runs, expectations, diagnosis.coverage);
+  diagnosis.notes = notes_on(expectations.site(), diagnosis.coverage);
   Attendance attendance(runs);
   std::set<std::string> bad;
   for (const Finding& finding : diagnosis.findings) {

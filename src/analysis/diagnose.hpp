@@ -54,6 +54,9 @@ struct Diagnosis {
   ExitCode exit_code() const;
 };
 
+/// What a site's profile changed, then each of its names that these runs should have had and lack.
+std::vector<std::string> notes_on(const SiteProfile& site, const Coverage& coverage);
+
 Diagnosis diagnose(const std::vector<const Run*>& runs, const Expectations& expectations);
 
 }  // namespace accelbench::analysis

@@ -200,6 +200,10 @@ std::vector<Clue> Evidence::clues(const Sighting& at) const {
   const ModelProfile& profile = expectations_.of(*at.member);
   std::vector<Clue> clues;
   if (at.result->injected) clues.push_back({"injected", "a fault that was injected on purpose"});
+  if (at.result->backend == "cuda" && !uses_host_link(*at.result->work) &&
+      text_in(at.run->host(at.member->host).environment, "ACCELBENCH_CUDA_KERNELS") == "portable")
+    clues.push_back(
+        {"portable_kernels", "ACCELBENCH_CUDA_KERNELS=portable left the fastest kernels out"});
   add_network(at, profile, clues);
   add_errors(at, clues);
   add_links(at, profile, clues);

@@ -23,8 +23,7 @@ class ProfileReader {
  public:
   ProfileReader(std::string path, bool is_site) : path_(std::move(path)), is_site_(is_site) {}
 
-  void read_into(std::map<std::string, ModelProfile>& profiles,
-                 std::vector<std::string>& overrides) {
+  void read_into(std::map<std::string, ModelProfile>& profiles, SiteProfile& site) {
     const YAML::Node root = parse_yaml(read_text(path_, limits::kYamlBytes), path_, "profile");
     if (root.IsMap() && root["schema"] && text(root["schema"]) != "1")
       refuse(root["schema"], fmt::format("schema version {} is not one that this accelbench reads "
@@ -50,9 +49,12 @@ class ProfileReader {
         names.push_back(text(name));
         apply(model, reason, profiles[lower_case(names.back())]);
       }
-      if (is_site_)
-        overrides.push_back(fmt::format("{} overrides {} for {}: {}", path_, changed_keys(model),
-                                        join(names, ", "), reason));
+      if (!is_site_) continue;
+      site.models.insert(site.models.end(), names.begin(), names.end());
+      for (const YAML::Node& figure : list(model["figures"]))
+        site.figures.push_back(expectation(figure, reason));
+      site.overrides.push_back(fmt::format("{} overrides {} for {}: {}", path_, changed_keys(model),
+                                           join(names, ", "), reason));
     }
   }
 
@@ -137,7 +139,8 @@ class ProfileReader {
                      .metric = text(node["metric"]),
                      .expected = node["expected"] ? number(node["expected"]) : 0,
                      .limit = node["limit"] ? number(node["limit"]) : 0,
-                     .basis = node["source"] ? text(node["source"]) : reason};
+                     .basis = node["source"] ? text(node["source"]) : reason,
+                     .place = place_in(path_, node.Mark())};
     if (sources_.contains(made.basis)) made.basis = sources_.at(made.basis);
     // The shipped figures come from vendors' own runtimes, which a healthy card under PJRT trails.
     if (!is_site_) made.where[kThroughPjrt] = {to_text(false)};
@@ -209,9 +212,10 @@ const Expectation* ModelProfile::find(const Result& result, const std::string& m
 Expectations Expectations::load(const std::string& profile_path) {
   Expectations loaded;
   ProfileReader(install::data_file("expectations.yaml"), false)
-      .read_into(loaded.by_name_, loaded.overrides_);
+      .read_into(loaded.by_name_, loaded.site_);
+  loaded.site_.path = profile_path;
   if (!profile_path.empty())
-    ProfileReader(profile_path, true).read_into(loaded.by_name_, loaded.overrides_);
+    ProfileReader(profile_path, true).read_into(loaded.by_name_, loaded.site_);
   return loaded;
 }
 

@@ -17,6 +17,8 @@ struct Expectation {
   double limit = 0;
   /// The source, or the site's reason.
   std::string basis;
+  /// "FILE:LINE".
+  std::string place;
 };
 
 struct ModelProfile {
@@ -34,6 +36,15 @@ struct ModelProfile {
   const Expectation* find(const Result& result, const std::string& metric) const;
 };
 
+/// What a site's profile says, as it is written.
+struct SiteProfile {
+  std::string path;
+  std::vector<std::string> models;
+  std::vector<Expectation> figures;
+  /// What it changed, and why.
+  std::vector<std::string> overrides;
+};
+
 class Expectations {
  public:
   /// The shipped data under a site's profile, if there is one. Throws UsageError.
@@ -41,12 +52,12 @@ class Expectations {
 
   /// Empty for an unknown model and for a slice of a card: neither borrows another's figures.
   const ModelProfile& of(const Member& member) const;
-  /// What the site's profile changed, and why.
-  const std::vector<std::string>& overrides() const { return overrides_; }
+  /// Empty if there is none.
+  const SiteProfile& site() const { return site_; }
 
  private:
   std::map<std::string, ModelProfile> by_name_;
-  std::vector<std::string> overrides_;
+  SiteProfile site_;
 };
 
 /// The hosts that took part in a record, each once.

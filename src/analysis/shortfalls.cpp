@@ -52,9 +52,8 @@ class SeriesJudge {
             ? expectations.of(*first.member).find(*first.result, series_.figure->name)
             : nullptr;
     if (expectation != nullptr)
-      coverage.expectations.push_back(
-          fmt::format("{} on {}: {} {}, {}", first.result->work->title(), first.member->model,
-                      series_.figure->name, shown(typical_), describe(*expectation)));
+      coverage.typical.push_back({*first.result->work, first.member->model, series_.figure->name,
+                                  shown(typical_), reference_of(*expectation), expectation->basis});
 
     std::vector<Shortfall> found;
     std::set<std::string> cleared;
@@ -85,10 +84,9 @@ class SeriesJudge {
 
   std::string shown(double value) const { return format_value(value, series_.figure->unit); }
 
-  std::string describe(const Expectation& expectation) const {
-    return expectation.expected > 0
-               ? fmt::format("expected {} ({})", shown(expectation.expected), expectation.basis)
-               : fmt::format("limit {} ({})", shown(expectation.limit), expectation.basis);
+  std::string reference_of(const Expectation& expectation) const {
+    return expectation.expected > 0 ? "expected " + shown(expectation.expected)
+                                    : "limit " + shown(expectation.limit);
   }
 
   /// It is seen in the worst launch, which is where the evidence is.
@@ -186,8 +184,9 @@ class SeriesJudge {
                                  ? fmt::format("in launch{} {} of {}, ", bad.size() > 1 ? "es" : "",
                                                list_some(launches, 6), readings.size())
                                  : "";
-    Shortfall below = shortfall(i, at_times ? median(bad) : values_[i], reference, severity,
-                                when + "against " + describe(expectation));
+    Shortfall below = shortfall(
+        i, at_times ? median(bad) : values_[i], reference, severity,
+        fmt::format("{}against {} ({})", when, reference_of(expectation), expectation.basis));
     below.below_expectation = true;
     return below;
   }
@@ -254,6 +253,15 @@ class SeriesJudge {
 
 }  // namespace
 
+std::vector<std::string> Coverage::expectations() const {
+  std::vector<std::string> lines;
+  lines.reserve(typical.size());
+  for (const Typical& each : typical)
+    lines.push_back(fmt::format("{} on {}: {} {}, {} ({})", each.work.title(), each.model,
+                                each.metric, each.value, each.reference, each.basis));
+  return lines;
+}
+
 std::vector<Shortfall> find_shortfalls(const std::vector<const Run*>& runs,
                                        const Expectations& expectations, Coverage& coverage) {
   const std::vector<Series> all = series_of(runs);
@@ -269,6 +277,10 @@ std::vector<Shortfall> find_shortfalls(const std::vector<const Run*>& runs,
     const size_t rated = SeriesJudge(series, failing_z).judge(expectations, coverage, found);
     const Sighting& first = series.contenders.front().readings.front().at;
     coverage.rated += rated;
+    coverage.models.insert(first.member->model);
+    if (series.whole)
+      coverage.metrics[lower_case(first.result->work->benchmark)].insert(
+          lower_case(series.figure->name));
     is_rated[first.result->work->benchmark + " on " + first.member->model] |= rated > 0;
   }
   for (const auto& [name, rated] : is_rated) {

@@ -37,14 +37,30 @@ struct Shortfall {
   bool below_expectation = false;
 };
 
+/// The median of the devices that did one case, beside the expectation that applied to them.
+struct Typical {
+  Case work;
+  std::string model;
+  std::string metric;
+  std::string value;
+  /// "expected 53.3 GB/s" or "limit 48.0 GB/s".
+  std::string reference;
+  std::string basis;
+};
+
 /// How much could be judged.
 struct Coverage {
   size_t figures = 0;
   size_t rated = 0;
   /// Each benchmark and model that had neither peers nor an expectation.
   std::set<std::string> unrated;
-  /// Each expectation that applied, in words.
-  std::vector<std::string> expectations;
+  std::vector<Typical> typical;
+  /// What an expectation could have applied to: the models, and each benchmark's metrics.
+  std::set<std::string> models;
+  std::map<std::string, std::set<std::string>> metrics;
+
+  /// Each of `typical`, in words.
+  std::vector<std::string> expectations() const;
 };
 
 /// Judges every device, link and group of these runs.

@@ -10,6 +10,7 @@
 
 #include "cli/output.hpp"
 #include "core/units.hpp"
+#include "harness/site_profile.hpp"
 #include "report/comparison.hpp"
 #include "report/diagnosis.hpp"
 #include "report/document.hpp"
@@ -103,6 +104,19 @@ double margin_from(std::string text) {
   return percent / 100;
 }
 
+std::string format_of(const ReportArguments& arguments) {
+  if (!arguments.format.empty()) return lower_case(arguments.format);
+  if (arguments.out.empty()) return isatty(STDOUT_FILENO) == 1 ? "md" : "html";
+  const std::string ending = lower_case(fs::path(arguments.out).extension().string());
+  if (ending == ".md" || ending == ".csv") return ending.substr(1);
+  std::error_code unknown;
+  if (ending.empty() || ending == ".html" || ending == ".htm" ||
+      fs::is_directory(arguments.out, unknown))
+    return "html";
+  throw UsageError(fmt::format(
+      "--out: no format ends in '{}'; use .html, .md or .csv, or give --format", ending));
+}
+
 }  // namespace
 
 ExitCode compare_runs(const CompareArguments& arguments) {
@@ -110,6 +124,10 @@ ExitCode compare_runs(const CompareArguments& arguments) {
                                          .vary = items_of(arguments.vary),
                                          .where = fields_from_settings(arguments.where, "--where"),
                                          .metrics = items_of(arguments.metrics)};
+  for (const std::string& side : {arguments.base, arguments.candidate}) {
+    if (const std::string last = with_inner_runs({side}).back(); last != side)
+      throw UsageError(fmt::format("{} is a folder of runs; name one, such as {}", side, last));
+  }
   const std::vector<results::Run> runs = load_runs({arguments.base, arguments.candidate});
   const analysis::Comparison comparison = analysis::compare(runs[0], runs[1], options);
   if (!arguments.junit.empty()) write_output(arguments.junit, report::comparison_junit(comparison));
@@ -121,8 +139,8 @@ ExitCode compare_runs(const CompareArguments& arguments) {
 }
 
 ExitCode diagnose_runs(const DiagnoseArguments& arguments) {
-  const auto expectations = analysis::Expectations::load(arguments.profile);
   const std::vector<results::Run> runs = load_runs(with_inner_runs(arguments.runs));
+  const auto expectations = load_checked_profile(arguments.profile, runs);
   std::vector<const results::Run*> fleet;
   fleet.reserve(runs.size());
   for (const results::Run& run : runs) fleet.push_back(&run);
@@ -136,16 +154,12 @@ ExitCode diagnose_runs(const DiagnoseArguments& arguments) {
 std::vector<std::string> report_formats() { return {"html", "md", "csv", "torchtitan", "mad"}; }
 
 ExitCode report_runs(const ReportArguments& arguments) {
-  std::string format = lower_case(arguments.format);
-  if (format.empty() && arguments.out.empty() && isatty(STDOUT_FILENO) == 1) format = "md";
-  if (const std::string ending = lower_case(fs::path(arguments.out).extension().string());
-      format.empty())
-    format = ending == ".md" || ending == ".csv" ? ending.substr(1) : "html";
+  const std::string format = format_of(arguments);
   const std::vector<std::string> formats = report_formats();
   if (std::ranges::count(formats, format) == 0)
     throw UsageError("--format: " + unknown_word("format", format, formats));
-  const auto expectations = analysis::Expectations::load(arguments.profile);
   const std::vector<results::Run> runs = load_runs(with_inner_runs(arguments.runs));
+  const auto expectations = load_checked_profile(arguments.profile, runs);
   const report::Document document(runs, expectations);
 
   report::Submission file{"report." + format};

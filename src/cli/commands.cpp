@@ -35,7 +35,7 @@ Option json_option(bool& given) { return flag("--json", "Print JSON", given); }
 Option runs_argument(Words& runs) {
   return required(
       offering(offer_baselines,
-               texts("runs", "RUN",
+               texts("RUN", "RUN",
                      "A run folder, a folder of those, a results.jsonl, or published:NAME", runs)));
 }
 
@@ -66,9 +66,10 @@ std::vector<Option> run_options(RunOptions& options, const char* ranks_help) {
   return {
       offering(
           offer_suites,
-          texts("what", "SUITE", "A YAML file, a suite, a benchmark, or a prefix such as 'kernel'",
+          texts("SUITE", "SUITE", "A YAML file, a suite, a benchmark, or a prefix such as 'kernel'",
                 options.arguments)),
-      {"--set", "KEY=V1,V2", "Override a parameter; lists multiply",
+      {"--set", "KEY=V1,V2",
+       "Override a parameter, or as BENCHMARK.KEY one benchmark's; lists multiply",
        [&](const std::string& word) { take_setting(word, options); }, offer_settings,
        Option::Takes::several_words},
       {"--backend", "NAME", "auto (the default), cpu, cuda, hip or pjrt",
@@ -116,14 +117,26 @@ Command run_command(const Words& line) {
           }};
 }
 
+/// A bare 90 is minutes to Slurm and seconds to `--timeout`, so neither is assumed.
+Option job_limit_option(double& limit) {
+  Option option = time_limit("--time", "The job's limit, with a unit, as in 90min (default 4h)",
+                             [&](double seconds) { limit = seconds; });
+  option.value = "TIME";
+  option.take = [take = option.take](const std::string& word) {
+    if (word.find_first_not_of("0123456789.:- ") == std::string::npos)
+      throw UsageError(fmt::format("--time {}: give a unit, as in 90min or 4h", word));
+    take(word);
+  };
+  return option;
+}
+
 std::vector<Option> job_options(cluster::Submission& job, const std::vector<Option>& own) {
   std::vector<Option> options{
       required(count("--nodes", "How many nodes", kMostRanks, [&](int n) { job.nodes = n; })),
       count("--gpus-per-node", "The devices to ask for on each", 256,
             [&](int gpus) { job.gpus_per_node = gpus; }),
       text("--nodelist", "LIST", "Which nodes", job.node_list),
-      time_limit("--time", "The job's limit, as in 90min (default 4h)",
-                 [&](double seconds) { job.time_limit = seconds; }),
+      job_limit_option(job.time_limit),
       flag("--wait", "Follow the job, and exit with the run's code", job.wait),
       flag("--dry-run", "Print the job, and submit nothing", job.run.dry_run),
       text("--image", "NAME", "A container image that has accelbench", job.image),
@@ -183,7 +196,7 @@ Command list_command() {
   return {"list",
           "Show the benchmarks and their parameters, the suites and the back ends",
           {offering(offer_suites,
-                    texts("what", "NAME", "Only this benchmark, prefix or suite", *names)),
+                    texts("NAME", "NAME", "Only this benchmark, prefix or suite", *names)),
            json_option(*json)},
           {"accelbench list kernel.gemm"},
           "",
@@ -221,8 +234,8 @@ Command compare_command() {
       "Say whether a run is slower than another",
       {required(offering(
            offer_baselines,
-           text("base", "RUN", "A run folder, a results.jsonl, or published:NAME", given->base))),
-       required(offering(offer_baselines, text("candidate", "RUN", "The run to judge against it",
+           text("BASE", "RUN", "A run folder, a results.jsonl, or published:NAME", given->base))),
+       required(offering(offer_baselines, text("CANDIDATE", "RUN", "The run to judge against it",
                                                given->candidate))),
        text("--margin", "PERCENT", "The slowdown to tolerate (default 5)", given->margin),
        offering(one_of({"hardware", "driver", "libraries", "power", "clocks", "host", "environment",
@@ -235,7 +248,7 @@ Command compare_command() {
        texts("--metrics", "LIST", "Only these metrics", given->metrics), json_option(given->json),
        text("--junit", "FILE", "Also write JUnit XML", given->junit),
        text("--markdown", "FILE", "Also write Markdown", given->markdown)},
-      {"accelbench compare before after --vary driver"},
+      {"accelbench compare before after --vary driver", "accelbench compare h100 h200 --vary all"},
       "0 the same or improved; 1 a regression or a failed case; 2 bad input;\n"
       "3 missing or inconclusive.",
       reader(compare_runs, given)};
@@ -275,7 +288,7 @@ Command import_command(const Words& line) {
   return {
       "import",
       "Convert other tools' output to a run folder",
-      {required(texts("files", "FILE",
+      {required(texts("FILE", "FILE",
                       "Output of nccl-tests, rccl-tests, nvbandwidth, DeepEP, MoRI,\n"
                       "torchtitan or SuperBench",
                       options.files)),

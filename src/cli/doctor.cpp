@@ -11,6 +11,7 @@
 #include "core/units.hpp"
 #include "device/loader.hpp"
 #include "harness/device_checkups.hpp"
+#include "harness/site_profile.hpp"
 #include "harness/supervisor.hpp"
 #include "host/description.hpp"
 #include "host/pci.hpp"
@@ -150,7 +151,7 @@ std::string as_text(const std::vector<Checkup>& found, const char* verdict) {
 }  // namespace
 
 ExitCode doctor(const std::string& profile, bool json) {
-  const auto expectations = analysis::Expectations::load(profile);
+  const auto expectations = load_checked_profile(profile);
   std::vector<Checkup> found;
   for (const std::string& name : backend_names()) examine_backend(name, expectations, found);
   if (const std::string lack = ranks::missing_mpi(); !lack.empty())

@@ -22,7 +22,8 @@ CLI::Option* add_option(CLI::App& app, const Option& option) {
 void add_command(CLI::App& app, const Command& command) {
   app.require_subcommand(0, 1);
   for (const Option& option : command.options) {
-    CLI::Option* added = add_option(app, option)->type_name(option.value);
+    CLI::Option* added =
+        add_option(app, option)->type_name(option.is_argument() ? "" : option.value);
     added->required(option.required);
     if (option.is_hidden()) added->group("");
   }
@@ -56,6 +57,17 @@ std::string describe_unexpected(const std::string& word, const Command& command)
   return "'" + word + "' is one argument too many for " + command.name;
 }
 
+/// CLI11 would answer `help` for an unknown command with the program's.
+void require_command(const Command& program, const Words& words) {
+  const Command* command = &program;
+  for (const std::string& word : words) {
+    if (command->commands.empty() || word.starts_with('-')) return;
+    const auto inner = std::ranges::find(command->commands, word, &Command::name);
+    if (inner == command->commands.end()) throw UsageError(describe_unexpected(word, *command));
+    command = &*inner;
+  }
+}
+
 /// CLI11 says "--out: 1 required DIR missing", or "--out: At Most 1 required but received 2".
 std::string describe_mismatch(const std::string& message) {
   const std::string option = split(message, ':').front();
@@ -68,11 +80,15 @@ std::string describe_mismatch(const std::string& message) {
 ExitCode obey(const Command& program, Words line) {
   CLI::App app(program.summary, program.name);
   app.set_version_flag("--version", "accelbench " + std::string(install::version()));
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.get_formatter()->label("Positionals", "Arguments");
+  app.get_formatter()->label("REQUIRED", "(required)");
   add_command(app, program);
 
   line.erase(line.begin());
   if (!line.empty() && line.front() == "help") {
     line.erase(line.begin());
+    require_command(program, line);
     line.emplace_back("--help");
   }
   std::ranges::reverse(line);  // as CLI11 takes them

@@ -11,7 +11,7 @@ Ledger::Ledger(Words nodes, RunRound run_round, const analysis::Expectations& ex
     : nodes_(std::move(nodes)),
       run_round_(std::move(run_round)),
       expectations_(expectations),
-      diagnosis_{.notes = expectations.overrides()} {}
+      diagnosis_{.notes = expectations.site().overrides} {}
 
 Words Ledger::in_play() const {
   Words left = nodes_;
@@ -70,7 +70,8 @@ void Ledger::add(const analysis::Diagnosis& diagnosis) {
   coverage.figures += diagnosis.coverage.figures;
   coverage.rated += diagnosis.coverage.rated;
   coverage.unrated.insert(diagnosis.coverage.unrated.begin(), diagnosis.coverage.unrated.end());
-  append(coverage.expectations, diagnosis.coverage.expectations);
+  coverage.typical.insert(coverage.typical.end(), diagnosis.coverage.typical.begin(),
+                          diagnosis.coverage.typical.end());
 }
 
 void Ledger::add_gap(const std::string& what, const Words& nodes) {

@@ -13,6 +13,7 @@
 #include "core/text.hpp"
 #include "harness/interruption.hpp"
 #include "harness/manifest.hpp"
+#include "harness/site_profile.hpp"
 #include "harness/subprocess.hpp"
 #include "host/description.hpp"
 #include "host/pci.hpp"
@@ -82,8 +83,9 @@ std::string drain_commands(const analysis::Diagnosis& diagnosis) {
   for (const std::string& node : diagnosis.bad_hosts) {
     const analysis::Finding& why = *std::ranges::find_if(
         diagnosis.findings, [&](const auto& each) { return each.host == node && !each.undecided; });
+    const std::string fault = why.kind == "unknown" ? "slow " + why.work.benchmark : why.kind;
     commands += bash_words({"scontrol", "update", "NodeName=" + node, "State=DRAIN",
-                            fmt::format("Reason=accelbench: {} in {}", why.kind, why.run)}) +
+                            fmt::format("Reason=accelbench: {} in {}", fault, why.run)}) +
                 "\n";
   }
   return commands;
@@ -170,7 +172,7 @@ ExitCode run_in_stages(RunOptions options, const Words& program) {
   if (!options.arguments.empty()) {
     const Selection checked(options.arguments, options.settings);
   }
-  const auto expectations = analysis::Expectations::load(options.profile);
+  const auto expectations = load_checked_profile(options.profile);
   Allocation allocation = Allocation::of_this_process(program);
   const Words absent = options.resume ? take_back_lost_nodes(allocation, *options.out) : Words{};
   if (Injection::parse(options.injection).rank.value_or(0) >= std::ssize(allocation.nodes)) {

@@ -1,9 +1,9 @@
 #include "cluster/submit.hpp"
 
-#include "analysis/expectations.hpp"
 #include "cluster/staged_suite.hpp"
 #include "harness/injection.hpp"
 #include "harness/selection.hpp"
+#include "harness/site_profile.hpp"
 #include "harness/supervisor.hpp"
 
 namespace accelbench::cluster {
@@ -15,7 +15,7 @@ void Submission::validate() const {
   const Selection checked(run.arguments, run.settings);
   staged_suite_in(run.arguments);
   Injection::parse(run.injection);
-  analysis::Expectations::load(run.profile);
+  load_checked_profile(run.profile);
 }
 
 }  // namespace accelbench::cluster

@@ -16,6 +16,7 @@
 #include "core/portable.hpp"
 #include "core/text.hpp"
 #include "harness/manifest.hpp"
+#include "harness/setting.hpp"
 #include "harness/subprocess.hpp"
 #include "harness/worker.hpp"
 #include "host/description.hpp"
@@ -73,28 +74,15 @@ struct RoundPlan {
       options.trace = whole.trace;
       entries = load_suite(options.arguments.front()).entries;
     }
-    for (const std::string& setting : whole.settings) apply(setting, entries);
+    for (const std::string& setting : whole.settings) {
+      // `run` would refuse a setting that is meant for another stage.
+      if (apply_setting(setting, entries)) options.settings.push_back(setting);
+    }
     append(options.settings,
            fitted_experts(entries, std::ssize(first.nodes) * first.ranks_per_node));
     // A live node's own supervisor ends a case at its timeout, and says so.
     const double timeout = whole.timeout.value_or(kDefaultTimeout + longest_allowance(entries));
     patience = timeout + std::min(2 * timeout, 2 * kStartSeconds);
-  }
-
- private:
-  /// `run` would refuse a setting that is meant for another stage.
-  void apply(const std::string& setting, std::vector<Entry>& entries) {
-    const std::string key = split(setting, '=').front();
-    bool applies = false;
-    for (Entry& entry : entries) {
-      const Parameter* parameter = entry.benchmark->parameter(key);
-      if (parameter == nullptr) continue;
-      applies = true;
-      std::vector<Value>& values = entry.sweep[key] = {};
-      for (const std::string& text : split(setting.substr(setting.find('=') + 1), ','))
-        values.push_back(parameter->parse(text));
-    }
-    if (applies) options.settings.push_back(setting);
   }
 };
 

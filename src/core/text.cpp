@@ -10,7 +10,8 @@ namespace accelbench {
 namespace {
 
 constexpr size_t kLongestWordCompared = 80;
-constexpr size_t kMostWordsListed = 16;
+constexpr size_t kMostWordsBesideAGuess = 16;
+constexpr size_t kMostWordsListed = 64;
 
 /// Insertions, deletions, substitutions and swaps of neighbours.
 size_t edit_distance(std::string_view a, std::string_view b) {
@@ -34,6 +35,13 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 /// A word that forgets its family, as in "gemm" for "kernel.gemm", is still near.
 size_t distance_to_name(std::string_view word, std::string_view name) {
   return std::min(edit_distance(word, name), edit_distance(word, name.substr(name.find('.') + 1)));
+}
+
+/// A slip in up to a third of its letters, or a part of the name, as "pcie" is of "pcie-single-vm".
+bool is_near(std::string_view word, std::string_view name) {
+  const size_t distance = distance_to_name(word, name);
+  word.remove_prefix(std::min(word.find_first_not_of('-'), word.size()));
+  return distance <= (word.size() + 1) / 3 || (word.size() >= 3 && name.find(word) != name.npos);
 }
 
 }  // namespace
@@ -80,10 +88,13 @@ std::string unknown_word(std::string_view what, std::string_view word,
   std::string message = fmt::format("unknown {} '{}'", what, word);
   if (valid.empty()) return message;
   const std::string lower = lower_case(word);
-  const auto nearest = std::ranges::min_element(
-      valid, {}, [&](const std::string& name) { return distance_to_name(lower, name); });
-  message += fmt::format("; did you mean '{}'?", *nearest);
-  if (valid.size() > 1 && valid.size() <= kMostWordsListed)
+  const auto nearest = std::ranges::min_element(valid, {}, [&](const std::string& name) {
+    return std::pair(!is_near(lower, name), distance_to_name(lower, name));
+  });
+  const bool has_guess = is_near(lower, *nearest);
+  if (has_guess) message += fmt::format("; did you mean '{}'?", *nearest);
+  if (has_guess ? valid.size() > 1 && valid.size() <= kMostWordsBesideAGuess
+                : valid.size() <= kMostWordsListed)
     message += " (valid: " + join(valid, ", ") + ")";
   return message;
 }

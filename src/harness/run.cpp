@@ -12,6 +12,7 @@
 #include "harness/manifest.hpp"
 #include "harness/rank_worker.hpp"
 #include "harness/run_summary.hpp"
+#include "harness/site_profile.hpp"
 #include "harness/trace.hpp"
 #include "host/description.hpp"
 #include "report/case_summary.hpp"
@@ -40,7 +41,7 @@ class Run {
         launcher_(launcher),
         crew_(launcher),
         injection_(Injection::parse(options.injection)),
-        expectations_(analysis::Expectations::load(options.profile)) {
+        expectations_(load_checked_profile(options.profile)) {
     std::optional<Plan> earlier;
     if (options.resume) {
       if (!options.out) throw UsageError("--resume needs --out, the folder of the run to finish");

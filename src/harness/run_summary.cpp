@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <map>
-#include <ranges>
 #include <unordered_map>
 
 #include "analysis/cases.hpp"
@@ -21,6 +20,25 @@ namespace {
 
 using report::Colour;
 
+/// Neighbours that are alike share a line.
+std::string device_lines(const std::vector<int>& indices, const Inventory& inventory) {
+  const auto described = [&](size_t i) {
+    const DeviceInfo& device = inventory.devices.at(indices[i]);
+    return printable(device.name) + ", " +
+           format_capacity(static_cast<double>(device.memory_bytes));
+  };
+  std::string text;
+  for (size_t first = 0, end = 1; first < indices.size(); first = end++) {
+    while (end < indices.size() && indices[end] == indices[end - 1] + 1 &&
+           described(end) == described(first))
+      ++end;
+    text += end == first + 1 ? fmt::format("  device {}: {}\n", indices[first], described(first))
+                             : fmt::format("  devices {}-{}: {}\n", indices[first],
+                                           indices[end - 1], described(first));
+  }
+  return text;
+}
+
 std::string heading(const Plan& plan, const Roster& roster, const report::Style& style) {
   const Inventory& inventory = roster.hosts.front().inventory;
   std::string where = printable(roster.hosts.front().name());
@@ -31,14 +49,7 @@ std::string heading(const Plan& plan, const Roster& roster, const report::Style&
                                              where, plan.backend),
                                  Colour::bold) +
                      "\n";
-  constexpr size_t kMostListed = 16;
-  for (const int index : plan.devices | std::views::take(kMostListed)) {
-    const DeviceInfo& device = inventory.devices.at(index);
-    text += fmt::format("  device {}: {}, {}\n", index, printable(device.name),
-                        format_capacity(static_cast<double>(device.memory_bytes)));
-  }
-  if (plan.devices.size() > kMostListed)
-    text += fmt::format("  and {} more\n", plan.devices.size() - kMostListed);
+  text += device_lines(plan.devices, inventory);
   std::vector<std::string> libraries;
   for (const LibraryInfo& library : inventory.libraries) {
     if (library.problem.empty()) libraries.push_back(library.name + " " + library.version);
@@ -118,7 +129,8 @@ std::string diagnose_and_report(const RunFolder& folder, const analysis::Expecta
     runs.push_back(results::load_run(folder.path()));
     const report::Document document(runs, expectations);
     text += report::diagnosis_text(*document.diagnosis, style, /*brief=*/true);
-    for (const std::string& note : expectations.overrides()) text += printable(note) + "\n";
+    for (const std::string& note : notes_on(expectations.site(), document.diagnosis->coverage))
+      text += printable(note) + "\n";
     const std::string page = folder.path() + "/report.html";
     replace_file(page, report::render_html(document));
     return text + "Report: " + printable(page) + "\n";

@@ -10,11 +10,14 @@
 #include "core/limits.hpp"
 #include "core/portable.hpp"
 #include "core/text.hpp"
+#include "harness/setting.hpp"
 
 namespace accelbench {
 namespace {
 
 [[noreturn]] void refuse_argument(const std::string& argument) {
+  if (argument.find('=') != std::string::npos)
+    throw UsageError(fmt::format("'{0}' is no suite; for a parameter, write --set {0}", argument));
   if (argument.find('/') != std::string::npos || argument.ends_with(".yaml") ||
       argument.ends_with(".yml")) {
     throw UsageError(fmt::format("there is no suite file '{}'", argument));
@@ -121,27 +124,7 @@ Selection::Selection(const std::vector<std::string>& arguments,
 }
 
 void Selection::apply(const std::string& setting) {
-  const size_t equals = setting.find('=');
-  if (equals == std::string::npos) throw UsageError("write KEY=VALUE or KEY=V1,V2");
-  const std::string key(trim(std::string_view(setting).substr(0, equals)));
-
-  bool applied = false;
-  std::set<std::string> valid;
-  for (Entry& entry : entries_) {
-    for (const Parameter& parameter : entry.benchmark->parameters) valid.insert(parameter.name);
-    const Parameter* parameter = entry.benchmark->parameter(key);
-    if (parameter == nullptr) continue;
-    std::vector<Value>& values = entry.sweep[key] = {};
-    try {
-      for (const std::string& text : split(std::string_view(setting).substr(equals + 1), ','))
-        values.push_back(parameter->parse(text));
-    } catch (const UsageError& error) {
-      throw UsageError(entry.benchmark->name + ": " + error.what());
-    }
-    applied = true;
-  }
-  if (!applied && key == "ranks") throw UsageError("the number of ranks is set by --ranks");
-  if (!applied) throw UsageError(unknown_word("parameter", key, {valid.begin(), valid.end()}));
+  if (!apply_setting(setting, entries_)) throw UsageError(why_unused(setting, entries_));
 }
 
 std::vector<Case> Selection::cases(bool on_cpu, int device_count, int ranks, int hosts) const {

@@ -34,6 +34,38 @@ std::string remark_on(const Change& change) {
   return fmt::format("{}: needs {} launches", change.reason, change.launches_needed);
 }
 
+std::string advice_on(const Comparison& comparison, bool lacks_cases) {
+  const int launches = comparison.launches_needed();
+  if (launches == 0) {
+    return comparison.verdict() == Verdict::inconclusive
+               ? " More launches are unlikely to settle what is open."
+               : "";
+  }
+  const auto is_published = [](const std::string& side) { return side.starts_with("published:"); };
+  if (is_published(comparison.base) && is_published(comparison.candidate))
+    return " Published figures are single values, so they give ratios and no verdict.";
+  const char* sides = is_published(comparison.base)        ? "the candidate"
+                      : is_published(comparison.candidate) ? "the base"
+                                                           : "both sides";
+  return fmt::format(" To settle what is open, run {}{} with --launches {}.",
+                     lacks_cases ? "every case on " : "", sides, launches);
+}
+
+/// A model's tuned kernels differ by the dozen, and would push the figures off the screen.
+std::string differences_text(const Comparison& comparison, const Style& style) {
+  constexpr size_t kMostChoicesShown = 4;
+  if (comparison.differences.empty()) return "No recorded part of the set-ups differs.\n";
+  Comparison brief{.differences = comparison.differences};
+  size_t choices = 0;
+  const size_t left_out = std::erase_if(brief.differences, [&](const analysis::Difference& each) {
+    return each.kind == "implementation" && ++choices > kMostChoicesShown;
+  });
+  return differences_table(brief).render(style) +
+         (left_out > 0
+              ? fmt::format("and {} more of implementation, which --json lists\n", left_out)
+              : "");
+}
+
 /// Empty if every difference was declared.
 std::string confounding_of(const Comparison& comparison) {
   const std::vector<std::string> kinds = comparison.undeclared();
@@ -58,15 +90,8 @@ std::string summary_of(const Comparison& comparison) {
   parts.reserve(counts.size());
   for (const auto& [verdict, count] : counts)
     parts.push_back(fmt::format("{} {}", count, name_of(verdict)));
-  std::string text = parts.empty() ? "nothing was compared." : join(parts, ", ") + ".";
-  if (const int launches = comparison.launches_needed(); launches > 0)
-    text += fmt::format(
-        " To settle what is open, run {} with --launches {}.",
-        counts.contains(Verdict::missing) ? "every case on both sides" : "both sides", launches);
-  if (comparison.verdict() == Verdict::inconclusive && comparison.launches_needed() == 0 &&
-      !parts.empty())
-    text += " More launches are unlikely to settle what is open.";
-  return text;
+  if (parts.empty()) return "nothing was compared.";
+  return join(parts, ", ") + "." + advice_on(comparison, counts.contains(Verdict::missing));
 }
 
 std::string method_of(const Comparison& comparison) {
@@ -124,8 +149,7 @@ Table changes_table(const Comparison& comparison, bool ascii) {
 }
 
 std::string comparison_text(const Comparison& comparison, const Style& style) {
-  std::string text = comparison.differences.empty() ? "No recorded part of the set-ups differs.\n"
-                                                    : differences_table(comparison).render(style);
+  std::string text = differences_text(comparison, style);
   text += "\n" + changes_table(comparison, !style.terminal).render(style) + "\n";
   text += style.paint(printable(method_of(comparison)), Colour::dim) + "\n";
   for (const std::string& note : comparison.notes) text += printable(note) + "\n";

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <span>
 
 #include "core/text.hpp"
 #include "report/markup.hpp"
@@ -32,6 +33,28 @@ std::string findings_left_out(const Diagnosis& diagnosis) {
              ? ""
              : fmt::format("{} milder findings are left out; diagnose --json has them all.\n\n",
                            count - kMostFindingsShown);
+}
+
+/// A table for each model and source.
+std::string typical_figures(const std::vector<analysis::Typical>& all, const Style& style) {
+  std::map<std::string, Table> tables;
+  const size_t shown = std::min(all.size(), kMostLinesShown);
+  for (const analysis::Typical& each : std::span(all).first(shown)) {
+    const std::string title =
+        fmt::format("Typical figures of {}, against: {}", each.model, each.basis);
+    tables.try_emplace(title, Table({{}, {}, {}, {"", Table::Align::right}, {}}))
+        .first->second.add({each.work.benchmark,
+                            each.work.label,
+                            each.metric,
+                            {each.value, Colour::bold},
+                            each.reference});
+  }
+  std::string text;
+  for (const auto& [title, table] : tables)
+    text += printable(title) + "\n" + table.render(style, "  ") + "\n";
+  if (shown < all.size())
+    text += fmt::format("diagnose --json has {} more.\n\n", all.size() - shown);
+  return text;
 }
 
 }  // namespace
@@ -90,13 +113,8 @@ std::string diagnosis_text(const Diagnosis& diagnosis, const Style& style, bool 
                     style.paint("$ " + printable(finding.reproduce), Colour::dim));
   }
   text += findings_left_out(diagnosis);
-  if (!brief && !diagnosis.coverage.expectations.empty()) {
-    text += "Typical figures, beside their expectations:\n";
-    for (const std::string& line : first_of(diagnosis.coverage.expectations))
-      text += "  " + printable(line) + "\n";
-    text += "\n";
-  }
   if (!brief) {
+    text += typical_figures(diagnosis.coverage.typical, style);
     for (const std::string& remark : remarks_of(diagnosis)) text += printable(remark) + "\n";
     for (const auto& [title, hosts] : host_lists_of(diagnosis))
       text += fmt::format("{}: {}\n", title, printable(hosts));

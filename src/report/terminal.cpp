@@ -219,6 +219,10 @@ void add_notes(const Record& record, Places shown, Notes& notes) {
   if (record.rest.contains("emulated"))
     notes.add("Emulated: the ranks share a device, so these figures say nothing of real links",
               subject, Colour::yellow);
+  if (record.benchmark.starts_with("collective.") && record.status == Status::passed &&
+      !is_of_ranks(record))
+    notes.add("One rank has nobody to talk to; for figures of a link, add --ranks N", subject,
+              Colour::yellow);
   for (const Json& reason :
        record.rest.value("/telemetry/throttle_reasons"_json_pointer, Json::array())) {
     notes.add("Clocks were held back: " + reason.get<std::string>(), subject, Colour::none);

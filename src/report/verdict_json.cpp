@@ -92,7 +92,7 @@ std::string verdict_json(const analysis::Diagnosis& diagnosis) {
                     {"figures", diagnosis.coverage.figures},
                     {"rated_figures", diagnosis.coverage.rated},
                     {"unrated", diagnosis.coverage.unrated},
-                    {"expectations", diagnosis.coverage.expectations},
+                    {"expectations", diagnosis.coverage.expectations()},
                     {"incomplete", diagnosis.gaps},
                     {"notes", diagnosis.notes}},
                    "findings", diagnosis.findings);

@@ -34,6 +34,11 @@ def test_stages_land_in_one_folder_and_resume_runs_only_what_is_missing(tool):
     assert after[1] != before[1]
 
 
+def test_a_setting_can_lengthen_the_burn_in_alone(tool):
+    tool.run(f"{tool.suite(STAGES)} --set soak.duration=0.2")
+    assert [record["params"]["duration"] for record in tool.records()] == [0, 0.2]
+
+
 def test_a_bad_node_leaves_and_sets_the_exit_code(tool):
     tool.run(f"{tool.suite(STAGES)} --inject corrupt", code=1)
     assert tool.statuses() == ["failed"]

@@ -193,3 +193,25 @@ def test_an_injected_slowdown_is_caught_in_real_runs(tool):
         "bandwidth": False,
     }
     assert "injected" in result["notes"][0]
+
+
+@pytest.mark.parametrize(("driver", "noted"), [("580.1", True), ("590.1", False)])
+def test_an_update_that_did_not_take_effect_is_noted(tool, driver, noted):
+    hosts = [host("n0")], [host("n0", driver)]
+    result = compare(tool, launches(50), launches(50), "--vary", "driver", code=0, hosts=hosts)
+    assert result["notes"] == ["--vary driver: the two runs record no such difference."] * noted
+
+
+def test_the_text_counts_tuned_kernels_that_the_json_lists(tool):
+    base, new = (launches(50, implementation={f"k{i}": way for i in range(9)}) for way in "ab")
+    assert len(compare(tool, base, new, code=0)["differences"]) == 9
+    text = tool.call("compare", "base", "new").stdout
+    assert text.count("undeclared") == 4
+    assert "and 5 more of implementation" in text
+
+
+def test_nobody_is_told_to_run_a_published_baseline_again(tool):
+    base = "published:openpi-858-h200"
+    assert "--launches" not in tool.call("compare", base, "published:openpi-858-mi350").stdout
+    ours = write_run(tool, "ours", [record()])
+    assert "on the candidate with --launches" in tool.call("compare", base, ours).stdout

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 
 from conftest import PROGRAM
@@ -21,6 +22,27 @@ def test_a_folder_stands_for_the_runs_in_it(tool):
         write_run(tool, f"runs/{host}", [record(host=host)])
     assert "Good hosts (2): n0,n1" in tool.call("diagnose", "runs").stdout
     assert tool.call("diagnose", "runs/not-a-run").returncode == 2
+    assert "name one, such as runs/n1" in tool.call("compare", "runs/n0", "runs").stderr
+
+
+def test_a_setting_may_name_its_benchmark_or_prefix(tool):
+    settings = "size=1KiB transfer.size=2KiB transfer.d2h.size=3KiB"
+    plan = tool.run(f"kernel.memory transfer.h2d transfer.d2h --dry-run --set {settings}").stdout
+    assert re.findall(r"size=(\w+)", plan) == ["1KiB", "2KiB", "3KiB"]
+
+
+def test_devices_that_are_alike_share_a_line(tool):
+    plan = tool.run("kernel.launch --dry-run --devices 0-2,4").stdout
+    assert re.findall(r"  (devices? \S+): ", plan) == ["devices 0-2", "device 4"]
+
+
+def test_a_collective_of_one_rank_says_how_to_get_more(tool):
+    assert "add --ranks N" in tool.run("collective.all_reduce --set size=4KiB").stdout
+
+
+def test_help_names_arguments_as_the_manual_does(tool):
+    assert "compare [OPTIONS] BASE CANDIDATE" in tool.call("help", "compare").stdout
+    assert "accelbench [OPTIONS] [COMMAND]" in tool.call("help").stdout
 
 
 def test_a_report_is_markdown_on_a_terminal_and_html_in_a_pipe(tool):

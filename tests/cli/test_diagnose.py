@@ -247,3 +247,16 @@ def test_run_ends_with_the_diagnosis_and_leaves_a_report(tool):
     assert judged.split("\n\n")[0] in printed
     assert judged.splitlines()[-1] in printed
     assert "injected on purpose" in (tool.out / "report.html").read_text()
+
+
+def test_typical_figures_are_a_table_under_their_source(tool):
+    text = tool.call("diagnose", write_run(tool, "run", [record(53, model=H200)])).stdout
+    title, row = text.splitlines()[:2]
+    assert title == f"Typical figures of {H200}, against: measured with accelbench on one H200"
+    assert row.endswith("  bandwidth  53.0 GB/s  expected 53.3 GB/s")
+
+
+def test_the_portable_kernels_explain_a_slow_one(tool):
+    hosts = [host("n0", environment={"ACCELBENCH_CUDA_KERNELS": "portable"})]
+    slow = record(model=H200, benchmark="pi0.infer", params={}, metrics={"rate": rate(30, "Hz")})
+    assert diagnose(tool, [slow], code=1, hosts=hosts)["findings"][0]["kind"] == "portable_kernels"

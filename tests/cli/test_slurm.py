@@ -106,6 +106,17 @@ def test_the_mad_job_writes_its_logs_and_perf_csv(tool, nodes):
         assert not any(".ssh" in word or word == "--privileged" for word in call["words"])
 
 
+def test_a_node_is_drained_for_what_was_slow_when_no_cause_is_known(tool):
+    listed = json.loads(tool.call("list", "--json").stdout)["backends"]
+    (cpu,) = (each["devices"][0]["name"] for each in listed if each["name"] == "cpu")
+    limit = {"benchmark": "kernel.launch", "metric": "time", "limit": 1e-12}
+    model = {"names": [cpu], "reason": "a drill", "figures": [limit]}
+    profile = tool.suite(json.dumps({"models": [model]}), "profile.json")
+    suite = tool.suite("stages: {node: [kernel.launch]}")
+    printed = submit(tool, suite, "--nodes", "1", "--profile", profile, code=1).stdout
+    assert "Reason=accelbench: slow kernel.launch in node/n" in printed
+
+
 def kill_node(name):
     """Every process of a node of the testbed has that node's own host-name namespace."""
     daemon = pathlib.Path(TESTBED, name, "pid").read_text().strip()

@@ -63,6 +63,8 @@ def test_a_container_gets_the_image_and_the_run_folder(tool, tools, kind):
         ([*K8S, "--nodes", "1"], "no kubectl"),
         (["slurm", "--nodes", "0"], "--nodes"),
         (["slurm", "--nodes", "two"], "--nodes"),
+        (["slurm", "--nodes", "1", "--time", "90"], "give a unit"),
+        (["slurm", "--nodes", "1", "--time", "04:00:00"], "give a unit"),
         (["slurm", "quik", "--nodes", "1"], "did you mean 'quick'"),
         (["slurm", "--nodes", "1", "--partiton", "x"], "did you mean '--partition'"),
         (["slurm", "--nodes", "1", "--partition", "a\ntouch pwned"], "control character"),
@@ -126,3 +128,9 @@ def test_names_stay_text_in_a_manifest(tool):
 def test_a_pod_records_the_name_of_its_node(tool):
     tool.run("kernel.launch", env={"ACCELBENCH_HOST": "node-7"})
     assert tool.records()[0]["host"] == "node-7"
+
+
+def test_the_time_reaches_slurm_in_minutes(tool):
+    assert (
+        "--time=90\n" in submit(tool, "slurm", "--nodes", "1", "--time", "1.5h", "--dry-run").stdout
+    )

@@ -45,7 +45,9 @@ std::vector<Parameter> with_common_parameters(std::vector<Parameter> own,
                          kMostInPass)
            .shown(),
        choice_parameter("dtype", defaults.dtypes,
-                        "of the arithmetic; fp8 is tensorwise, in the blocks' products")
+                        defaults.dtypes.back() == "fp8"
+                            ? "of the arithmetic; fp8 is tensorwise, in the blocks' products"
+                            : "of the arithmetic")
            .shown(),
        choice_parameter("state", {"auto", "fp32", "bf16"},
                         "of master weights and moments; bf16 is rounded stochastically"),

@@ -77,8 +77,9 @@ std::string verdict_of(const Document& document) {
     std::vector<std::string> lists;
     for (const auto& [title, hosts] : host_lists_of(diagnosis))
       lists.push_back(fmt::format("{}: {}", title, hosts));
-    markup += paragraphs(remarks_of(diagnosis)) + folded("Good and bad hosts", paragraphs(lists)) +
-              folded("Expectations and their sources", paragraphs(diagnosis.coverage.expectations));
+    markup +=
+        paragraphs(remarks_of(diagnosis)) + folded("Good and bad hosts", paragraphs(lists)) +
+        folded("Expectations and their sources", paragraphs(diagnosis.coverage.expectations()));
   }
   return "<section id=verdict>" + markup + paragraphs(document.notes) + "</section>\n";
 }

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "analysis/expectations.hpp"
+
+namespace accelbench {
+
+/// As Expectations::load, but refuses a figure whose benchmark, parameter or value is neither this
+/// program's nor in these runs: it would judge nothing, or the wrong cases. Throws UsageError.
+analysis::Expectations load_checked_profile(const std::string& path,
+                                            const std::vector<results::Run>& runs = {});
+
+}  // namespace accelbench
