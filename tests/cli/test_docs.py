@@ -11,8 +11,10 @@ import pytest
 from conftest import PROGRAM, ROOT
 from launching import needs_mpi
 from stand_ins import LOGS
+from surface import surface
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = "".join(page.read_text() for page in PAGES)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # A file comes before a shipped suite of the same name, so these make the commands brief.
@@ -36,13 +38,15 @@ NEEDS_MORE = re.compile(r"--pjrt-plugin|--backend (cuda|hip|pjrt)|--set weights=
 
 
 def blocks_in(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return re.findall(rf"^ *```{language}\n(.*?)^ *```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
 def commands_in(page):
     """Each with its launcher taken off."""
     lines = "".join(blocks_in(page, "sh")).replace("\\\n", " ").splitlines()
-    found = (re.match(r"(?:(?:srun|mpirun) .*? |build/bin/)?accelbench ([^#]*)", x) for x in lines)
+    found = (
+        re.match(r" *(?:(?:srun|mpirun) .*? |build/bin/)?accelbench ([^#]*)", x) for x in lines
+    )
     return [command[1].strip() for command in found if command]
 
 
@@ -86,6 +90,29 @@ def test_the_commands_work_in_the_order_shown(tool, page):
             type_in(tool.folder, command, {0, 1, 3})  # the verdict is this machine's
         elif verb not in ("run", "submit"):
             type_in(tool.folder, command, {0})
+
+
+def test_the_commands_within_sentences_work(tool):
+    """A word in capitals stands for something of the reader's."""
+    (tool.folder / "tools").symlink_to(ROOT / "tools")
+    commands = set(re.findall(r"`accelbench ([^`A-Z]+)`", MANUAL))
+    assert len(commands) > 3
+    for command in commands:
+        type_in(tool.folder, command + " --dry-run" * command.startswith("run"), {0, 1, 3})
+
+
+def test_every_option_benchmark_and_suite_is_in_the_manual():
+    facts = [fact.split() for fact in surface()]
+    names = {fact[-1] for fact in facts if fact[0] in ("flag", "benchmark", "suites")}
+    assert names - set(re.findall(r"[\w.-]+", MANUAL)) == {"-h", "--help", "--version"}
+
+
+def test_the_files_that_the_manual_names_exist():
+    paths = set(
+        re.findall(r"(?<![\w/.-])(?:tools|tests|src|deploy|data|suites)/[\w./-]*\w", MANUAL)
+    )
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_the_suites_and_profiles_are_valid(tool):
