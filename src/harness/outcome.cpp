@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <stdexcept>
+#include <tuple>
 
 #include "core/statistics.hpp"
 
@@ -37,7 +38,11 @@ void Check::fail(std::string what) {
 
 void Check::note_error(double found, double allowed) {
   if (std::isnan(found)) found = std::numeric_limits<double>::infinity();
-  if (found * limit >= error * allowed) {
+  // The share is infinite where any error is too much. Ties go to the larger error, then limit.
+  const auto nearness = [](double size, double most) {
+    return std::tuple(size == 0 ? 0 : size / most, size, most);
+  };
+  if (nearness(found, allowed) > nearness(error, limit)) {
     error = found;
     limit = allowed;
   }

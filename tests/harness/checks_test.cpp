@@ -15,6 +15,22 @@ class Checks : public testing::Test {
   std::unique_ptr<Device> device_ = backend_->open(0);
 };
 
+TEST(MergedChecks, KeepTheWorstErrorInAnyOrder) {
+  const auto worst = [](const std::vector<Check>& parts) {
+    Check whole;
+    for (const Check& part : parts) whole.add(part);
+    return std::pair(whole.error, whole.limit);
+  };
+  const Check exact;
+  const Check near{.error = 0.9, .limit = 1};
+  for (const Check& bad :
+       {Check{.error = 1}, {.error = 0.2, .limit = 0.1}, {.error = HUGE_VAL, .limit = 1}}) {
+    EXPECT_EQ(worst({bad, exact, near}), std::pair(bad.error, bad.limit));
+    EXPECT_EQ(worst({near, exact, bad}), std::pair(bad.error, bad.limit));
+  }
+  EXPECT_EQ(worst({{.limit = 0.1}, exact}), std::pair(0.0, 0.1));
+}
+
 class GemmCheck : public Checks {
  protected:
   static constexpr int64_t kSide = 256;
