@@ -34,14 +34,19 @@ void keep_largest(const Fields& errors, Fields& largest) {
   }
 }
 
+/// What every rank says is no one rank's fault, and may itself name the rank to blame.
 Check merged_check(const Roster& roster, const std::vector<Json>& contributions) {
+  const auto problem_of = [](const Json& each) { return each.at("check").at("problem"); };
+  const bool is_unanimous = std::ranges::all_of(contributions, [&](const Json& each) {
+    return problem_of(each) == problem_of(contributions.front());
+  });
   Check whole;
   int wrong = 0;
   for (size_t rank = 0; rank < contributions.size(); ++rank) {
     Check own = check_from(contributions[rank].at("check"));
     if (!own.problem.empty()) {
       ++wrong;
-      if (contributions.size() > 1) own.problem = name_of_rank(roster, rank) + ": " + own.problem;
+      if (!is_unanimous) own.problem = name_of_rank(roster, rank) + ": " + own.problem;
     }
     whole.add(own);
     keep_largest(own.errors, whole.errors);

@@ -121,11 +121,17 @@ def test_a_wrong_result_fails(tool, line, reason):
     assert reason in record["reason"]
 
 
+def blamed_devices(tool):
+    findings = json.loads(tool.call("diagnose", "out", "--json").stdout)["findings"]
+    return [finding["device"] for finding in findings]
+
+
 @needs_mpi
 def test_one_bit_of_difference_between_replicas_fails(tool):
     tool.run(f"{LLAMA} steps=1 parallel=ddp --ranks 2 --inject corrupt@1", code=1)
     (record,) = tool.records()
     assert re.search(r"rank 1 .* holds other weights than its replica, rank 0", record["reason"])
+    assert blamed_devices(tool) == [1]
 
 
 @needs_mpi
@@ -141,6 +147,7 @@ def test_a_nan_loss_names_its_step_and_rank(tool):
     tool.run("train.llama --set weights=llama data=text.bin sequence=8 --ranks 2", code=1)
     (record,) = tool.records()
     assert "the loss is NaN at step 3 on rank 1" in record["reason"]
+    assert blamed_devices(tool) == [1]
     assert len(record["outputs"]["losses"]) == 2
 
 
