@@ -31,7 +31,9 @@ std::string run_command(const Result& result, bool spans_hosts) {
   std::vector<std::string> indices;
   indices.reserve(devices.size());
   for (const int device : devices) indices.push_back(std::to_string(device));
-  if (result.backend == "cpu") words.insert(words.end(), {"--backend", "cpu"});
+  // Left to itself, `run` would prefer a card's own back end to these.
+  if (result.backend == "cpu" || result.backend == "pjrt")
+    words.insert(words.end(), {"--backend", result.backend});
   if (!spans_hosts) words.insert(words.end(), {"--devices", join(indices, ",")});
   for (const auto& [name, value] : result.work->params) {
     const auto* bytes = name == "size" ? std::get_if<int64_t>(&value) : nullptr;

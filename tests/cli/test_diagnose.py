@@ -227,6 +227,12 @@ def test_a_host_that_skipped_work_is_not_good(tool):
     assert any("no driver" in gap for gap in result["incomplete"])
 
 
+def test_a_failure_under_pjrt_is_reproduced_under_pjrt(tool):
+    broken = record(backend="pjrt", status="failed", reason="bad bit", metrics={})
+    (finding,) = diagnose(tool, [broken], code=1)["findings"]
+    assert "--backend pjrt" in finding["reproduce"]
+
+
 def test_a_failure_is_a_finding_and_its_command_is_quoted(tool):
     broken = record(
         host=HOSTILE, params={"x": HOSTILE}, status="failed", reason="bad bit", metrics={}
