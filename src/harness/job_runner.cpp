@@ -35,7 +35,7 @@ Share JobRunner::run(const Job& job, ranks::Group* group) {
   } catch (const Unsupported& problem) {
     share.failure = {Status::unsupported, problem.what()};
   } catch (const std::bad_alloc&) {
-    share.failure = {Status::unsupported, "the host ran out of memory"};
+    share.failure = {Status::unsupported, "the host ran out of memory", /*does_not_fit=*/true};
   } catch (const std::exception& error) {
     share.failure = {Status::error, error.what()};
   }

@@ -1,0 +1,23 @@
+#include "harness/job_runner.hpp"
+
+#include <gtest/gtest.h>
+
+#include "harness/benchmark.hpp"
+
+namespace accelbench {
+namespace {
+
+const Registration kGreedy({
+    .name = "test.greedy",
+    .run = [](Context& /*context*/) -> Outcome { throw std::bad_alloc(); },
+});
+
+TEST(JobRunner, ACaseThatExhaustsTheHostDoesNotFit) {
+  const Share share = JobRunner("cpu", 1, {}).run({.work = {"test.greedy"}, .devices = {0}});
+  const Share::Failure failure = share.failure.value_or(Share::Failure{});
+  EXPECT_EQ(failure.status, Status::unsupported);
+  EXPECT_TRUE(failure.does_not_fit);
+}
+
+}  // namespace
+}  // namespace accelbench
