@@ -15,20 +15,6 @@ namespace {
 /// In the order in which they win, when ranks fail in different ways.
 enum class Failure { none, unsupported, does_not_fit, usage, other };
 
-template <typename Address>
-std::vector<Message<Address*>> messages_of(Address* data, std::span<const int64_t> rows,
-                                           int64_t row_bytes) {
-  using Byte = std::conditional_t<std::is_const_v<Address>, const std::byte, std::byte>;
-  std::vector<Message<Address*>> messages;
-  messages.reserve(rows.size());
-  auto* next = static_cast<Byte*>(data);
-  for (const int64_t count : rows) {
-    messages.push_back({static_cast<int>(messages.size()), next, count * row_bytes});
-    next += count * row_bytes;
-  }
-  return messages;
-}
-
 }  // namespace
 
 /// Notes one call for as long as it lasts.
@@ -133,19 +119,6 @@ std::unique_ptr<Group> Group::split(int colour) {
   auto part = std::make_unique<Group>(exchange_->subset(first), std::move(members), process_);
   part->is_whole_ = false;
   return part;
-}
-
-void Group::all_to_all_rows(void* to, std::span<const int64_t> rows_from_each, const void* from,
-                            std::span<const int64_t> rows_to_each, int64_t row_bytes) {
-  const Call call(*this);
-  exchange_->send_receive(messages_of(from, rows_to_each, row_bytes),
-                          messages_of(to, rows_from_each, row_bytes));
-}
-
-std::vector<int64_t> Group::swap_counts(std::span<const int64_t> to_each) {
-  std::vector<int64_t> from_each(size());
-  all_to_all(from_each.data(), to_each.data(), sizeof(int64_t));
-  return from_each;
 }
 
 std::vector<double> Group::largest(const std::vector<double>& own) {

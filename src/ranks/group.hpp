@@ -72,12 +72,6 @@ class Group final : public Exchange {
   /// The ranks that give the same colour, in their present order: `node_of(rank())` gives a node.
   std::unique_ptr<Group> split(int colour);
 
-  /// Rows for and from each rank lie together, in the order of the ranks.
-  void all_to_all_rows(void* to, std::span<const int64_t> rows_from_each, const void* from,
-                       std::span<const int64_t> rows_to_each, int64_t row_bytes);
-  /// Given how many rows this rank has for each, how many each has for this one.
-  std::vector<int64_t> swap_counts(std::span<const int64_t> to_each);
-
   /// Every rank's value, by rank.
   template <typename Plain>
     requires std::is_trivially_copyable_v<Plain>

@@ -160,23 +160,6 @@ TEST_F(Ranks, WorkInSubgroups) {
   EXPECT_EQ(contents(values, kCount), reduced(members, Reduction::sum));
 }
 
-TEST(RanksOnTheHost, SwapUnevenRows) {
-  const auto rows_of = [](int from, int to) { return (2 * from + to + 1) % 3; };
-  const int rank = group().rank();
-  std::vector<int64_t> counts;
-  Values sent;
-  Values expected;
-  for (int peer = 0; peer < group().size(); ++peer) {
-    counts.push_back(rows_of(rank, peer));
-    append(values_of(rank, rows_of(rank, peer) * 5, peer), sent);
-    append(values_of(peer, rows_of(peer, rank) * 5, rank), expected);
-  }
-  Values received(expected.size());
-  group().all_to_all_rows(received.data(), group().swap_counts(counts), sent.data(), counts,
-                          5 * sizeof(float));
-  EXPECT_EQ(received, expected);
-}
-
 TEST(RanksOnTheHost, ShareTextsOfAnyLength) {
   std::vector<std::string> texts(group().size());
   for (size_t rank = 0; rank < texts.size(); ++rank)
