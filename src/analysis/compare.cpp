@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analysis/wording.hpp"
 #include "core/statistics.hpp"
 #include "core/text.hpp"
 

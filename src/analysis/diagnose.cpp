@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analysis/findings.hpp"
+#include "analysis/wording.hpp"
 #include "core/letter_case.hpp"
 #include "core/text.hpp"
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "analysis/setup.hpp"
+#include "analysis/wording.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 

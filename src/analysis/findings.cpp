@@ -8,6 +8,7 @@
 
 #include "analysis/evidence.hpp"
 #include "analysis/reproduction.hpp"
+#include "analysis/wording.hpp"
 #include "core/text.hpp"
 
 namespace accelbench::analysis {

@@ -9,6 +9,7 @@
 
 #include "analysis/distributions.hpp"
 #include "analysis/series.hpp"
+#include "analysis/wording.hpp"
 #include "core/statistics.hpp"
 #include "core/text.hpp"
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "analysis/wording.hpp"
 #include "cli/output.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analysis/wording.hpp"
 #include "cluster/pair_stage.hpp"
 
 namespace accelbench::cluster {

@@ -7,7 +7,9 @@
 
 #include "cluster/kubernetes_objects.hpp"
 #include "core/clock.hpp"
+#include "core/files.hpp"
 #include "core/text.hpp"
+#include "harness/interruption.hpp"
 #include "harness/subprocess.hpp"
 
 namespace accelbench::cluster {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analysis/wording.hpp"
+
 namespace accelbench::cluster {
 
 using analysis::Finding;

@@ -6,15 +6,17 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "analysis/wording.hpp"
 #include "cluster/acceptance.hpp"
 #include "cluster/slurm_queries.hpp"
 #include "cluster/staged_suite.hpp"
 #include "cluster/trial_runner.hpp"
+#include "core/files.hpp"
 #include "core/text.hpp"
 #include "harness/interruption.hpp"
+#include "harness/log_file.hpp"
 #include "harness/manifest.hpp"
 #include "harness/site_profile.hpp"
-#include "harness/subprocess.hpp"
 #include "host/description.hpp"
 #include "host/pci.hpp"
 #include "ranks/launcher.hpp"

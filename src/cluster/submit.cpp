@@ -1,10 +1,10 @@
 #include "cluster/submit.hpp"
 
 #include "cluster/staged_suite.hpp"
+#include "harness/backend_choice.hpp"
 #include "harness/injection.hpp"
 #include "harness/selection.hpp"
 #include "harness/site_profile.hpp"
-#include "harness/supervisor.hpp"
 
 namespace accelbench::cluster {
 

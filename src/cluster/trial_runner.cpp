@@ -9,12 +9,16 @@
 #include <list>
 
 #include "analysis/cases.hpp"
+#include "analysis/wording.hpp"
 #include "cluster/slurm_queries.hpp"
 #include "cluster/staged_suite.hpp"
 #include "core/clock.hpp"
+#include "core/files.hpp"
 #include "core/install.hpp"
 #include "core/portable.hpp"
 #include "core/text.hpp"
+#include "harness/interruption.hpp"
+#include "harness/log_file.hpp"
 #include "harness/manifest.hpp"
 #include "harness/setting.hpp"
 #include "harness/subprocess.hpp"

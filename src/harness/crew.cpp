@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "harness/backend_choice.hpp"
+
 namespace accelbench {
 
 Crew::Crew(const std::optional<ranks::Launcher>& launcher)

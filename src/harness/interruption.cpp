@@ -2,6 +2,9 @@
 
 #include <csignal>
 #include <initializer_list>
+#include <thread>
+
+#include "core/clock.hpp"
 
 namespace accelbench {
 namespace {
@@ -22,6 +25,14 @@ void catch_signals() {
 
 void throw_if_interrupted() {
   if (interrupted != 0) throw Interrupted{};
+}
+
+void nap(double seconds) {
+  const Stopwatch slept;
+  do {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    throw_if_interrupted();
+  } while (slept.seconds() < seconds);
 }
 
 }  // namespace accelbench

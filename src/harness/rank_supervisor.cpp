@@ -7,6 +7,7 @@
 #include "core/clock.hpp"
 #include "core/error.hpp"
 #include "core/install.hpp"
+#include "harness/interruption.hpp"
 #include "harness/mpirun.hpp"
 #include "harness/rank_worker.hpp"
 #include "harness/worker.hpp"
@@ -31,14 +32,6 @@ std::string fresh_folder(const std::string& path) {
   fs::create_directory(path, error);
   if (error) throw UsageError(fmt::format("cannot create {}: {}", path, error.message()));
   return fs::absolute(path);
-}
-
-void sleep_unless_interrupted(double seconds) {
-  const Stopwatch slept;
-  do {
-    wait_seconds(kTickSeconds);
-    throw_if_interrupted();
-  } while (slept.seconds() < seconds);
 }
 
 }  // namespace
@@ -125,7 +118,7 @@ Blame RankSupervisor::investigate(std::optional<double> timeout) {
   for (int rank = 0; rank < size_; ++rank) scene.notes.push_back(read_note(board_, rank));
   for (const Stopwatch waited;
        timeout && std::ssize(scene.alive) < size_ && waited.seconds() < kRollCallSeconds;) {
-    sleep_unless_interrupted(kTickSeconds);
+    nap(kTickSeconds);
     for (int rank = 0; rank < size_; ++rank) {
       std::optional<RankNote>& known = scene.notes[rank];
       const std::optional<RankNote> latest = read_note(board_, rank);
@@ -136,7 +129,7 @@ Blame RankSupervisor::investigate(std::optional<double> timeout) {
   }
 
   Blame blame = assign_blame(scene);
-  if (blame.ending == RankNote::Ending::stopped) sleep_unless_interrupted(kSecondsBetweenSignals);
+  if (blame.ending == RankNote::Ending::stopped) nap(kSecondsBetweenSignals);
   if (blame.ranks.empty()) blame.reason += output_.last_words();
   return blame;
 }

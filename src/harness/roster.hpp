@@ -1,6 +1,6 @@
 #pragma once
 
-#include "harness/inventory.hpp"
+#include "harness/device_list.hpp"
 #include "ranks/group.hpp"
 
 namespace accelbench {

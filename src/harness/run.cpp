@@ -5,6 +5,7 @@
 
 #include <unordered_set>
 
+#include "analysis/wording.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "harness/crew.hpp"

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "analysis/cases.hpp"
+#include "analysis/wording.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"

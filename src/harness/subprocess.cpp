@@ -8,14 +8,16 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <cstdlib>
 
 #include "core/clock.hpp"
 #include "core/error.hpp"
+#include "core/files.hpp"
 #include "core/text.hpp"
 #include "harness/child_process.hpp"
+#include "harness/interruption.hpp"
+#include "harness/log_file.hpp"
 
 namespace accelbench {
 namespace {
@@ -34,15 +36,6 @@ std::vector<std::string> environment_with(std::vector<std::string> variables) {
       variables.emplace_back(inherited);
   }
   return variables;
-}
-
-std::string contents_of(const Descriptor& file, int64_t offset = 0) {
-  std::string text;
-  std::array<char, 65536> block{};
-  for (ssize_t count = 0;
-       (count = pread(file.get(), block.data(), block.size(), offset + std::ssize(text))) > 0;)
-    text.append(block.data(), static_cast<size_t>(count));
-  return text;
 }
 
 }  // namespace
@@ -119,7 +112,7 @@ Reply consult(const std::vector<std::string>& command, const std::string& input)
       Subprocess(command, {in.get(), out.get(), errors.get()}).wait(kSecondsToAnswer);
   if (!code)
     throw UsageError(fmt::format("{} did not answer in {} s", command.front(), kSecondsToAnswer));
-  return {*code, contents_of(out), contents_of(errors)};
+  return {*code, read_from(out, 0), read_from(errors, 0)};
 }
 
 std::string output_of(const std::vector<std::string>& command, const std::string& input) {
@@ -130,32 +123,6 @@ std::string output_of(const std::vector<std::string>& command, const std::string
   }
   write_all(STDERR_FILENO, reply.errors);
   return std::move(reply.output);
-}
-
-Descriptor open_log(const std::string& path) {
-  Descriptor log(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-  if (!log.is_open())
-    throw UsageError(fmt::format("cannot write {}: {}", path, last_system_error()));
-  return log;
-}
-
-std::string read_from(const std::string& path, int64_t offset) {
-  return contents_of(Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)), offset);
-}
-
-std::string last_words_in(const std::string& path) {
-  constexpr off_t kKept = 400;
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  const off_t start = std::max<off_t>(lseek(file.get(), 0, SEEK_END) - kKept, 0);
-  return join(split(trim(contents_of(file, start)), '\n'), " | ");
-}
-
-void nap(double seconds) {
-  const Stopwatch slept;
-  do {
-    usleep(kTickMicroseconds);
-    throw_if_interrupted();
-  } while (slept.seconds() < seconds);
 }
 
 }  // namespace accelbench

@@ -6,8 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "core/files.hpp"
-
 namespace accelbench {
 
 /// Those of the PATH.
@@ -57,15 +55,5 @@ struct Reply {
 Reply consult(const std::vector<std::string>& command, const std::string& input = "");
 /// Its output. If it fails, the UsageError has its own message.
 std::string output_of(const std::vector<std::string>& command, const std::string& input = "");
-
-/// Opens a file to add to. Throws UsageError.
-Descriptor open_log(const std::string& path);
-/// What a file has from `offset` on; nothing if it cannot be read.
-std::string read_from(const std::string& path, int64_t offset);
-/// The end of a log, as one line.
-std::string last_words_in(const std::string& path);
-
-/// Throws Interrupted.
-void nap(double seconds);
 
 }  // namespace accelbench

@@ -3,19 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <cstdlib>
 
 #include "core/clock.hpp"
-#include "core/error.hpp"
 #include "core/install.hpp"
-#include "core/text.hpp"
-#include "device/loader.hpp"
-#include "device/pjrt_search.hpp"
 #include "harness/recording.hpp"
 #include "harness/worker.hpp"
 #include "host/description.hpp"
-#include "host/pci.hpp"
 #include "report/progress.hpp"
 
 namespace accelbench {
@@ -23,33 +16,6 @@ namespace {
 
 constexpr double kLeaveSeconds = 10;
 constexpr const char* kStarting = "starting";
-
-bool hides_devices(const char* variable) {
-  const char* visible = std::getenv(variable);
-  return visible != nullptr && (trim(visible).empty() || trim(visible) == "-1");
-}
-
-/// From the bus, because the usual faults are a missing driver and a missing permission. Instinct
-/// cards are processing accelerators there, which no display adapter is.
-bool has_amd_accelerator() {
-  constexpr std::array kVariables{"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
-                                  "CUDA_VISIBLE_DEVICES"};
-  return std::ranges::none_of(kVariables, hides_devices) &&
-         std::ranges::any_of(host::accelerators_in(), [](const host::Accelerator& card) {
-           return card.backend == "hip" && card.attribute("class").starts_with("0x12");
-         });
-}
-
-/// What this host has that the back end should have driven; empty if nothing.
-std::string accelerator_for(const std::string& backend) {
-  if (backend == "cuda" && host::has_nvidia_device() && !hides_devices("CUDA_VISIBLE_DEVICES"))
-    return "an NVIDIA GPU";
-  if (backend == "hip" && has_amd_accelerator()) return "an AMD accelerator";
-  if (backend != "pjrt") return "";
-  if (has_tpu()) return "a TPU";
-  const char* plugin = std::getenv(kPjrtPluginVariable);
-  return plugin != nullptr && *plugin != '\0' ? "a PJRT plug-in named" : "";
-}
 
 }  // namespace
 
@@ -128,31 +94,6 @@ JobResult Supervisor::run(const Job& job, report::Progress& progress) {
     progress.show(output_.phase);
   }
   return error(post_mortem(output_.phase == kStarting ? kStartSeconds : job.timeout, job.rank));
-}
-
-void require_backend_name(const std::string& backend) {
-  std::vector<std::string> valid = backend_names();
-  valid.insert(valid.begin(), "auto");
-  if (std::ranges::find(valid, backend) == valid.end())
-    throw UsageError("--backend: " + unknown_word("back end", backend, valid));
-}
-
-std::unique_ptr<Supervisor> supervise(const std::string& backend, int simulated_devices) {
-  require_backend_name(backend);
-  const bool automatic = backend == "auto";
-  std::string problem;
-  for (const std::string& name : automatic ? backend_names() : std::vector{backend}) {
-    auto supervisor = std::make_unique<Supervisor>(name, simulated_devices);
-    if (supervisor->inventory().problem.empty()) return supervisor;
-    problem =
-        fmt::format("the {} back end is not available: {}", name, supervisor->inventory().problem);
-    if (const std::string unused = accelerator_for(name); automatic && !unused.empty()) {
-      throw UsageError(
-          fmt::format("this host has {}, but {}. To measure the CPU instead, pass --backend cpu",
-                      unused, problem));
-    }
-  }
-  throw UsageError(problem);
 }
 
 }  // namespace accelbench

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "analysis/wording.hpp"
 #include "core/text.hpp"
 #include "report/markup.hpp"
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <span>
 
+#include "analysis/wording.hpp"
 #include "core/text.hpp"
 #include "report/markup.hpp"
 

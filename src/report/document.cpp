@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analysis/reproduction.hpp"
+#include "analysis/wording.hpp"
 #include "core/statistics.hpp"
 #include "core/text.hpp"
 

@@ -7,6 +7,7 @@
 
 #include "core/environment.hpp"
 #include "core/text.hpp"
+#include "report/markup.hpp"
 
 namespace accelbench::report {
 namespace {
@@ -63,6 +64,56 @@ std::string Table::render(const Style& style, const std::string& indent) const {
   std::string text = titled && !rows_.empty() ? line(heading) : "";
   for (const auto& row : rows_) text += line(row);
   return text;
+}
+
+std::vector<size_t> Table::filled_columns() const {
+  std::vector<size_t> filled;
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    if (std::ranges::any_of(rows_, [&](const auto& row) { return !row[i].text.empty(); }))
+      filled.push_back(i);
+  }
+  return filled;
+}
+
+std::string Table::markdown() const {
+  if (rows_.empty()) return "";
+  const std::vector<size_t> shown = filled_columns();
+  std::string text;
+  for (const size_t i : shown) text += "| " + markdown_text(columns_[i].title) + " ";
+  text += "|\n";
+  for (const size_t i : shown) text += columns_[i].align == Align::right ? "|--:" : "|---";
+  text += "|\n";
+  for (const auto& row : rows_) {
+    for (const size_t i : shown) {
+      const char* mark = row[i].colour == Colour::red && !row[i].text.empty() ? "**" : "";
+      text.append("| ").append(mark).append(markdown_text(row[i].text)).append(mark).append(" ");
+    }
+    text += "|\n";
+  }
+  return text + "\n";
+}
+
+std::string Table::html() const {
+  if (rows_.empty()) return "";
+  constexpr const char* kShades[] = {"", "strong", "dim", "good", "warn", "bad"};
+  const std::vector<size_t> shown = filled_columns();
+  std::string text = "<div class=scroll><table><thead><tr>";
+  for (const size_t i : shown)
+    text.append(columns_[i].align == Align::right ? "<th class=n>" : "<th>")
+        .append(xml_text(columns_[i].title));
+  text += "<tbody>\n";
+  for (const auto& row : rows_) {
+    text += "<tr>";
+    for (const size_t i : shown) {
+      text.append("<td class=\"")
+          .append(columns_[i].align == Align::right ? "n " : "")
+          .append(kShades[static_cast<size_t>(row[i].colour)])
+          .append("\">")
+          .append(xml_text(row[i].text));
+    }
+    text += "\n";
+  }
+  return text + "</table></div>\n";
 }
 
 }  // namespace accelbench::report

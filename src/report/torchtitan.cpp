@@ -6,6 +6,7 @@
 #include <cctype>
 #include <ctime>
 
+#include "analysis/wording.hpp"
 #include "core/text.hpp"
 #include "report/document.hpp"
 #include "report/markup.hpp"

@@ -2,6 +2,7 @@
 
 #include "core/files.hpp"
 #include "core/install.hpp"
+#include "harness/device_list.hpp"
 #include "report/terminal.hpp"
 #include "support/messages.hpp"
 

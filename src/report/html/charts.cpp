@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "analysis/wording.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "report/html/plot.hpp"

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analysis/wording.hpp"
 #include "core/files.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
