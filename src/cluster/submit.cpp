@@ -2,6 +2,7 @@
 
 #include "cluster/staged_suite.hpp"
 #include "harness/backend_choice.hpp"
+#include "harness/device_list.hpp"
 #include "harness/injection.hpp"
 #include "harness/selection.hpp"
 #include "harness/site_profile.hpp"
@@ -12,6 +13,7 @@ void Submission::validate() const {
   if (run.resume && !run.out)
     throw UsageError("--resume needs --out, the folder of the run to finish");
   if (run.backend) require_backend_name(*run.backend);
+  const DeviceList devices(run.devices.value_or("all"));
   const Selection checked(run.arguments, run.settings);
   staged_suite_in(run.arguments);
   Injection::parse(run.injection);

@@ -63,6 +63,7 @@ def test_a_container_gets_the_image_and_the_run_folder(tool, tools, kind):
         ([*K8S, "--nodes", "1"], "no kubectl"),
         (["slurm", "--nodes", "0"], "--nodes"),
         (["slurm", "--nodes", "two"], "--nodes"),
+        (["slurm", "--nodes", "1", "--devices", "3-1"], "runs backwards"),
         (["slurm", "--nodes", "1", "--time", "90"], "give a unit"),
         (["slurm", "--nodes", "1", "--time", "04:00:00"], "give a unit"),
         (["slurm", "quik", "--nodes", "1"], "did you mean 'quick'"),
