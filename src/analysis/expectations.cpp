@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/at_place.hpp"
 #include "core/error.hpp"
 #include "core/install.hpp"
 #include "core/letter_case.hpp"
@@ -101,13 +102,10 @@ class ProfileReader {
   /// A number above zero, which may be written as a size.
   double number(const YAML::Node& node) const {
     const std::string given = text(node);
-    double value = 0;
-    try {
-      value = lower_case(given).ends_with('b') ? static_cast<double>(parse_size(given))
-                                               : parse_number(given);
-    } catch (const UsageError& error) {
-      refuse(node, error.what());
-    }
+    const double value = at_place(place_in(path_, node.Mark()), [&] {
+      return lower_case(given).ends_with('b') ? static_cast<double>(parse_size(given))
+                                              : parse_number(given);
+    });
     if (value <= 0) refuse(node, "'" + given + "' must be above 0");
     return value;
   }

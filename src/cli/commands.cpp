@@ -13,6 +13,7 @@
 #include "cli/options.hpp"
 #include "cluster/staged_run.hpp"
 #include "cluster/submit.hpp"
+#include "core/limits.hpp"
 #include "core/text.hpp"
 #include "device/loader.hpp"
 #include "device/pjrt_search.hpp"
@@ -24,7 +25,6 @@ namespace {
 constexpr const char* kRunExitCodes =
     "0 passed; 1 a wrong result, crash or hang; 2 bad usage, input or environment;\n"
     "3 incomplete: a required case was unsupported or did not run.";
-constexpr int kMostRanks = 65536;
 
 Option profile_option(std::string& path) {
   return text("--profile", "FILE", "This site's expectations, over the shipped ones", path);
@@ -78,7 +78,7 @@ std::vector<Option> run_options(RunOptions& options, const char* ranks_help) {
        [&](const std::string& path) { choose_pjrt_plugin(path, options); }},
       {"--devices", "LIST", "Indices, ranges or UUIDs, as in 0,2-3; all by default",
        [&](const std::string& list) { options.devices = list; }},
-      count("--ranks", ranks_help, kMostRanks, [&](int ranks) { options.ranks = ranks; }),
+      count("--ranks", ranks_help, limits::kRanks, [&](int ranks) { options.ranks = ranks; }),
       count("--launches", "Repeat the run in this many fresh processes (default 1)", 10000,
             [&](int launches) { options.launches = launches; }),
       time_limit("--timeout", "For each case (default 300, and more for a long one)",
@@ -132,7 +132,7 @@ Option job_limit_option(double& limit) {
 
 std::vector<Option> job_options(cluster::Submission& job, const std::vector<Option>& own) {
   std::vector<Option> options{
-      required(count("--nodes", "How many nodes", kMostRanks, [&](int n) { job.nodes = n; })),
+      required(count("--nodes", "How many nodes", limits::kRanks, [&](int n) { job.nodes = n; })),
       count("--gpus-per-node", "The devices to ask for on each", 256,
             [&](int gpus) { job.gpus_per_node = gpus; }),
       text("--nodelist", "LIST", "Which nodes", job.node_list),

@@ -138,7 +138,8 @@ analysis::Diagnosis accept(Ledger ledger, const std::vector<Stage>& stages,
   for (const Stage stage : stages) {
     if (ledger.in_play().empty()) break;
     if (stage == Stage::node) {
-      ranks = ranks_per_node.value_or(compare_equipment(test_each(ledger, stage, 1), ledger));
+      const int usual_devices = compare_equipment(test_each(ledger, stage, 1), ledger);
+      ranks = ranks_per_node.value_or(usual_devices);
     } else if (stage == Stage::links && ranks == 1) {
       ledger.add_note("The links stage was left out: each node has one rank.");
     } else if (stage == Stage::pairs && ledger.nodes().size() == 1) {

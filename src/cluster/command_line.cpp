@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "analysis/reproduction.hpp"
 #include "core/text.hpp"
@@ -48,12 +47,6 @@ Words run_words(const RunOptions& options) {
   if (options.resume) words.emplace_back("--resume");
   for (const std::string& setting : options.settings) append(words, {"--set", setting});
   return words;
-}
-
-bool is_file(const std::string& argument) {
-  std::error_code unreadable;
-  return std::filesystem::exists(argument, unreadable) &&
-         !std::filesystem::is_directory(argument, unreadable);
 }
 
 }  // namespace accelbench::cluster

@@ -16,7 +16,4 @@ std::string bash_words(const Words& words);
 /// From `run` on: what gives another accelbench these options.
 Words run_words(const RunOptions& options);
 
-/// Whether `run` would take this argument for a suite's file.
-bool is_file(const std::string& argument);
-
 }  // namespace accelbench::cluster

@@ -2,11 +2,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <ctime>
 
 #include "cluster/kubernetes_objects.hpp"
 #include "core/clock.hpp"
+#include "core/date.hpp"
 #include "core/files.hpp"
 #include "core/text.hpp"
 #include "harness/interruption.hpp"
@@ -18,14 +17,6 @@ namespace {
 constexpr double kSecondsBetweenQuestions = 2;
 /// Beyond the Jobs' own deadline, for the cluster to enforce it.
 constexpr double kSecondsOfGrace = 120;
-
-std::string name_from_the_time() {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "accelbench-%Y%m%d-%H%M%S", localtime_r(&now, &local));
-  return text.data();
-}
 
 Words kubectl(const KubernetesOptions& options, const Words& arguments) {
   Words words{"kubectl"};
@@ -82,7 +73,7 @@ ExitCode gather(const Words& jobs, const KubernetesOptions& options) {
 
 ExitCode submit_to_kubernetes(const Submission& job, KubernetesOptions options) {
   job.validate();
-  if (options.name.empty()) options.name = name_from_the_time();
+  if (options.name.empty()) options.name = date_now("accelbench-%Y%m%d-%H%M%S", Zone::local);
   const KubernetesObjects objects = objects_for(job, options);
   if (job.run.dry_run) {
     write_all(STDOUT_FILENO, objects.manifest);

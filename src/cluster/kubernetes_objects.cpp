@@ -4,10 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "cluster/staged_suite.hpp"
+#include "core/environment.hpp"
 #include "core/limits.hpp"
+#include "core/paths.hpp"
 #include "core/text.hpp"
 #include "core/text_file.hpp"
 #include "core/units.hpp"
@@ -206,7 +207,7 @@ class Builder {
     Json& container = pod["spec"]["containers"][0];
     container["env"].push_back({{"name", "ACCELBENCH_HOST"},
                                 {"valueFrom", {{"fieldRef", {{"fieldPath", "spec.nodeName"}}}}}});
-    if (const char* plugin = std::getenv(kPjrtPluginVariable))
+    if (const std::string plugin = variable(kPjrtPluginVariable); !plugin.empty())
       container["env"].push_back({{"name", kPjrtPluginVariable}, {"value", literal(plugin)}});
     Json& limits = container["resources"]["limits"] = mapping_of(options_.resources, "--resource");
     if (!resource_.empty()) limits[resource_] = std::to_string(devices_);

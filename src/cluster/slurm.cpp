@@ -10,6 +10,7 @@
 #include "cluster/submit.hpp"
 #include "core/clock.hpp"
 #include "core/files.hpp"
+#include "core/paths.hpp"
 #include "core/text.hpp"
 #include "harness/interruption.hpp"
 #include "harness/log_file.hpp"

@@ -10,6 +10,7 @@
 
 #include "cluster/staged_run.hpp"
 #include "core/install.hpp"
+#include "core/paths.hpp"
 #include "core/text.hpp"
 
 namespace accelbench::cluster {

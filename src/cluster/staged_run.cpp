@@ -12,13 +12,13 @@
 #include "cluster/staged_suite.hpp"
 #include "cluster/trial_runner.hpp"
 #include "core/files.hpp"
+#include "core/paths.hpp"
 #include "core/text.hpp"
 #include "harness/interruption.hpp"
 #include "harness/log_file.hpp"
 #include "harness/manifest.hpp"
 #include "harness/site_profile.hpp"
 #include "host/description.hpp"
-#include "host/pci.hpp"
 #include "ranks/launcher.hpp"
 #include "report/diagnosis.hpp"
 #include "report/document.hpp"
@@ -68,7 +68,7 @@ void merge_trials(const RunFolder& folder, const StagedSuite& suite) {
   std::string records;
   for (const auto& entry : suite) {
     const std::string stage = fmt::format("{}/stages/{}/", folder.path(), name_of(entry.first));
-    for (const std::string& name : host::names_in(stage)) {
+    for (const std::string& name : names_in(stage)) {
       const std::string lines = read_from(stage + name + "/results.jsonl", 0);
       records += lines.substr(0, lines.rfind('\n') + 1);  // without a torn last line
       if (entry.first != Stage::node) continue;

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "core/limits.hpp"
+#include "core/paths.hpp"
 #include "core/text.hpp"
 #include "core/text_file.hpp"
 #include "core/yaml.hpp"

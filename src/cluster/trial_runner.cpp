@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
 #include <list>
 
@@ -13,6 +12,7 @@
 #include "cluster/slurm_queries.hpp"
 #include "cluster/staged_suite.hpp"
 #include "core/clock.hpp"
+#include "core/environment.hpp"
 #include "core/files.hpp"
 #include "core/install.hpp"
 #include "core/portable.hpp"
@@ -185,8 +185,8 @@ class Step {
 
 Allocation Allocation::of_this_process(Words program) {
   if (program.empty()) program = {install::executable()};
-  const char* list = std::getenv("SLURM_JOB_NODELIST");
-  if (list == nullptr) return {{host::name()}, false, std::move(program)};
+  const std::string list = variable("SLURM_JOB_NODELIST");
+  if (list.empty()) return {{host::name()}, false, std::move(program)};
   return {nodes_in(list), true, std::move(program)};
 }
 

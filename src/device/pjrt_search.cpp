@@ -7,6 +7,7 @@
 #include "core/environment.hpp"
 #include "core/error.hpp"
 #include "core/files.hpp"
+#include "core/paths.hpp"
 #include "core/text.hpp"
 
 namespace accelbench {
@@ -19,20 +20,6 @@ constexpr std::string_view kGoogle = "0x1ae0";
 constexpr std::array<std::string_view, 7> kTpuModels{"0x0027", "0x0056", "0x005e", "0x0062",
                                                      "0x0063", "0x006f", "0x0076"};
 
-std::vector<std::string> entries_of(const std::string& folder) {
-  std::error_code unreadable;
-  std::vector<std::string> paths;
-  for (const auto& entry : fs::directory_iterator(folder, unreadable))
-    paths.push_back(entry.path());
-  std::ranges::sort(paths);
-  return paths;
-}
-
-bool is_file(const std::string& path) {
-  std::error_code unreadable;
-  return fs::is_regular_file(path, unreadable);
-}
-
 /// Where pip or a system image may have put libtpu, the active environment first. Relative folders
 /// are left out, so that nothing is loaded from wherever the program happens to start.
 std::vector<std::string> libtpu_places(const std::string& root) {
@@ -44,12 +31,13 @@ std::vector<std::string> libtpu_places(const std::string& root) {
   prefixes.insert(prefixes.end(), {root + "/usr/local", root + "/usr"});
   for (const std::string& prefix : prefixes) {
     if (prefix.empty()) continue;
-    for (const std::string& python : entries_of(prefix + "/lib")) {
-      if (!fs::path(python).filename().string().starts_with("python3")) continue;
-      folders.push_back(python + "/site-packages/libtpu");
-      folders.push_back(python + "/dist-packages/libtpu");
+    const fs::path libraries = prefix + "/lib";
+    for (const std::string& python : names_in(libraries)) {
+      if (!python.starts_with("python3")) continue;
+      folders.push_back(libraries / python / "site-packages/libtpu");
+      folders.push_back(libraries / python / "dist-packages/libtpu");
     }
-    folders.push_back(prefix + "/lib");
+    folders.push_back(libraries);
   }
   folders.push_back(root + "/lib");
   std::erase_if(folders, [](const std::string& folder) { return !folder.starts_with('/'); });
@@ -59,7 +47,9 @@ std::vector<std::string> libtpu_places(const std::string& root) {
 }  // namespace
 
 bool has_tpu(const std::string& root) {
-  return std::ranges::any_of(entries_of(root + "/sys/bus/pci/devices"), [](const auto& device) {
+  const std::string bus = root + "/sys/bus/pci/devices/";
+  return std::ranges::any_of(names_in(bus), [&](const std::string& address) {
+    const std::string device = bus + address;
     return read_system_file(device + "/vendor") == kGoogle &&
            std::ranges::count(kTpuModels, read_system_file(device + "/device")) > 0;
   });
@@ -69,7 +59,8 @@ std::string find_pjrt_plugin(const std::string& root) {
   for (const char* name : {kPjrtPluginVariable, "TPU_LIBRARY_PATH"}) {
     const std::string path = variable(name);
     if (path.empty()) continue;
-    if (is_file(path)) return fs::absolute(path);
+    if (std::error_code unreadable; fs::is_regular_file(path, unreadable))
+      return fs::absolute(path);
     throw Unsupported(std::string(name) + " names " + path + ", which is not a file");
   }
   // Without a TPU, libtpu would look for one over the network.

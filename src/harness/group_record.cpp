@@ -11,7 +11,7 @@ namespace accelbench {
 namespace {
 
 std::string name_of_rank(const Roster& roster, size_t rank) {
-  return fmt::format("rank {} (host {})", rank, roster.places.at(rank).host);
+  return ranks::name_of_rank(static_cast<int64_t>(rank), roster.places.at(rank).host);
 }
 
 Check check_from(const Json& json) {

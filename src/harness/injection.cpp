@@ -6,6 +6,7 @@
 #include <climits>
 #include <vector>
 
+#include "core/at_place.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
@@ -50,11 +51,7 @@ Injection parse_fault(std::string_view text) {
 
 Injection Injection::parse(std::string_view text) {
   if (text.empty()) return {};
-  try {
-    return parse_fault(text);
-  } catch (const UsageError& error) {
-    throw UsageError(std::string("--inject: ") + error.what());
-  }
+  return at_place("--inject", [&] { return parse_fault(text); });
 }
 
 std::string Injection::text() const {

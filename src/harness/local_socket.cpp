@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "core/environment.hpp"
 #include "core/error.hpp"
 
 namespace accelbench {
@@ -23,8 +24,7 @@ bool with_address(Call call, const Descriptor& socket, const std::string& path) 
 }
 
 std::string make_folder() {
-  const char* wanted = std::getenv("TMPDIR");
-  for (const std::string parent : {wanted == nullptr ? "" : wanted, "/tmp"}) {
+  for (const std::string& parent : {variable("TMPDIR"), std::string("/tmp")}) {
     std::string folder = parent + "/accelbench-XXXXXX";
     if (parent.starts_with('/') && parent.size() <= kLongestParent &&
         mkdtemp(folder.data()) != nullptr)

@@ -3,23 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <ctime>
 
+#include "core/date.hpp"
 #include "core/error.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
 
 namespace accelbench {
 namespace {
-
-std::string now_in_utc() {
-  const std::time_t now = std::time(nullptr);
-  std::tm utc{};
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &utc));
-  return text.data();
-}
 
 template <typename Read>
 auto from_manifest(const std::string& folder, Read read) {
@@ -63,8 +54,12 @@ Json make_manifest(const std::vector<std::string>& command, const Plan& plan,
                    const std::vector<HostReport>& hosts) {
   Json described = Json::array();
   for (const HostReport& host : hosts) described.push_back(json_of(host));
-  return {{"schema", kSchemaVersion}, {"version", install::version()}, {"command", command},
-          {"started", now_in_utc()},  {"hosts", std::move(described)}, {"plan", json_of(plan)}};
+  return {{"schema", kSchemaVersion},
+          {"version", install::version()},
+          {"command", command},
+          {"started", date_now("%FT%TZ", Zone::utc)},
+          {"hosts", std::move(described)},
+          {"plan", json_of(plan)}};
 }
 
 Plan plan_in(const Json& manifest, const std::string& folder) {

@@ -109,7 +109,7 @@ class Inquiry {
   std::string names_of(const std::vector<int>& ranks) const {
     std::vector<std::string> names;
     for (size_t i = 0; i < std::min(ranks.size(), kMostNamed); ++i)
-      names.push_back(fmt::format("rank {} (host {})", ranks[i], scene_.places.at(ranks[i]).host));
+      names.push_back(ranks::name_of_rank(ranks[i], scene_.places.at(ranks[i]).host));
     if (ranks.size() > kMostNamed)
       names.push_back(fmt::format("{} more", ranks.size() - kMostNamed));
     return join(names, ", ");

@@ -83,8 +83,8 @@ Roster Roster::assemble(const std::vector<HostReport>& seen_by_rank, const Devic
       const DeviceInfo& own = seen.inventory.devices.at(chosen[ranks_so_far++ % chosen.size()]);
       roster.places.push_back({seen.name(), enrol(own, roster.hosts[position].inventory.devices)});
     } catch (const UsageError& error) {
-      throw UsageError(
-          fmt::format("rank {} (host {}): {}", roster.places.size(), seen.name(), error.what()));
+      throw UsageError(ranks::name_of_rank(std::ssize(roster.places), seen.name()) + ": " +
+                       error.what());
     }
   }
   mark_shared_devices(roster);

@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/at_place.hpp"
 #include "core/error.hpp"
 #include "core/limits.hpp"
 #include "core/portable.hpp"

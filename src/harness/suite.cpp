@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "core/at_place.hpp"
 #include "core/error.hpp"
 #include "core/install.hpp"
 #include "core/limits.hpp"
@@ -72,11 +73,7 @@ class SuiteReader {
   /// Calls `read`, and blames `node` for what it throws.
   template <typename Read>
   auto at(const YAML::Node& node, Read read) const -> decltype(read()) {
-    try {
-      return read();
-    } catch (const UsageError& error) {
-      refuse(node, error.what());
-    }
+    return at_place(place_in(path_, node.Mark()), read);
   }
 
   Mapping mapping(const YAML::Node& node, const std::string& what,

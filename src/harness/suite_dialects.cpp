@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <set>
 
+#include "core/at_place.hpp"
 #include "core/error.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
@@ -101,11 +102,8 @@ class Reader {
   std::vector<std::string> range(const YAML::Node& node) {
     if (!node["start"] || !node["end"]) refuse(node, "a range has 'start' and 'end'");
     const auto number = [&](const char* key, double absent) {
-      try {
-        return node[key] ? parse_number(node[key].Scalar()) : absent;
-      } catch (const UsageError& error) {
-        refuse(node[key], error.what());
-      }
+      if (!node[key]) return absent;
+      return at_place(place_of(node[key]), [&] { return parse_number(node[key].Scalar()); });
     };
     const double times = number("multiplier", 1);
     const double step = times == 1 ? number("increase_by", 1) : 0;
@@ -205,15 +203,13 @@ class Reader {
     case_count_ += std::ssize(totals);
     if (case_count_ > limits::kCases)
       refuse(node, fmt::format("too many values: a run has at most {} cases", limits::kCases));
-    try {
+    at_place(place_of(node), [&] {
       const auto count = static_cast<double>(parse_integer(devices));
       entry.sweep["devices"] = {entry.benchmark->parameter("devices")->parse(devices)};
       for (const std::string& total : totals)
         entry.sweep["size"].push_back(entry.benchmark->parameter("size")->parse(
             fmt::format("{:.0f}", parse_number(total) * kMiB / count)));
-    } catch (const UsageError& error) {
-      refuse(node, error.what());
-    }
+    });
   }
 
   std::string path_;

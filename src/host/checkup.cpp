@@ -11,6 +11,7 @@
 #include <set>
 
 #include "core/files.hpp"
+#include "core/paths.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "host/pci.hpp"

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
+#include "core/environment.hpp"
 #include "core/files.hpp"
 #include "core/processor.hpp"
 #include "core/text.hpp"
@@ -66,8 +66,7 @@ std::string between(const std::string& text, std::string_view open, char close) 
 
 std::string name() {
   // A pod's own name says nothing of where it runs.
-  const char* given = std::getenv("ACCELBENCH_HOST");
-  return given != nullptr && *given != '\0' ? given : system_names().nodename;
+  return variable("ACCELBENCH_HOST", system_names().nodename);
 }
 
 Fields describe() {

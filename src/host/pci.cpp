@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "core/files.hpp"
+#include "core/paths.hpp"
 
 namespace accelbench::host {
 namespace {
@@ -79,16 +80,6 @@ std::optional<bool> PciDevice::redirects_peers() const {
     offset = header >> 20;
   }
   return false;
-}
-
-std::vector<std::string> names_in(const std::string& folder) {
-  std::vector<std::string> names;
-  std::error_code unreadable;
-  for (fs::directory_iterator entry(folder, unreadable), end; !unreadable && entry != end;
-       entry.increment(unreadable))
-    names.push_back(entry->path().filename());
-  std::ranges::sort(names);
-  return names;
 }
 
 std::vector<Accelerator> accelerators_in(const std::string& root) {

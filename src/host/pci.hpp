@@ -38,7 +38,4 @@ struct RdmaNic : PciDevice {
 std::vector<Accelerator> accelerators_in(const std::string& root = "");
 std::vector<RdmaNic> rdma_nics_in(const std::string& root = "");
 
-/// The sorted names in a folder; none if it cannot be read.
-std::vector<std::string> names_in(const std::string& folder);
-
 }  // namespace accelbench::host

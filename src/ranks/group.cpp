@@ -17,6 +17,10 @@ enum class Failure { none, unsupported, does_not_fit, usage, other };
 
 }  // namespace
 
+std::string name_of_rank(int64_t rank, const std::string& host) {
+  return fmt::format("rank {} (host {})", rank, host);
+}
+
 /// Notes one call for as long as it lasts.
 class Group::Call {
  public:
@@ -60,10 +64,6 @@ std::vector<int> Group::ranks_on_node() const {
 }
 
 bool Group::is_emulated() const { return std::ranges::any_of(places_, &Place::shares_device); }
-
-std::string Group::name_of(int rank) const {
-  return fmt::format("rank {} (host {})", rank, places_.at(rank).host);
-}
 
 void Group::barrier() {
   const Call call(*this);

@@ -21,6 +21,9 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
+/// "rank 2 (host n017)". `diagnose` blames the first rank that a failure's reason names.
+std::string name_of_rank(int64_t rank, const std::string& host);
+
 /// What all the groups of one process have in common.
 struct Process {
   /// The calls begun on the run's whole group. A rank that has begun fewer than the rest is behind.
@@ -51,8 +54,7 @@ class Group final : public Exchange {
   std::vector<int> ranks_on_node() const;
   /// Whether any rank shares its device, so that figures say nothing of real links.
   bool is_emulated() const;
-  /// "rank 2 (host n017)".
-  std::string name_of(int rank) const;
+  std::string name_of(int rank) const { return name_of_rank(rank, places_.at(rank).host); }
   Process& process() const { return *process_; }
   LibraryInfo library() const override { return exchange_->library(); }
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cctype>
-#include <ctime>
 
 #include "analysis/wording.hpp"
+#include "core/date.hpp"
 #include "core/text.hpp"
 #include "report/document.hpp"
 #include "report/markup.hpp"
@@ -51,11 +51,7 @@ std::string slug_of(const std::string& text) {
 
 /// YYYY-MM-DD: when the run began, or today for one that does not say.
 std::string date_of(const results::Run& run) {
-  if (run.started.size() >= 10) return run.started.substr(0, 10);
-  const std::time_t now = std::time(nullptr);
-  std::tm utc{};
-  gmtime_r(&now, &utc);
-  return fmt::format("{}-{:02}-{:02}", utc.tm_year + 1900, utc.tm_mon + 1, utc.tm_mday);
+  return run.started.size() >= 10 ? run.started.substr(0, 10) : date_now("%F", Zone::utc);
 }
 
 std::string file_name_of(const Training& training, const std::string& entity) {

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "core/at_place.hpp"
 #include "core/error.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"

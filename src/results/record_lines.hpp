@@ -1,6 +1,5 @@
 #pragma once
 
-#include "core/error.hpp"
 #include "core/text_file.hpp"
 
 namespace accelbench {
@@ -33,15 +32,5 @@ class RecordLines {
   std::string next_;
   bool has_next_ = false;
 };
-
-/// Calls `read`, and puts `place` before the message of what it throws.
-template <typename Read>
-auto at_place(const std::string& place, Read read) {
-  try {
-    return read();
-  } catch (const UsageError& error) {
-    throw UsageError(place + ": " + error.what());
-  }
-}
 
 }  // namespace accelbench

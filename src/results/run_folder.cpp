@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <ctime>
 #include <filesystem>
 
+#include "core/at_place.hpp"
+#include "core/date.hpp"
 #include "core/error.hpp"
 #include "core/limits.hpp"
 #include "results/record_lines.hpp"
@@ -116,11 +116,7 @@ RunFolder RunFolder::reopen(const std::string& path) {
 }
 
 std::string RunFolder::default_path(const std::string& host) {
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  std::array<char, 32> stamp{};
-  std::strftime(stamp.data(), stamp.size(), "%Y%m%d-%H%M%S", localtime_r(&now, &local));
-  const std::string stem = fmt::format("runs/{}-{}", stamp.data(), host);
+  const std::string stem = fmt::format("runs/{}-{}", date_now("%Y%m%d-%H%M%S", Zone::local), host);
   std::string path = stem;
   for (int copy = 2; access(path.c_str(), F_OK) == 0; ++copy)
     path = fmt::format("{}-{}", stem, copy);

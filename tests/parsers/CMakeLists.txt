@@ -2,8 +2,8 @@
 option(ACCELBENCH_FUZZ "Build accelbench-fuzz; tools/fuzz.sh sets this" OFF)
 
 set(parser_sources
-  core/fields core/files core/install core/json_limits core/statistics core/text core/text_file
-  core/units core/yaml models/rotation models/safetensors models/llama/config training/token_files
+  core/fields core/files core/install core/json_limits core/paths core/statistics core/text
+  core/text_file core/units core/yaml models/rotation models/safetensors models/llama/config training/token_files
   results/json results/json_view results/load_run results/record results/record_lines
   results/result_reader results/run importers/deepep importers/draft_record
   importers/expert_parallel importers/harvest importers/log importers/mori importers/nccl_tests

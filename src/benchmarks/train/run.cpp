@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "benchmarks/collective/collective.hpp"
 #include "benchmarks/train/figures.hpp"
 #include "core/clock.hpp"
 #include "device/backend.hpp"
@@ -213,11 +214,7 @@ class Run {
     // The replicas' group is the one that spans the hosts.
     const Communicator* widest =
         communicators_.replicas != nullptr ? communicators_.replicas : communicators_.shards;
-    if (widest == nullptr) return;
-    outcome_.own_implementation = widest->implementation();
-    for (const auto& [name, value] : outcome_.own_implementation) {
-      if (name != "nic") chosen.set(name, value);
-    }
+    if (widest != nullptr) collective::describe(*widest, outcome_);
   }
 
   Context& context_;
