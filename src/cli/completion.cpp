@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/text.hpp"
-#include "harness/suite.hpp"
+#include "harness/argument.hpp"
 #include "results/run.hpp"
 
 namespace accelbench::cli {
@@ -63,18 +63,10 @@ std::vector<Offer> options_of(const Command& command) {
 
 std::vector<const Benchmark*> benchmarks_in(const Words& arguments) {
   std::vector<const Benchmark*> chosen;
-  const auto shipped = shipped_suites();
   for (const std::string& argument : arguments.empty() ? Words{"quick"} : arguments) {
-    std::error_code unreadable;
-    const bool is_file = std::filesystem::is_regular_file(argument, unreadable);
-    if (is_file || shipped.contains(argument)) {
-      for (const Entry& entry : load_suite(is_file ? argument : shipped.at(argument)).entries)
-        chosen.push_back(entry.benchmark);
-      continue;
-    }
-    for (const Benchmark* benchmark : all_benchmarks()) {
-      if ((benchmark->name + ".").starts_with(argument + ".")) chosen.push_back(benchmark);
-    }
+    // Reading a pipe could block the shell.
+    if (std::error_code unreadable; std::filesystem::is_other(argument, unreadable)) continue;
+    for (const Entry& entry : suite_for(argument).entries) chosen.push_back(entry.benchmark);
   }
   return chosen;
 }

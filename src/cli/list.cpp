@@ -9,7 +9,7 @@
 #include "core/install.hpp"
 #include "core/text.hpp"
 #include "device/loader.hpp"
-#include "harness/suite.hpp"
+#include "harness/argument.hpp"
 #include "harness/supervisor.hpp"
 #include "report/table.hpp"
 #include "results/run.hpp"
@@ -27,25 +27,15 @@ struct Catalogue {
 
 Catalogue gather(const std::vector<std::string>& names) {
   Catalogue catalogue;
-  const auto suites = shipped_suites();
   for (const std::string& name : names) {
-    if (suites.contains(name)) {
-      for (const Entry& entry : load_suite(suites.at(name)).entries) {
-        if (std::ranges::count(catalogue.benchmarks, entry.benchmark) == 0)
-          catalogue.benchmarks.push_back(entry.benchmark);
-      }
-      continue;
+    for (const Entry& entry : suite_for(name).entries) {
+      if (std::ranges::count(catalogue.benchmarks, entry.benchmark) == 0)
+        catalogue.benchmarks.push_back(entry.benchmark);
     }
-    const size_t before = catalogue.benchmarks.size();
-    std::ranges::copy_if(
-        all_benchmarks(), std::back_inserter(catalogue.benchmarks),
-        [&](const Benchmark* benchmark) { return benchmark->name.starts_with(name + "."); });
-    if (catalogue.benchmarks.size() == before)
-      catalogue.benchmarks.push_back(&benchmark_named(name));
   }
   if (!names.empty()) return catalogue;
   catalogue.benchmarks = all_benchmarks();
-  for (const auto& suite : suites) catalogue.suites.push_back(load_suite(suite.second));
+  for (const auto& suite : shipped_suites()) catalogue.suites.push_back(load_suite(suite.second));
   for (const std::string& backend : backend_names())
     catalogue.backends.push_back(Supervisor(backend, 1).inventory());
   return catalogue;

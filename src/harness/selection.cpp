@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <filesystem>
 #include <set>
 #include <unordered_map>
 
@@ -11,44 +10,11 @@
 #include "core/limits.hpp"
 #include "core/portable.hpp"
 #include "core/text.hpp"
+#include "harness/argument.hpp"
 #include "harness/setting.hpp"
 
 namespace accelbench {
 namespace {
-
-[[noreturn]] void refuse_argument(const std::string& argument) {
-  if (argument.find('=') != std::string::npos)
-    throw UsageError(fmt::format("'{0}' is no suite; for a parameter, write --set {0}", argument));
-  if (argument.find('/') != std::string::npos || argument.ends_with(".yaml") ||
-      argument.ends_with(".yml")) {
-    throw UsageError(fmt::format("there is no suite file '{}'", argument));
-  }
-  std::set<std::string> valid;
-  for (const auto& suite : shipped_suites()) valid.insert(suite.first);
-  for (const std::string& name : benchmark_names())
-    valid.insert({name, name.substr(0, name.find('.'))});
-  throw UsageError(unknown_word("suite or benchmark", argument, {valid.begin(), valid.end()}));
-}
-
-Suite suite_for(const std::string& argument) {
-  std::error_code unreadable;
-  if (std::filesystem::exists(argument, unreadable) &&
-      !std::filesystem::is_directory(argument, unreadable))
-    return load_suite(argument);
-  const std::string name = lower_case(argument);
-  if (const auto suites = shipped_suites(); suites.contains(name))
-    return load_suite(suites.at(name));
-  if (const Benchmark* benchmark = find_benchmark(name))
-    return {.entries = {{.benchmark = benchmark, .place = benchmark->name}}};
-
-  std::vector<Entry> entries;
-  for (const Benchmark* benchmark : all_benchmarks()) {
-    if (benchmark->name.starts_with(name.ends_with('.') ? name : name + "."))
-      entries.push_back({.benchmark = benchmark, .optional = true, .place = benchmark->name});
-  }
-  if (entries.empty()) refuse_argument(argument);
-  return {.entries = std::move(entries)};
-}
 
 double combinations_of(const Entry& entry) {
   double count = 1;
@@ -78,11 +44,7 @@ Case make_case(const Entry& entry, const Fields& given, int device_count, int ra
   if (benchmark.on_all_ranks) made.params.set("ranks", int64_t{ranks});
   if (made.params.is("ranks_per_node", "auto"))
     made.params.set("ranks_per_node", int64_t{ceil_div(ranks, hosts)});
-  try {
-    if (benchmark.resolve != nullptr) benchmark.resolve(made.params);
-  } catch (const UsageError& error) {
-    throw UsageError(entry.place + ": " + error.what());
-  }
+  if (benchmark.resolve != nullptr) at_place(entry.place, [&] { benchmark.resolve(made.params); });
 
   std::vector<std::string> shown;
   for (const Parameter& parameter : benchmark.parameters) {
@@ -114,18 +76,12 @@ Selection::Selection(const std::vector<std::string>& arguments,
   }
   std::set<std::string> keys;
   for (const std::string& setting : settings) {
-    try {
-      apply(setting);
+    at_place("--set " + setting, [&] {
+      if (!apply_setting(setting, entries_)) throw UsageError(why_unused(setting, entries_));
       if (!keys.insert(split(setting, '=').front()).second)
         throw UsageError("the key is set twice; list its values in one --set, with commas");
-    } catch (const UsageError& error) {
-      throw UsageError(fmt::format("--set {}: {}", setting, error.what()));
-    }
+    });
   }
-}
-
-void Selection::apply(const std::string& setting) {
-  if (!apply_setting(setting, entries_)) throw UsageError(why_unused(setting, entries_));
 }
 
 std::vector<Case> Selection::cases(bool on_cpu, int device_count, int ranks, int hosts) const {

@@ -21,8 +21,7 @@ struct Case {
 /// What the arguments of `run` and its `--set` options ask for.
 class Selection {
  public:
-  /// Each argument is a YAML file, a shipped suite, a benchmark or a prefix, tried in that order;
-  /// none means `quick`. Each setting is `KEY=V1,V2`. Throws UsageError.
+  /// No argument means `quick`. Throws UsageError.
   Selection(const std::vector<std::string>& arguments, const std::vector<std::string>& settings);
 
   /// Multiplies the sweeps out, for these devices, ranks and hosts. A case that is asked for
@@ -34,8 +33,6 @@ class Selection {
   const std::vector<std::string>& left_out() const { return left_out_; }
 
  private:
-  void apply(const std::string& setting);
-
   std::vector<Entry> entries_;
   std::vector<std::string> notes_;
   std::vector<std::string> left_out_;

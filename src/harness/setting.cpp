@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "core/at_place.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 
@@ -36,12 +37,8 @@ bool apply_setting(const std::string& setting, std::vector<Entry>& entries) {
     const Parameter* parameter = entry.benchmark->parameter(key.parameter);
     if (parameter == nullptr || !key.covers(*entry.benchmark)) continue;
     std::vector<Value>& values = entry.sweep[key.parameter] = {};
-    try {
-      for (const std::string& text : split(std::string_view(setting).substr(equals + 1), ','))
-        values.push_back(parameter->parse(text));
-    } catch (const UsageError& error) {
-      throw UsageError(entry.benchmark->name + ": " + error.what());
-    }
+    for (const std::string& text : split(std::string_view(setting).substr(equals + 1), ','))
+      values.push_back(at_place(entry.benchmark->name, [&] { return parameter->parse(text); }));
     applied = true;
   }
   return applied;

@@ -16,6 +16,12 @@ def test_list_takes_a_suite(tool):
     assert names == ["transfer.h2d", "transfer.d2h", "transfer.duplex"]
 
 
+def test_list_takes_whatever_run_takes(tool):
+    words = [tool.suite("benchmarks: [soak]"), "EP.", "ep.normal", "--json"]
+    listed = json.loads(tool.call("list", *words).stdout)["benchmarks"]
+    assert [benchmark["name"] for benchmark in listed] == ["soak", "ep.low_latency", "ep.normal"]
+
+
 def test_a_folder_stands_for_the_runs_in_it(tool):
     (tool.folder / "runs/not-a-run").mkdir(parents=True)
     for host in ["n0", "n1"]:

@@ -3,12 +3,13 @@ option(ACCELBENCH_FUZZ "Build accelbench-fuzz; tools/fuzz.sh sets this" OFF)
 
 set(parser_sources
   core/fields core/files core/install core/json_limits core/paths core/statistics core/text
-  core/text_file core/units core/yaml models/rotation models/safetensors models/llama/config training/token_files
-  results/json results/json_view results/load_run results/record results/record_lines
-  results/result_reader results/run importers/deepep importers/draft_record
+  core/text_file core/units core/yaml models/rotation models/safetensors models/llama/config
+  training/token_files results/json results/json_view results/load_run results/record
+  results/record_lines results/result_reader results/run importers/deepep importers/draft_record
   importers/expert_parallel importers/harvest importers/log importers/mori importers/nccl_tests
-  importers/nvbandwidth importers/superbench importers/torchtitan harness/benchmark
-  harness/parameter harness/selection harness/suite harness/suite_dialects)
+  importers/nvbandwidth importers/superbench importers/torchtitan harness/argument
+  harness/benchmark harness/parameter harness/selection harness/setting
+  harness/suite harness/suite_dialects)
 list(TRANSFORM parser_sources REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1.cpp")
 add_library(sanitized-parsers STATIC ${parser_sources})
 set_target_properties(sanitized-parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
