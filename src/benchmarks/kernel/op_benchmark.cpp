@@ -6,6 +6,7 @@
 #include "core/clock.hpp"
 #include "device/stream_timer.hpp"
 #include "harness/op_check.hpp"
+#include "results/run.hpp"
 
 namespace accelbench {
 namespace {
@@ -144,7 +145,8 @@ Outcome measure_throughput(Context& context, const Ops& ops, DType arithmetic) {
   outcome.work.merge({{"flops", flops}, {"flop_convention", "unmasked-products-v1"}});
   outcome.limit = {.metric = "throughput", .peak = std::string(name_of(arithmetic))};
 
-  if (const double duration = context.params().number("duration"); duration > 0) {
+  if (const double duration = results::number_in(context.params(), "duration").value_or(0);
+      duration > 0) {
     const double sample_seconds = std::max(duration / 1000, std::min(duration / 10, 0.2));
     const Outcome sustained = benchmark.measure(benchmark.calls_within(INFINITY, sample_seconds),
                                                 StopRule::sustained(duration));
