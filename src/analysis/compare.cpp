@@ -109,6 +109,9 @@ class Comparer {
     for (Difference& difference : result_.differences)
       difference.declared |= is_varied(difference.kind) || is_varied(lower_case(difference.name));
     note_what_did_not_vary();
+    if (!shares_left_out_.empty())
+      result_.notes.push_back("Shares of unlike devices' limits, so not compared: " +
+                              list_some({shares_left_out_.begin(), shares_left_out_.end()}, 4));
     add_notes(base_);
     add_notes(candidate_);
     return std::move(result_);
@@ -196,7 +199,7 @@ class Comparer {
       devices = std::vector<std::optional<int>>(own.begin(), own.end());
     for (const std::optional<int> device : devices) {
       for (const Figure* figure : metrics) {
-        if (!options_.metrics.empty() && !contains(options_.metrics, figure->name)) continue;
+        if (!is_wanted(*figure, before, after)) continue;
         Change change{.better = figure->better};
         change.base_launches = launches_of(&before, *figure, device, change.resolution);
         change.candidate_launches = launches_of(after, *figure, device, change.resolution);
@@ -211,6 +214,16 @@ class Comparer {
             {before.work, device, figure->name, figure->unit, std::move(change)});
       }
     }
+  }
+
+  /// A share of a device's own peak or memory is lower on a better model that does no worse.
+  bool is_wanted(const Figure& figure, const CaseResults& before, const CaseResults* after) {
+    if (!options_.metrics.empty()) return contains(options_.metrics, figure.name);
+    if (figure.unit != "%" || after == nullptr ||
+        before.results.front()->self.model == after->results.front()->self.model)
+      return true;
+    shares_left_out_.insert(figure.name);
+    return false;
   }
 
   /// Whether the candidate has the base's devices. On the same host, one that is gone is missing.
@@ -255,6 +268,7 @@ class Comparer {
   std::set<std::string> varied_parameters_;
   std::set<std::string> listed_;
   std::set<std::string> base_metrics_;
+  std::set<std::string> shares_left_out_;
   Comparison result_;
 };
 

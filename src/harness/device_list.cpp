@@ -27,8 +27,8 @@ int parse_index(const std::string& text) {
 std::string listing_of(const Inventory& inventory) {
   std::vector<std::string> devices;
   for (const DeviceInfo& device : inventory.devices)
-    devices.push_back(
-        fmt::format("{} ({})", device.index, device.uuid.empty() ? device.name : device.uuid));
+    devices.push_back(fmt::format("device {} ({})", device.index,
+                                  device.uuid.empty() ? device.name : device.uuid));
   return fmt::format("{} has {}", inventory.backend, join(devices, ", "));
 }
 

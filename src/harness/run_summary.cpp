@@ -122,7 +122,7 @@ std::string verdict(const Tally& tally, const report::Style& style) {
 
 /// The diagnosis is advice and the report can be made again, so neither may fail the run.
 std::string diagnose_and_report(const RunFolder& folder, const analysis::Expectations& expectations,
-                                const report::Style& style) {
+                                const Tally& tally, const report::Style& style) {
   if (folder.records().empty()) return "";
   std::string text = "\n";
   try {
@@ -130,6 +130,11 @@ std::string diagnose_and_report(const RunFolder& folder, const analysis::Expecta
     runs.push_back(results::load_run(folder.path()));
     const report::Document document(runs, expectations);
     text += report::diagnosis_text(*document.diagnosis, style, /*brief=*/true);
+    if (document.diagnosis->exit_code() == ExitCode::failed &&
+        tally.exit_code() == ExitCode::passed)
+      text +=
+          "Every output was right, so the run passes. To fail on these findings, use accelbench "
+          "diagnose.\n";
     for (const std::string& note : notes_on(expectations.site(), document.diagnosis->coverage))
       text += printable(note) + "\n";
     const std::string page = folder.path() + "/report.html";
@@ -182,7 +187,7 @@ ExitCode print_summary(const Plan& plan, const Roster& roster, const RunFolder& 
   const Tally tally(plan, folder);
   std::string text = heading(plan, roster, style) +
                      report::render_results(folder.records(), style) +
-                     diagnose_and_report(folder, expectations, style);
+                     diagnose_and_report(folder, expectations, tally, style);
   text += fmt::format("\n{}\nResults: {}\n", verdict(tally, style), printable(folder.path()));
   if (interrupted)
     text += "Interrupted. To finish, run again with --resume and this folder as --out.\n";

@@ -159,8 +159,11 @@ void Document::add_comparison(const Run& base, const Run& candidate) {
     std::erase_if(comparison.cases, [](const analysis::ComparedMetric& each) {
       return each.change.verdict == analysis::Verdict::missing;
     });
-    comparison.base = base.name;
-    comparison.candidate = candidate.name;
+    // Paths are kept where names would not tell the two apart, or hide that one is published.
+    if (base.name != candidate.name && !base.published && !candidate.published) {
+      comparison.base = base.name;
+      comparison.candidate = candidate.name;
+    }
     comparison.notes.clear();
     if (!comparison.cases.empty()) comparisons.push_back(std::move(comparison));
   } catch (const UsageError& error) {

@@ -225,7 +225,8 @@ void add_notes(const Record& record, Places shown, Notes& notes) {
               Colour::yellow);
   for (const Json& reason :
        record.rest.value("/telemetry/throttle_reasons"_json_pointer, Json::array())) {
-    notes.add("Clocks were held back: " + reason.get<std::string>(), subject, Colour::none);
+    const char* aside = reason == "power_cap" ? ", as a healthy card's are under heavy load" : "";
+    notes.add("Clocks were held back: " + reason.get<std::string>() + aside, subject, Colour::none);
   }
   if (const std::string why = record.rest.value("/ceiling/reason"_json_pointer, ""); !why.empty())
     notes.add("No ceiling: " + why, "", Colour::dim);

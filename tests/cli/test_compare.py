@@ -215,3 +215,14 @@ def test_nobody_is_told_to_run_a_published_baseline_again(tool):
     assert "--launches" not in tool.call("compare", base, "published:openpi-858-mi350").stdout
     ours = write_run(tool, "ours", [record()])
     assert "on the candidate with --launches" in tool.call("compare", base, ours).stdout
+
+
+@pytest.mark.parametrize(
+    ("model", "words", "code"),
+    [("Made-up", [], 1), ("Better", [], 0), ("Better", ["--metrics", "roofline"], 1)],
+)
+def test_a_lower_share_of_a_higher_peak_is_no_regression(tool, model, words, code):
+    base = launches(0, metrics={"time": cost(1), "roofline": rate(51, "%")})
+    new = launches(0, metrics={"time": cost(1), "roofline": rate(46, "%")}, model=model)
+    notes = compare(tool, base, new, *words, code=code)["notes"]
+    assert any(note.endswith("not compared: roofline") for note in notes) == (code == 0)

@@ -61,3 +61,13 @@ def test_a_report_is_markdown_on_a_terminal_and_html_in_a_pipe(tool):
     assert os.read(terminal, 2) == b"# "
     os.close(terminal)
     os.close(other_end)
+
+
+def test_only_the_power_cap_is_called_healthy(tool):
+    tool.run("kernel.launch")
+    (capped,) = tool.records()
+    capped["telemetry"] = {"throttle_reasons": ["power_cap", "thermal"]}
+    (tool.out / "results.jsonl").write_text(json.dumps(capped) + "\n")
+    printed = tool.run("--resume").stdout
+    assert "held back: power_cap, as a healthy card's are" in printed
+    assert "held back: thermal\n" in printed

@@ -133,7 +133,7 @@ def test_a_wrong_file_gives_one_line(tool):
     assert "notes.txt: invalid ELF header" in refusal(tool, plugin="notes.txt")
     assert "is not a PJRT plug-in" in refusal(tool, plugin=BUILD / "lib/accelbench/cpu.so")
     assert "does not go with --backend cpu" in refusal(tool, "--backend cpu")
-    assert "there is no device 4" in refusal(tool, "--devices 4")
+    assert "there is no device 4; pjrt has device 0 (" in refusal(tool, "--devices 4")
 
 
 def test_the_option_comes_before_the_variable(tool):

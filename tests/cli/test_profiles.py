@@ -1,5 +1,7 @@
 """A name in a site's profile that would match nothing is refused or pointed out."""
 
+import json
+
 import pytest
 from made_up import answer, cost, rate, record, write_run
 
@@ -72,3 +74,13 @@ def test_a_profile_that_names_no_device_here_is_pointed_out(tool):
     note = diagnose(tool, H2D, code=0, model="Madeup")["notes"][1]
     assert note == "site.yaml applies to no device here: it names 'Madeup', and they are 'Made-up'."
     assert "applies to no device here" in tool.run("kernel.launch --profile site.yaml").stdout
+
+
+def test_a_run_says_why_it_passes_when_its_diagnosis_fails(tool):
+    listed = json.loads(tool.call("list", "--json").stdout)["backends"]
+    (cpu,) = (each["devices"][0]["name"] for each in listed if each["name"] == "cpu")
+    limit = {"benchmark": "kernel.launch", "metric": "time", "limit": 1e-12}
+    site = tool.suite(json.dumps({"models": [{"names": cpu, "reason": "r", "figures": [limit]}]}))
+    printed = tool.run(f"kernel.launch --profile {site}").stdout
+    assert "Diagnosis: fail" in printed
+    assert "Every output was right, so the run passes" in printed

@@ -260,3 +260,10 @@ def test_optional_fields_of_any_type_are_ignored(tool, junk):
         done = tool.call(*words, "run")
         assert done.returncode == 0, done.stderr
     assert "50.0 GB/s" in report(tool, "run")
+
+
+def test_runs_of_the_same_name_are_told_apart(tool):
+    for machine in "ab":
+        (tool.folder / machine).mkdir()
+        write_run(tool, f"{machine}/quick", [record()])
+    assert "b/quick against a/quick" in tool.call("report", "a/quick", "b/quick").stdout
