@@ -50,7 +50,7 @@ benchmarks:
     optional: true # a small card lacks the memory, and pjrt the ops
   - name: soak
     only: accelerator
-    optional: true # pjrt cannot soak
+    optional: true # a small card lacks the memory
     params: {duration: 2, size: 4GiB}
 
   # The CPU

@@ -127,6 +127,11 @@ std::unique_ptr<Kernel> plan(const Target& target, const Op& op) {
   }
 }
 
+std::unique_ptr<Kernel> plan(const Target& target, const ops::Gemm& op) {
+  return std::make_unique<CompiledKernel>(target, op.operands(),
+                                          module_for(op, target.client->is_tpu()));
+}
+
 std::unique_ptr<Kernel> plan(const Target& target, const ops::Synthesize& op) {
   return std::make_unique<Synthesizer>(target, op);
 }
@@ -134,9 +139,6 @@ std::unique_ptr<Kernel> plan(const Target& target, const ops::Synthesize& op) {
 }  // namespace
 
 std::unique_ptr<Kernel> kernel_for(const Target& target, const ops::Op& op) {
-  if (const auto* gemm = std::get_if<ops::Gemm>(&op);
-      gemm != nullptr && gemm->dtype == DType::tf32 && target.client->is_tpu())
-    throw Unsupported("a TPU has no tf32");
   return std::visit([&](const auto& typed) { return plan(target, typed); }, op);
 }
 

@@ -80,14 +80,19 @@ Module module_for(const ops::Copy& op) {
   return hlo.finish(ops::Copy::kName, {hlo.map("xor", {from, zero})});
 }
 
-Module module_for(const ops::Gemm& op) {
+Module module_for(const ops::Gemm& op, bool on_tpu) {
+  if (op.dtype == DType::tf32 && on_tpu) throw Unsupported("a TPU has no tf32");
   if (op != ops::Gemm{op.dtype, op.m, op.n, op.k})
     throw Unsupported("the pjrt back end has only the plain matrix product, not training's");
   ModuleWriter hlo;
   const Tensor x = hlo.parameter({element_of(op.dtype), {op.m, op.k}});
   const Tensor w = hlo.parameter({element_of(op.dtype), {op.n, op.k}});
-  return hlo.finish(ops::Gemm::kName, {hlo.dot({x, 1}, {w, 1}, element_of(op.output_dtype()),
-                                               op.dtype == DType::tf32)});
+  // Left to itself, XLA lets a GPU's fp8 sums run on in too few bits. It takes no format for a
+  // vector.
+  const bool names_fp8 = op.dtype == DType::fp8 && !on_tpu && std::min({op.m, op.n, op.k}) > 1;
+  const char* format = op.dtype == DType::tf32 ? "tf32" : names_fp8 ? "f8E4M3FN" : "";
+  return hlo.finish(ops::Gemm::kName,
+                    {hlo.dot({x, 1}, {w, 1}, element_of(op.output_dtype()), format)});
 }
 
 Module module_for(const ops::RmsNorm& op) {

@@ -13,7 +13,7 @@ namespace accelbench::pjrt {
 
 // These throw Unsupported for the options that only training needs.
 Module module_for(const ops::Copy& op);
-Module module_for(const ops::Gemm& op);
+Module module_for(const ops::Gemm& op, bool on_tpu);
 Module module_for(const ops::RmsNorm& op);
 Module module_for(const ops::GatedActivation& op);
 Module module_for(const ops::Attention& op);

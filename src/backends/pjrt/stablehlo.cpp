@@ -148,7 +148,8 @@ Tensor ModuleWriter::update(const Tensor& x, const Tensor& part, const Tensor& i
   return apply("dynamic_update_slice", {x, part, index}, "", x.shape);
 }
 
-Tensor ModuleWriter::dot(const Factor& left, const Factor& right, Element result, bool tf32) {
+Tensor ModuleWriter::dot(const Factor& left, const Factor& right, Element result,
+                         std::string_view format) {
   Shape shape{result};
   for (const int64_t axis : left.batch_axes) shape.sizes.push_back(left.tensor.shape.sizes[axis]);
   for (const Factor* factor : {&left, &right}) {
@@ -161,15 +162,14 @@ Tensor ModuleWriter::dot(const Factor& left, const Factor& right, Element result
   std::string attributes = fmt::format(", batching_dims = {} x {}, contracting_dims = [{}] x [{}]",
                                        bracketed(left.batch_axes), bracketed(right.batch_axes),
                                        left.summed_axis, right.summed_axis);
-  if (tf32) {
-    attributes +=
-        ", precision = [DEFAULT, DEFAULT], algorithm = <lhs_precision_type = tf32, "
-        "rhs_precision_type = tf32, accumulation_type = f32, lhs_component_count = 1, "
+  if (!format.empty()) {
+    attributes += fmt::format(
+        ", precision = [DEFAULT, DEFAULT], algorithm = <lhs_precision_type = {0}, "
+        "rhs_precision_type = {0}, accumulation_type = f32, lhs_component_count = 1, "
         "rhs_component_count = 1, num_primitive_operations = 1, "
-        "allow_imprecise_accumulation = false>";
-  } else if (left.tensor.shape.element == Element::f32 ||
-             left.tensor.shape.element == Element::f8) {
-    // By default XLA rounds fp32 inputs, and lets fp8 sums run on in too few bits.
+        "allow_imprecise_accumulation = false>",
+        format);
+  } else if (left.tensor.shape.element == Element::f32) {
     attributes += ", precision = [HIGHEST, HIGHEST]";
   }
   return apply("dot_general", {left.tensor, right.tensor}, attributes, shape);

@@ -60,8 +60,8 @@ class ModuleWriter {
     Axes batch_axes;
   };
   /// The result has the batch axes, then the left's others, then the right's. Factors in fp32 keep
-  /// all their bits, unless `tf32`.
-  Tensor dot(const Factor& left, const Factor& right, Element result, bool tf32 = false);
+  /// all their bits, unless `format` names one for them, which also asks for sums in full fp32.
+  Tensor dot(const Factor& left, const Factor& right, Element result, std::string_view format = {});
 
  private:
   Tensor define(const std::string& expression, Shape shape);
