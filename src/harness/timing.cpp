@@ -13,9 +13,9 @@
 namespace accelbench {
 
 StopRule StopRule::bursts() {
-  return {.most_seconds = 4,
-          .noise_target = 0.004,
-          .samples_for_noise = 7,
+  return {.most_seconds = 8,
+          .noise_target = 0.003,
+          .samples_for_noise = 12,
           .warm_up_seconds = 0,
           .rest_factor = 1.5};
 }
