@@ -22,8 +22,8 @@ Recipe Recipe::for_device(const DeviceInfo& device) {
   return {.lanes = 4,
           .gemm = {.dtype = DType::bf16, .m = 4096, .n = 4096, .k = 65536},
           .products = 6,
-          .block_bytes = std::max(256 * kMiB, round_up(2 * device.cache_bytes, kMiB)),
-          .round_trips = 32,
+          .block_bytes = std::max(128 * kMiB, round_up(2 * device.cache_bytes, kMiB)),
+          .round_trips = 64,
           .shuttles = 3,
           .cargo_bytes = 16 * kMiB,
           .crossings = 32};
