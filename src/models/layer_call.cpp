@@ -29,8 +29,15 @@ LayerCall& LayerCall::after_norm(View weight) {
     arguments_[Linear::kW] = matrix_.folded;
     return *this;
   }
-  stage_.add(ops::RmsNorm{op_.result_dtype(), op_.m, op_.k, ops::Gain::one_plus},
-             {arguments_[Linear::kX], {}, weight, {}, scratch_.normed});
+  norm_ = {ops::RmsNorm{op_.result_dtype(), op_.m, op_.k, ops::Gain::one_plus},
+           {arguments_[Linear::kX], {}, weight, {}, scratch_.normed}};
+  arguments_[Linear::kX] = scratch_.normed;
+  return *this;
+}
+
+LayerCall& LayerCall::after_layer_norm(View weight, View bias) {
+  norm_ = {ops::LayerNorm{op_.result_dtype(), op_.m, op_.k},
+           {arguments_[Linear::kX], weight, bias, scratch_.normed}};
   arguments_[Linear::kX] = scratch_.normed;
   return *this;
 }
@@ -68,15 +75,23 @@ LayerCall& LayerCall::with_keys_and_values(View keys, View values, int64_t cols,
 }
 
 void LayerCall::into(View y, std::optional<ops::Rows> rows) {
+  op_.y_rows = rows;
+  arguments_[Linear::kY] = y;
+  if (!norm_) return add_product();
+  stage_.add_chain([&, norm = *norm_] {
+    stage_.add(norm.op, norm.arguments);
+    add_product();
+  });
+}
+
+void LayerCall::add_product() {
   if (op_.dtype == DType::fp8) {
     stage_.add(ops::QuantiseRows{op_.m, op_.k},
                {arguments_[Linear::kX], scratch_.scales, scratch_.quantised});
     arguments_[Linear::kX] = scratch_.quantised;
     arguments_[Linear::kXScale] = scratch_.scales;
   }
-  op_.y_rows = rows;
-  arguments_[Linear::kY] = y;
-  stage_.add(op_, arguments_);
+  stage_.add(op_, arguments_, matrix_.filled);
 }
 
 }  // namespace accelbench::models

@@ -21,6 +21,7 @@ class LayerCall {
 
   /// Gemma's RMSNorm, with the gain `1 + weight`.
   LayerCall& after_norm(View weight);
+  LayerCall& after_layer_norm(View weight, View bias);
   LayerCall& activated(ops::Activation activation);
   /// GELU of the first half of the outputs, times the second half.
   LayerCall& gated();
@@ -35,10 +36,12 @@ class LayerCall {
 
  private:
   bool is_short() const;
+  void add_product();
 
   OpList& stage_;
   const LayerScratch& scratch_;
   Matrix matrix_;
+  std::optional<OpCall> norm_;
   ops::Linear op_;
   Arguments arguments_;
 };

@@ -10,6 +10,13 @@
 #include "device/stream_timer.hpp"
 
 namespace accelbench::models {
+namespace {
+
+std::string name_of(const ops::Linear& op) {
+  return fmt::format("linear {}x{}x{}", op.m, op.n, op.k);
+}
+
+}  // namespace
 
 Kernel& KernelSet::kernel_for(ops::Op op, const Arguments& arguments) {
   const bool plain = path_ == Path::plain;
@@ -41,30 +48,32 @@ Fields KernelSet::implementation() const {
   Fields chosen;
   for (const Entry& entry : entries_) {
     const Value kernel = entry.kernel->implementation().at("kernel");
-    if (const auto* op = std::get_if<ops::Linear>(&entry.op))
-      chosen.set(fmt::format("linear {}x{}x{}", op->m, op->n, op->k), kernel);
+    if (const auto* op = std::get_if<ops::Linear>(&entry.op)) chosen.set(name_of(*op), kernel);
     if (const auto* op = std::get_if<ops::Attention>(&entry.op))
       chosen.set(fmt::format("attention {}x{}x{}", op->queries, op->keys, op->head_size), kernel);
   }
   for (const Chain& chain : chains_) {
-    if (chain.kernel)
-      chosen.set(fmt::format("chain of {} ops", chain.calls.size()),
-                 chain.kernel->implementation().at("kernel"));
+    if (!chain.kernel) continue;
+    const auto* last = std::get_if<ops::Linear>(&chain.calls.back().op);
+    chosen.set(fmt::format("chain of {} ops", chain.calls.size()) +
+                   (last != nullptr ? " to " + name_of(*last) : ""),
+               chain.kernel->implementation().at("kernel"));
   }
   return chosen;
 }
 
-void OpList::add(const ops::Op& op, Arguments arguments) {
+void OpList::add(const ops::Op& op, Arguments arguments, double filled) {
   const auto* linear = std::get_if<ops::Linear>(&op);
   (linear != nullptr && linear->dtype == DType::fp8 ? fp8_flops_ : other_flops_) +=
-      ops::flops_of(op);
+      filled * ops::flops_of(op);
   if (linear != nullptr)
-    weight_bytes_ += static_cast<double>(linear->n * linear->k * size_of(linear->dtype));
+    weight_bytes_ += filled * static_cast<double>(linear->n * linear->k * size_of(linear->dtype));
   if (!open_chain_) return add_alone(op, std::move(arguments));
   open_chain_->push_back({op, std::move(arguments)});
 }
 
 void OpList::add_chain(const std::function<void()>& add_ops) {
+  if (open_chain_) return add_ops();
   const std::vector<OpCall>& calls = open_chain_.emplace();
   add_ops();
   if (Kernel* chain = kernels_.chain_for(calls)) {

@@ -47,9 +47,10 @@ class OpList {
   explicit OpList(KernelSet& kernels) : kernels_(kernels) {}
 
   Path path() const { return kernels_.path(); }
-  void add(const ops::Op& op, Arguments arguments);
+  /// Only the share `filled` of its work counts; the rest is padding.
+  void add(const ops::Op& op, Arguments arguments, double filled = 1);
   /// What `add_ops` adds may run as one kernel, which leaves only the last result, and any keys and
-  /// values.
+  /// values. Their weights must be loaded by now, and never change.
   void add_chain(const std::function<void()>& add_ops);
   void enqueue(Stream& stream) const;
 

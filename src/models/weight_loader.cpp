@@ -116,19 +116,24 @@ Matrix WeightLoader::quantised_matrix(const std::vector<Part>& parts, int64_t k)
   return made;
 }
 
-Matrix WeightLoader::padded_matrix(const Part& part, const Shape& row_shape, int64_t k) {
-  const int64_t n = part.second;
-  const int64_t unpadded = elements_of(row_shape);
-  const View whole = reserve(whole_, n * unpadded * size_of(dtype_));
-  stack({part}, ".weight", row_shape, whole);
+Matrix WeightLoader::padded_matrix(const Part& part, const Shape& row_shape, int64_t n, int64_t k) {
+  const int64_t rows = part.second;
+  const int64_t cols = elements_of(row_shape);
   const Matrix made{.dtype = dtype_,
                     .n = n,
                     .k = k,
                     .w = arena_.take(dtype_, n * k),
                     .has_bias = true,
-                    .bias = tensor(part.first + ".bias", {n})};
-  if (stream_) stream_->fill(made.w, 0, n * k * size_of(dtype_));
-  run(ops::CopyRows{dtype_, dtype_, n, unpadded, {unpadded}, {k}}, {whole, made.w});
+                    .bias = arena_.take(dtype_, n),
+                    .filled = static_cast<double>(rows * cols) / static_cast<double>(n * k)};
+  if (stream_) {
+    stream_->fill(made.w, 0, n * k * size_of(dtype_));
+    stream_->fill(made.bias, 0, n * size_of(dtype_));
+  }
+  const View whole = reserve(whole_, rows * cols * size_of(dtype_));
+  stack({part}, ".weight", row_shape, whole);
+  stack({part}, ".bias", {}, made.bias);
+  run(ops::CopyRows{dtype_, dtype_, rows, cols, {cols}, {k}}, {whole, made.w});
   return made;
 }
 

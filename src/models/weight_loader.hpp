@@ -19,6 +19,8 @@ struct Matrix {
   View bias;
   /// `w` with the gain of the norm before it multiplied in.
   View folded;
+  /// The share of `w` that is not padding.
+  double filled = 1;
 
   /// The layer that gives only the outputs from `first` on. It must have no bias or scale.
   Matrix from_row(int64_t first) const;
@@ -50,8 +52,8 @@ class WeightLoader {
   Matrix matrix(const std::vector<Part>& parts, int64_t k, Bias bias);
   /// The same in fp8, without a bias.
   Matrix quantised_matrix(const std::vector<Part>& parts, int64_t k);
-  /// A layer with a bias, whose rows have `row_shape` and are padded with zeros to `k`.
-  Matrix padded_matrix(const Part& part, const Shape& row_shape, int64_t k);
+  /// A layer with a bias, whose rows have `row_shape`, padded with zeros to `n` rows of `k`.
+  Matrix padded_matrix(const Part& part, const Shape& row_shape, int64_t n, int64_t k);
   void fold_gain(Matrix& matrix, View gain);
 
   /// The most that loading needs beside the arena.

@@ -45,8 +45,8 @@ if(NOT NVML_INCLUDE)
   message(FATAL_ERROR "The cuda back end needs nvml.h: run tools/setup.sh, or pass -DACCELBENCH_CUDA=OFF")
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp hopper/*.cpp hopper/decoder/*.cpp)
-file(GLOB hopper_sources CONFIGURE_DEPENDS hopper/*.cu hopper/decoder/*.cu)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp hopper/*.cpp hopper/*/*.cpp)
+file(GLOB hopper_sources CONFIGURE_DEPENDS hopper/*.cu hopper/*/*.cu)
 set_source_files_properties(${gpu_kernel_sources} PROPERTIES COMPILE_OPTIONS "${gencode}")
 set_source_files_properties(${hopper_sources} PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
 # Exact division and roots would make the update compute-bound; the quick ones err by two fp32 steps.

@@ -1,6 +1,7 @@
 #include "backends/cuda/device.hpp"
 
 #include "backends/cuda/hopper/decoder/chain.hpp"
+#include "backends/cuda/hopper/rows/chain.hpp"
 #include "backends/cuda/hopper_kernels.hpp"
 #include "backends/cuda/modules.hpp"
 #include "backends/cuda/nvml.hpp"
@@ -21,6 +22,7 @@ class CudaDevice final : public gpu::GpuDevice {
   std::shared_ptr<Sensors> sensors() override { return card_sensors(info_.pci_address); }
 
   std::unique_ptr<Kernel> prepare_chain(const std::vector<OpCall>& calls) override {
+    if (auto normed_linear = hopper::rows::plan_chain(calls, card_)) return normed_linear;
     return hopper::decoder::plan_chain(calls, card_);
   }
 

@@ -41,9 +41,9 @@ Activations::Activations(Device* device, const Sizes& sizes, const CallShape& sh
   const int64_t of_width = largest(sizes.vision.width, sizes.prefix.width, sizes.expert.width);
   const int64_t of_heads = largest(sizes.vision.width, sizes.prefix.heads * kGemmaHeadSize,
                                    sizes.expert.heads * kGemmaHeadSize);
-  const int64_t of_mlp =
-      std::max(of_width, largest(std::max<int64_t>(sizes.vision.mlp, ops::CutPatches::kPadded),
-                                 sizes.prefix.mlp, sizes.expert.mlp));
+  const int64_t of_mlp = std::max(
+      of_width, largest(std::max<int64_t>(sizes.vision.padded_mlp(), ops::CutPatches::kPadded),
+                        sizes.prefix.mlp, sizes.expert.mlp));
 
   images = varying_.take(DType::fp32, shape.batch * shape.cameras * kImageValues);
   small_inputs = varying_.take(DType::byte, SmallInputs(shape).bytes);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "core/portable.hpp"
 #include "ops/element_ops.hpp"
 
 namespace accelbench::pi0 {
@@ -19,6 +20,9 @@ struct Tower {
   int64_t width = 0;
   int64_t mlp = 0;
   int64_t heads = 0;
+
+  /// Rows that start on a cache line are copied half again as fast.
+  int64_t padded_mlp() const { return round_up<int64_t>(mlp, 64); }
 };
 
 /// The prefix and the expert have as many layers and heads as each other, and one key/value head.

@@ -33,7 +33,7 @@ class Model {
 
     const int64_t width = w_.sizes.prefix.width;
     const int64_t image_tokens = shape_.cameras * kImageTokens;
-    layer(stage, w_.projector, layer_norm(stage, w_.vision_norm, rows), rows)
+    normed_layer(stage, w_.projector, w_.vision_norm, rows)
         .into(a_.embedded_prefix, Rows::within(image_tokens, shape_.prefix(), width));
     if (shape_.prompt == 0) return;
     const ops::Embed text{dtype_,
@@ -106,16 +106,15 @@ class Model {
     return matrix.at(row * cols * size_of(dtype_));
   }
 
-  View layer_norm(OpList& stage, const LayerNormWeights& norm, int64_t rows) const {
-    stage.add(ops::LayerNorm{dtype_, rows, w_.sizes.vision.width},
-              {a_.x, norm.weight, norm.bias, a_.scratch.normed});
-    return a_.scratch.normed;
+  LayerCall normed_layer(OpList& stage, const Matrix& matrix, const LayerNormWeights& norm,
+                         int64_t rows) const {
+    return layer(stage, matrix, a_.x, rows).after_layer_norm(norm.weight, norm.bias);
   }
 
   void vision_layer(OpList& stage, const VisionLayer& weights, int64_t images) const {
     const Tower& tower = w_.sizes.vision;
     const int64_t rows = images * kImageTokens;
-    layer(stage, weights.qkv, layer_norm(stage, weights.attention_norm, rows), rows)
+    normed_layer(stage, weights.qkv, weights.attention_norm, rows)
         .with_keys_and_values(a_.k, a_.v, tower.width)
         .into(a_.q);
     stage.add(ops::Attention{dtype_, images, kImageTokens, kImageTokens, tower.heads, tower.heads,
@@ -123,7 +122,7 @@ class Model {
               {a_.q, a_.k, a_.v, a_.mixed, {}});
     layer(stage, weights.out, a_.mixed, rows).plus(a_.x).into(a_.x);
 
-    layer(stage, weights.fc1, layer_norm(stage, weights.mlp_norm, rows), rows)
+    normed_layer(stage, weights.fc1, weights.mlp_norm, rows)
         .activated(Activation::gelu)
         .into(a_.hidden);
     layer(stage, weights.fc2, a_.hidden, rows).plus(a_.x).into(a_.x);

@@ -57,8 +57,11 @@ Weights::Weights(Device* device, const Sizes& model_sizes, DType model_precision
 void Weights::load_vision(WeightLoader& load) {
   using Patches = ops::CutPatches;
   const int64_t width = sizes.vision.width;
-  patch = load.padded_matrix({names::kVision + "embeddings.patch_embedding", width},
-                             {3, Patches::kPatchSide, Patches::kPatchSide}, Patches::kPadded);
+  const int64_t mlp = sizes.vision.mlp;
+  const int64_t padded_mlp = sizes.vision.padded_mlp();
+  patch =
+      load.padded_matrix({names::kVision + "embeddings.patch_embedding", width},
+                         {3, Patches::kPatchSide, Patches::kPatchSide}, width, Patches::kPadded);
   positions =
       load.tensor(names::kVision + "embeddings.position_embedding.weight", {kImageTokens, width});
   for (int64_t index = 0; index < sizes.vision.layers; ++index) {
@@ -72,8 +75,8 @@ void Weights::load_vision(WeightLoader& load) {
                             width, Bias::with),
          .out = load.matrix({{attention + "out_proj", width}}, width, Bias::with),
          .mlp_norm = load_layer_norm(load, layer + "layer_norm2", width),
-         .fc1 = load.matrix({{layer + "mlp.fc1", sizes.vision.mlp}}, width, Bias::with),
-         .fc2 = load.matrix({{layer + "mlp.fc2", width}}, sizes.vision.mlp, Bias::with)});
+         .fc1 = load.padded_matrix({layer + "mlp.fc1", mlp}, {width}, padded_mlp, width),
+         .fc2 = load.padded_matrix({layer + "mlp.fc2", width}, {mlp}, width, padded_mlp)});
   }
   vision_norm = load_layer_norm(load, names::kVision + "post_layernorm", width);
   projector = load.matrix({{names::kProjector + "linear", sizes.prefix.width}}, width, Bias::with);

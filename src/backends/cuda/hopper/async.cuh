@@ -77,6 +77,16 @@ class Barrier {
         : "memory");
   }
 
+  /// One arrival for the whole warp, here and at each twin in the cluster.
+  __device__ void arrive_as_warp_in_all(int blocks) {
+    __syncwarp();
+    asm volatile(
+        "{.reg .pred p; setp.lt.s32 p, %1, %2; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::
+            "r"(address_in_block(gpu::lane() < blocks ? gpu::lane() : 0, address())),
+        "r"(gpu::lane()), "r"(blocks)
+        : "memory");
+  }
+
   /// Arrives, and keeps the phase open until copies have delivered this many bytes.
   __device__ void expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
@@ -159,6 +169,25 @@ __device__ inline void load_tile(void* to, const CUtensorMap& map, Barrier& done
       "l"(&map), "r"(done.address()), "r"(c0), "r"(c1), "r"(c2), "r"(c3),
       "l"(static_cast<uint64_t>(reuse))
       : "memory");
+}
+
+/// To the same place in both blocks of a pair, and counted on each one's `done`.
+__device__ inline void load_tile_for_pair(void* to, const CUtensorMap& map, Barrier& done, int c0,
+                                          int c1) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
+      "cluster "
+      "[%0], [%1, {%3, %4}], [%2], %5;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(done.address()), "r"(c0), "r"(c1), "h"(uint16_t{0b11})
+      : "memory");
+}
+
+/// Four 8 x 8 matrices of bf16. Each eight lanes name the rows of one.
+__device__ inline void load_matrices(uint32_t own_row, uint32_t* pairs) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+               : "r"(own_row)
+               : "memory");
 }
 
 /// A warp's 16 x 16 values of bf16. Each lane names one row of eight: those of the first eight

@@ -7,6 +7,7 @@
 #include "backends/cuda/hopper/exchange.cuh"
 #include "backends/cuda/hopper/linear_ending.cuh"
 #include "backends/cuda/hopper/linear_ring.cuh"
+#include "backends/cuda/hopper/rows/tiles.hpp"
 #include "backends/cuda/hopper/wgmma.cuh"
 
 namespace accelbench::hopper {
@@ -42,7 +43,7 @@ class Block {
     Split::announce();
 
     if (own_warp() < kMultipliers / kWarpSize) return multiply_and_finish();
-    if (threadIdx.x == kMultipliers) ring_.copy(false);
+    if (threadIdx.x == kMultipliers) ring_.copy();
     __syncwarp();
     Split::await_others();
   }
@@ -160,7 +161,7 @@ class Block {
 
   const LinearProblem& p_;
   Memory& shared_;
-  LinearRing<kFeatures, kFp8 ? 1 : 2> ring_;
+  LinearRing<TwoRuns<kFeatures>, kFp8 ? 1 : 2> ring_;
   Exchange<kMultipliers, kTokens, kStagingStride * sizeof(float)> exchange_;
 };
 
@@ -182,6 +183,7 @@ auto kernel_for(const Tiling& tiling, std::index_sequence<kShapes...> /*shapes*/
 }  // namespace
 
 void enqueue(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call) {
+  if (tiling.by_rows) return rows::enqueue(op, tiling, call);
   if (tiling.resident) return enqueue_resident(op, tiling, call);
   if (tiling.tokens <= kFewTokens) return enqueue_short(op, tiling, call);
   const std::make_index_sequence<kTileShapes.size()> shapes;

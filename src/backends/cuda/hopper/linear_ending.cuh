@@ -31,6 +31,11 @@ __device__ inline void store_if(bool wanted, Bf16* to, const uint32_t (&four)[2]
       "{.reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.b32 [%0], {%1, %2};}" ::"l"(to),
       "r"(four[0]), "r"(four[1]), "r"(static_cast<int>(wanted)));
 }
+__device__ inline void store_if(bool wanted, Bf16* to, const uint32_t (&eight)[4]) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4};}" ::"l"(to),
+      "r"(eight[0]), "r"(eight[1]), "r"(eight[2]), "r"(eight[3]), "r"(static_cast<int>(wanted)));
+}
 
 // From the L2 cache, since a predecessor may have written it while this kernel ran.
 __device__ inline void load_words(const std::byte* from, uint32_t& a) {

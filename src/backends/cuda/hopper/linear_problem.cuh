@@ -95,10 +95,15 @@ inline LinearProblem problem_of(const ops::Linear& op, const Tiling& tiling,
           .kv_rows = op.rows_of_kv()};
 }
 
+inline CUtensorMap map_tokens(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call) {
+  const int depth = kTileRowBytes / static_cast<int>(size_of(op.dtype));
+  return map_tensor(call.operands[ops::Linear::kX], op.dtype,
+                    {{op.k, 1, depth}, {op.m, op.k, tokens_per_tile(op, tiling)}});
+}
+
 inline LinearMaps maps_of(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call) {
   const int depth = kTileRowBytes / static_cast<int>(size_of(op.dtype));
-  return {map_tensor(call.operands[ops::Linear::kX], op.dtype,
-                     {{op.k, 1, depth}, {op.m, op.k, tokens_per_tile(op, tiling)}}),
+  return {map_tokens(op, tiling, call),
           map_tensor(call.operands[ops::Linear::kW], op.dtype,
                      {{op.k, 1, depth}, {op.n, op.k, tiling.features / 2}})};
 }

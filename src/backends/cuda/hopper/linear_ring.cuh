@@ -5,15 +5,36 @@
 
 namespace accelbench::hopper {
 
-/// One block's tiles of the weights and the tokens, and the thread that copies them into a ring.
-template <int kFeatures, int kElementBytes>
-class LinearRing {
- public:
+/// A tile of weights as two runs of features, `pair_distance` apart.
+template <int kCount>
+struct TwoRuns {
+  using Maps = LinearMaps;
+  static constexpr int kFeatures = kCount;
   static constexpr int kRun = kFeatures / 2;
 
+  __device__ static int first_feature(const LinearProblem& p) {
+    return p.first_feature(static_cast<int>(blockIdx.z), kRun);
+  }
+  __device__ static const CUtensorMap& usual_map(const Maps& maps) { return maps.w; }
+  __device__ static void load(std::byte* tile, const Maps& maps, Barrier& done,
+                              const LinearProblem& p, int depth, int first_feature) {
+    const Reuse reuse = gridDim.y == 1 ? Reuse::once : Reuse::normal;
+    for (int run = 0; run < 2; ++run)
+      load_tile(tile + run * kRun * kTileRowBytes, maps.w, done, depth,
+                first_feature + run * p.pair_distance, reuse);
+  }
+};
+
+/// One block's tiles of the weights and the tokens, and the thread that copies them into a ring.
+template <typename Weights, int kElementBytes>
+class LinearRing {
+ public:
+  using Maps = typename Weights::Maps;
+  static constexpr int kFeatures = Weights::kFeatures;
+
   /// A stage has room for this many tokens, which come first.
-  __device__ LinearRing(const LinearMaps& maps, const LinearProblem& p,
-                        RingBarriers<kMostStages>& ring, int room)
+  __device__ LinearRing(const Maps& maps, const LinearProblem& p, RingBarriers<kMostStages>& ring,
+                        int room)
       : maps_(maps),
         p_(p),
         ring_(ring),
@@ -22,7 +43,7 @@ class LinearRing {
         first_step_(Split::start(p.depth_steps, Split::rank())),
         steps_(
             static_cast<int>(kept(Split::start(p.depth_steps, Split::rank() + 1) - first_step_))),
-        first_feature_(p.first_feature(static_cast<int>(blockIdx.z), kRun)),
+        first_feature_(Weights::first_feature(p)),
         first_token_(static_cast<int>(blockIdx.y) * p.tile_tokens) {}
 
   __device__ std::byte* x_tile(int stage) const { return memory_ + stage * stage_bytes_; }
@@ -30,22 +51,26 @@ class LinearRing {
     return x_tile(stage + 1) - kFeatures * kTileRowBytes;
   }
   __device__ int first_feature() const { return first_feature_; }
+  __device__ int steps() const { return steps_; }
   __device__ int first_token() const { return first_token_; }
   __device__ int tokens() const { return min(p_.tile_tokens, p_.m - first_token_); }
 
   __device__ void init(int users) const {
-    prefetch_map(maps_.w);
+    prefetch_map(Weights::usual_map(maps_));
     prefetch_map(maps_.x);
     ring_.init(p_.stages, users);
   }
 
   /// The weights start before the previous kernel has ended.
-  __device__ void copy(bool prefetch_the_rest) const {
+  template <bool kPrefetchTheRest = false>
+  __device__ void copy() const {
     const int first_lap = min(steps_, p_.stages);
     for (int step = 0; step < first_lap; ++step) copy_weights(step, step);
-    for (int step = first_lap; prefetch_the_rest && step < steps_; ++step) {
-      for (int run = 0; run < 2; ++run)
-        prefetch_tile(maps_.w, depth_of(step), first_feature_ + run * p_.pair_distance);
+    if constexpr (kPrefetchTheRest) {
+      for (int step = first_lap; step < steps_; ++step) {
+        for (int run = 0; run < 2; ++run)
+          prefetch_tile(maps_.w, depth_of(step), first_feature_ + run * p_.pair_distance);
+      }
     }
     await_predecessor();
 #pragma unroll 1
@@ -92,18 +117,14 @@ class LinearRing {
 
   __device__ void copy_weights(int stage, int step) const {
     ring_.full[stage].expect(p_.stage_bytes);
-    const Reuse reuse = gridDim.y == 1 ? Reuse::once : Reuse::normal;
-    for (int run = 0; run < 2; ++run) {
-      load_tile(w_tile(stage) + run * kRun * kTileRowBytes, maps_.w, ring_.full[stage],
-                depth_of(step), first_feature_ + run * p_.pair_distance, reuse);
-    }
+    Weights::load(w_tile(stage), maps_, ring_.full[stage], p_, depth_of(step), first_feature_);
   }
 
   __device__ void copy_tokens(int stage, int step) const {
     load_tile(x_tile(stage), maps_.x, ring_.full[stage], depth_of(step), first_token_);
   }
 
-  const LinearMaps& maps_;
+  const Maps& maps_;
   const LinearProblem& p_;
   RingBarriers<kMostStages>& ring_;
   std::byte* memory_;

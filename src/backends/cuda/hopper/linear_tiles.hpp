@@ -7,6 +7,10 @@
 
 namespace accelbench::hopper {
 
+/// Copies need rows that start on 16 bytes, and the last step works on four columns at a time with
+/// 32-bit offsets.
+bool fits_linear_kernels(const ops::Linear& op);
+
 struct TileShape {
   int features;
   int tokens;
@@ -19,8 +23,9 @@ struct TileShape {
 constexpr std::array<TileShape, 7> kTileShapes{
     {{64, 128}, {128, 96}, {128, 128}, {128, 144}, {128, 192}, {128, 208}, {128, 256}}};
 
-/// The widths of the resident kernel for gated layers, whose tiles have 128 features.
-constexpr std::array kResidentTokens{128, 192, 208, 256};
+/// Those of the resident kernel for gated layers.
+constexpr std::array<TileShape, 6> kResidentShapes{
+    {{128, 128}, {128, 192}, {128, 208}, {128, 256}, {256, 192}, {256, 208}}};
 void enqueue_resident(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call);
 
 /// Tiles of up to this many tokens have a kernel of their own. Only it can normalise.

@@ -1,26 +1,12 @@
 #include <cmath>
 
 #include "backends/cuda/hopper/linear_tiles.hpp"
+#include "backends/cuda/hopper/rows/tiles.hpp"
 
 namespace accelbench::hopper {
 namespace {
 
 constexpr size_t kMostTilings = 14;
-
-/// Copies need rows that start on 16 bytes, and the last step works on four columns at a time with
-/// 32-bit offsets.
-bool is_eligible(const ops::Linear& op) {
-  const auto aligned = [](const ops::Rows& rows) {
-    return rows.stride % 4 == 0 && rows.group_stride % 4 == 0;
-  };
-  constexpr int64_t kMostRowsOrColumns = 1 << 21;
-  return (op.dtype == DType::bf16 || op.dtype == DType::fp8) &&
-         op.k * size_of(op.dtype) % 16 == 0 && op.n % 8 == 0 && op.kv_cols % 4 == 0 &&
-         aligned(op.rows_of_y()) && aligned(op.rows_of_kv()) && op.head_size % 128 == 0 &&
-         std::max(op.m, op.n) <= kMostRowsOrColumns &&
-         std::max({op.m * op.n * 2, op.rows_of_y().offset(op.m), op.rows_of_kv().offset(op.m),
-                   op.positions * op.head_size * 4}) <= INT32_MAX;
-}
 
 /// A rough count of cycles, good enough to say which tilings deserve timing.
 double estimate(const ops::Linear& op, const Tiling& tiling, int64_t depth_steps,
@@ -68,18 +54,33 @@ std::vector<Tiling> possible_tilings(const ops::Linear& op, int64_t depth_steps)
                   kMostSharedBytes - 16 * tile.tokens, tilings);
   }
   const bool only_gated = op.gated && op.n % 16 == 0 && !op.bias && !op.y_rows;
-  for (const int tokens : kResidentTokens) {
-    if (only_gated)
-      add_deepest({.features = 128, .tokens = tokens, .resident = true}, depth_steps,
-                  kMostSharedBytes, tilings);
+  for (const TileShape tile : kResidentShapes) {
+    if (!only_gated || op.n % (tile.features / 8) != 0) continue;
+    for (const bool paired : {false, true})
+      add_deepest(
+          {.features = tile.features, .tokens = tile.tokens, .resident = true, .paired = paired},
+          depth_steps, kMostSharedBytes, tilings);
   }
   return tilings;
 }
 
 }  // namespace
 
+bool fits_linear_kernels(const ops::Linear& op) {
+  const auto aligned = [](const ops::Rows& rows) {
+    return rows.stride % 4 == 0 && rows.group_stride % 4 == 0;
+  };
+  constexpr int64_t kMostRowsOrColumns = 1 << 21;
+  return (op.dtype == DType::bf16 || op.dtype == DType::fp8) &&
+         op.k * size_of(op.dtype) % 16 == 0 && op.n % 8 == 0 && op.kv_cols % 4 == 0 &&
+         aligned(op.rows_of_y()) && aligned(op.rows_of_kv()) && op.head_size % 128 == 0 &&
+         std::max(op.m, op.n) <= kMostRowsOrColumns &&
+         std::max({op.m * op.n * 2, op.rows_of_y().offset(op.m), op.rows_of_kv().offset(op.m),
+                   op.positions * op.head_size * 4}) <= INT32_MAX;
+}
+
 std::vector<Tiling> tilings_for(const ops::Linear& op, int multiprocessors) {
-  if (!is_eligible(op)) return {};
+  if (!fits_linear_kernels(op)) return {};
   const int64_t depth_steps = ceil_div<int64_t>(op.k * size_of(op.dtype), 128);
   std::vector<Tiling> tilings = possible_tilings(op, depth_steps);
   if (tilings.empty()) return {};
@@ -90,6 +91,10 @@ std::vector<Tiling> tilings_for(const ops::Linear& op, int multiprocessors) {
   tilings.resize(std::min(tilings.size(), kMostTilings));
   const double hopeless = 2 * cycles(tilings.front());
   std::erase_if(tilings, [&](const Tiling& tiling) { return cycles(tiling) > hopeless; });
+  for (const int splits : {1, 2}) {
+    if (const auto by_rows = rows::tiling_for(op, rows::Norm::none, splits, multiprocessors))
+      tilings.push_back(*by_rows);
+  }
   return tilings;
 }
 

@@ -44,7 +44,7 @@ class Block {
     if (warp < kWarpsPerGroup) return multiply();
     if (warp < kCopyWarp)
       return Ending(p_, own_features()).with_kind([&]<EndingKind kKind>() { finish<kKind>(); });
-    if (gpu::lane() == 0) ring_.copy(true);
+    if (gpu::lane() == 0) ring_.template copy<true>();
     __syncwarp();
     Split::await_others();
   }
@@ -178,7 +178,7 @@ class Block {
 
   const LinearProblem& p_;
   Shared& shared_;
-  LinearRing<kFeatures, 2> ring_;
+  LinearRing<TwoRuns<kFeatures>, 2> ring_;
   int tokens_;
   Inbox<kRowBytes> inbox_;
 };

@@ -71,20 +71,28 @@ __device__ void multiply_add(float (&d)[kColumns / 2], TileDescriptor a, TileDes
 #define NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_64 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_96 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
-#define NAMES_128 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_112 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define NAMES_120 NAMES_112 ",%56,%57,%58,%59"
+#define NAMES_128 NAMES_120 ",%60,%61,%62,%63"
 #define NAMES_144 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
-#define NAMES_192 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define NAMES_208 NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define NAMES_160 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define NAMES_192 NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_200 NAMES_192 ",%96,%97,%98,%99"
+#define NAMES_208 NAMES_200 ",%100,%101,%102,%103"
 #define NAMES_256 NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define FOUR(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define EIGHT(i) FOUR(i), FOUR((i) + 4)
 #define SUMS_32 EIGHT(0), EIGHT(8)
 #define SUMS_64 SUMS_32, EIGHT(16), EIGHT(24)
 #define SUMS_96 SUMS_64, EIGHT(32), EIGHT(40)
-#define SUMS_128 SUMS_96, EIGHT(48), EIGHT(56)
+#define SUMS_112 SUMS_96, EIGHT(48)
+#define SUMS_120 SUMS_112, FOUR(56)
+#define SUMS_128 SUMS_120, FOUR(60)
 #define SUMS_144 SUMS_128, EIGHT(64)
-#define SUMS_192 SUMS_144, EIGHT(72), EIGHT(80), EIGHT(88)
-#define SUMS_208 SUMS_192, EIGHT(96)
+#define SUMS_160 SUMS_144, EIGHT(72)
+#define SUMS_192 SUMS_160, EIGHT(80), EIGHT(88)
+#define SUMS_200 SUMS_192, FOUR(96)
+#define SUMS_208 SUMS_200, FOUR(100)
 #define SUMS_256 SUMS_208, EIGHT(104), EIGHT(112), EIGHT(120)
 
 #define DEFINE_MULTIPLY_ADD(columns, tiles, flag)                                                   \
@@ -101,6 +109,8 @@ __device__ void multiply_add(float (&d)[kColumns / 2], TileDescriptor a, TileDes
 
 DEFINE_MULTIPLY_ADD(64, "%32,%33", "%34")
 DEFINE_MULTIPLY_ADD(96, "%48,%49", "%50")
+DEFINE_MULTIPLY_ADD(112, "%56,%57", "%58")
+DEFINE_MULTIPLY_ADD(120, "%60,%61", "%62")
 DEFINE_MULTIPLY_ADD(128, "%64,%65", "%66")
 DEFINE_MULTIPLY_ADD(144, "%72,%73", "%74")
 DEFINE_MULTIPLY_ADD(192, "%96,%97", "%98")
@@ -117,6 +127,10 @@ DEFINE_MULTIPLY_ADD(256, "%128,%129", "%130")
 
 DEFINE_WITH_REGISTERS(multiply_add_registers, 32, "{%16,%17,%18,%19},%20", "%21", 0)
 DEFINE_WITH_REGISTERS(multiply_add_registers, 64, "{%32,%33,%34,%35},%36", "%37", 0)
+DEFINE_WITH_REGISTERS(multiply_add_registers, 112, "{%56,%57,%58,%59},%60", "%61", 0)
+DEFINE_WITH_REGISTERS(multiply_add_registers, 144, "{%72,%73,%74,%75},%76", "%77", 0)
+DEFINE_WITH_REGISTERS(multiply_add_registers, 160, "{%80,%81,%82,%83},%84", "%85", 0)
+DEFINE_WITH_REGISTERS(multiply_add_registers, 200, "{%100,%101,%102,%103},%104", "%105", 0)
 /// `d += a · b`: the depth of `b` is across its rows.
 DEFINE_WITH_REGISTERS(multiply_add_registers_across, 64, "{%32,%33,%34,%35},%36", "%37", 1)
 // clang-format on
@@ -131,5 +145,24 @@ __device__ void start_tile_product(float (&d)[kColumns / 2], TileDescriptor a, T
     multiply_add<kColumns, kFp8>(d, a + depth, b + depth, add || depth > 0);
   commit_products();
 }
+
+/// Of two warp groups that share a ring, one takes a tile's last steps first, so that its ending
+/// runs beside the other's products. The ring must have a stage more than the lead has steps.
+class Lead {
+ public:
+  __device__ Lead(bool leads, int steps, int lead)
+      : yields_at_(leads ? -1 : steps - lead), leads_(leads && lead > 0) {}
+
+  __device__ void before_step(int step) const {
+    if (step == yields_at_) asm volatile("bar.sync 2, %0;" ::"n"(2 * kWarpGroupSize) : "memory");
+  }
+  __device__ void after_last_step() const {
+    if (leads_) asm volatile("bar.arrive 2, %0;" ::"n"(2 * kWarpGroupSize) : "memory");
+  }
+
+ private:
+  int yields_at_;
+  bool leads_;
+};
 
 }  // namespace accelbench::hopper

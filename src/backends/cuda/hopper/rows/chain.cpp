@@ -1,0 +1,87 @@
+#include "backends/cuda/hopper/rows/chain.hpp"
+
+#include "backends/cuda/hopper/rows/tiles.hpp"
+#include "backends/gpu/runtime/memory.hpp"
+#include "backends/gpu/runtime/stream.hpp"
+
+namespace accelbench::hopper::rows {
+namespace {
+
+using ops::LayerNorm;
+using ops::Linear;
+using ops::RmsNorm;
+
+struct NormCall {
+  NormBefore norm;
+  std::byte* x = nullptr;
+  const std::byte* bias = nullptr;
+  const std::byte* y = nullptr;
+};
+
+/// Of the kind `none` unless the kernel can do it for this op.
+NormCall norm_of(const OpCall& call, const Linear& op) {
+  const auto at = [&](int slot) { return gpu::address(call.arguments.at(slot)); };
+  if (const auto* layer = std::get_if<LayerNorm>(&call.op);
+      layer != nullptr && *layer == LayerNorm{op.dtype, op.m, op.k, layer->epsilon})
+    return {{Norm::layer, at(LayerNorm::kWeight), layer->epsilon},
+            at(LayerNorm::kX),
+            at(LayerNorm::kBias),
+            at(LayerNorm::kY)};
+  if (const auto* rms = std::get_if<RmsNorm>(&call.op);
+      rms != nullptr &&
+      *rms == RmsNorm{op.dtype, op.m, op.k, ops::Gain::one_plus, false, rms->epsilon})
+    return {
+        {Norm::rms, at(RmsNorm::kWeight), rms->epsilon}, at(RmsNorm::kX), nullptr, at(RmsNorm::kY)};
+  return {};
+}
+
+class NormedLinear final : public Kernel {
+ public:
+  NormedLinear(const NormCall& norm, const OpCall& linear, const Tiling& tiling,
+               const gpu::Card& card)
+      : op_(std::get<Linear>(linear.op)),
+        tiling_(tiling),
+        norm_(norm.norm),
+        terms_(card.index, norm_.kind == Norm::layer ? op_.n * int64_t{sizeof(NormTerms)} : 0) {
+    for (const View argument : linear.arguments) operands_.push_back(gpu::address(argument));
+    operands_[Linear::kX] = norm.x;
+    if (norm_.kind != Norm::layer) return;
+    norm_.terms = reinterpret_cast<NormTerms*>(terms_.data());
+    gpu::GpuStream stream(card);
+    enqueue_terms(op_, {gpu::queue_of(stream), operands_}, norm_, norm.bias);
+    stream.synchronize();
+  }
+
+  void launch(Stream& stream, const Arguments& /*arguments*/) override {
+    rows::enqueue(op_, tiling_, {gpu::queue_of(stream), operands_}, norm_);
+  }
+
+  Fields implementation() const override {
+    return {{"kernel", "native, Hopper (" + describe(tiling_) + ")"}};
+  }
+
+ private:
+  Linear op_;
+  Tiling tiling_;
+  NormBefore norm_;
+  gpu::GpuBuffer terms_;
+  std::vector<std::byte*> operands_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> plan_chain(const std::vector<OpCall>& calls, const gpu::Card& card) {
+  if (card.capability != 90 || card.portable_only || calls.size() != 2) return nullptr;
+  const OpCall& linear = calls.back();
+  const auto* op = std::get_if<Linear>(&linear.op);
+  if (op == nullptr) return nullptr;
+  const NormCall norm = norm_of(calls.front(), *op);
+  const auto at = [&](int slot) { return gpu::address(linear.arguments.at(slot)); };
+  // Some blocks write their results while others still read the tokens.
+  if (norm.norm.kind == Norm::none || norm.y != at(Linear::kX) || norm.x == at(Linear::kY))
+    return nullptr;
+  const auto tiling = tiling_for(*op, norm.norm.kind, 1, card.multiprocessors);
+  return tiling ? std::make_unique<NormedLinear>(norm, linear, *tiling, card) : nullptr;
+}
+
+}  // namespace accelbench::hopper::rows

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "conformance/against_cpu.hpp"
+#include "device/chain.hpp"
+
+namespace accelbench::conformance {
+
+/// Calls and their tensors, on one device.
+class ChainCalls {
+ public:
+  explicit ChainCalls(Device& device) : device_(device), stream_(device.create_stream()) {}
+
+  View filled(const std::string& name, int64_t count, float scale, DType dtype = DType::bf16);
+  /// The first call's input, which each run fills anew.
+  View input(int64_t count, float centre);
+  /// A tensor that the chain must write.
+  void expect(View result, int64_t count) { results_.emplace_back(result, count); }
+  Arguments& add(const ops::Op& op, const Arguments& arguments) {
+    return calls_.emplace_back(op, arguments).arguments;
+  }
+  Arguments& add_linear(const ops::Linear& op, View x, View w, View y);
+
+  const std::vector<OpCall>& calls() const { return calls_; }
+  /// The results, from the input of this name.
+  std::vector<std::vector<float>> run(const std::string& input_name,
+                                      const std::function<void(Stream&)>& enqueue);
+
+ private:
+  Device& device_;
+  std::vector<std::unique_ptr<Buffer>> buffers_;
+  std::unique_ptr<Stream> stream_;
+  std::function<void(const std::string& name)> fill_input_;
+  std::vector<OpCall> calls_;
+  std::vector<std::pair<View, int64_t>> results_;
+};
+
+struct NamedChain {
+  std::string name;
+  std::function<void(ChainCalls&)> build;
+  /// How many roundings to bf16 add up in a result.
+  int roundings;
+};
+
+inline void PrintTo(const NamedChain& each, std::ostream* out) { *out << each.name; }
+
+/// Calls as one kernel, against the same calls made one by one on the CPU.
+class Chain : public testing::TestWithParam<NamedChain> {
+ protected:
+  void SetUp() override;
+  std::vector<std::vector<float>> run(const std::string& input);
+
+  ChainCalls calls_{device()};
+  std::unique_ptr<Kernel> chain_;
+};
+
+}  // namespace accelbench::conformance
