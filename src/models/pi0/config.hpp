@@ -21,7 +21,7 @@ struct Tower {
   int64_t mlp = 0;
   int64_t heads = 0;
 
-  /// Rows that start on a cache line are copied half again as fast.
+  /// Copies are quicker when rows start on a cache line.
   int64_t padded_mlp() const { return round_up<int64_t>(mlp, 64); }
 };
 

@@ -42,6 +42,15 @@ __device__ inline uint32_t computed_now(uint32_t value) {
 
 __device__ inline int own_warp() { return static_cast<int>(kept(threadIdx.x / kWarpSize)); }
 
+/// True in one lane of that warp. Chosen this way, the compiler knows that the lane is alone, and
+/// wraps its copies in no loop over the others.
+__device__ inline bool is_one_of_warp(int warp) {
+  if (own_warp() != warp) return false;
+  uint32_t elected = 0;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
+
 /// The block's dynamic shared memory, which must have `kTileAlignment` bytes to spare.
 __device__ inline std::byte* tile_memory() {
   const uint32_t address = shared_address(gpu::dynamic_shared_memory());
@@ -74,16 +83,6 @@ class Barrier {
   __device__ void arrive_in_block(int rank) {
     asm volatile(
         "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(rank, address()))
-        : "memory");
-  }
-
-  /// One arrival for the whole warp, here and at each twin in the cluster.
-  __device__ void arrive_as_warp_in_all(int blocks) {
-    __syncwarp();
-    asm volatile(
-        "{.reg .pred p; setp.lt.s32 p, %1, %2; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::
-            "r"(address_in_block(gpu::lane() < blocks ? gpu::lane() : 0, address())),
-        "r"(gpu::lane()), "r"(blocks)
         : "memory");
   }
 
@@ -168,17 +167,6 @@ __device__ inline void load_tile(void* to, const CUtensorMap& map, Barrier& done
       "[%0], [%1, {%3, %4, %5, %6}], [%2], %7;" ::"r"(shared_address(to)),
       "l"(&map), "r"(done.address()), "r"(c0), "r"(c1), "r"(c2), "r"(c3),
       "l"(static_cast<uint64_t>(reuse))
-      : "memory");
-}
-
-/// To the same place in both blocks of a pair, and counted on each one's `done`.
-__device__ inline void load_tile_for_pair(void* to, const CUtensorMap& map, Barrier& done, int c0,
-                                          int c1) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::"
-      "cluster "
-      "[%0], [%1, {%3, %4}], [%2], %5;" ::"r"(shared_address(to)),
-      "l"(&map), "r"(done.address()), "r"(c0), "r"(c1), "h"(uint16_t{0b11})
       : "memory");
 }
 

@@ -101,7 +101,7 @@ class Block {
       attend();
     } else {
       if constexpr (kBorrowsRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-      if (threadIdx.x == kMultipliers) copy_tiles();
+      if (is_one_of_warp(kMultipliers / kWarpSize)) copy_tiles();
       __syncwarp();
       Split::await_others();
     }

@@ -25,15 +25,27 @@ constexpr int kRun = 2 * kProductRows;
 /// A warp's outputs in one run. Those of its next run follow them.
 constexpr int kGroup = 8;
 
+/// The last tile of tokens takes a narrower product if it has no more than this.
+constexpr int narrow_tokens(TileShape tile) {
+  return tile.features > kRun ? tile.tokens - 16 : tile.tokens;
+}
+
+struct Maps {
+  CUtensorMap x;
+  CUtensorMap last_x;
+  CUtensorMap w;
+};
+
 struct Problem {
   int m;
   int outputs;
   int depth_steps;
   int stages;
   int lead;
-  int tile_tokens;
+  int last_tokens;
   int token_tiles;
-  /// A pair's two tiles count as one.
+  /// Added to a block's tile of tokens at each turn, so that all have the narrow one as often.
+  int shift;
   int tiles;
   ops::SigmoidForm activation;
   const float* x_scale;
@@ -46,37 +58,37 @@ using Shared = RingBarriers<kMostStages>;
 template <int kRuns, int kTokens, bool kFp8>
 class Block {
  public:
-  __device__ Block(const LinearMaps& maps, const Problem& p, Shared& shared)
+  __device__ Block(const Maps& maps, const Problem& p, Shared& shared)
       : maps_(maps), p_(p), shared_(kept(shared)), tiles_(tile_memory()) {}
 
   __device__ void run() {
     if (threadIdx.x == kMultipliers) {
       prefetch_map(maps_.w);
       prefetch_map(maps_.x);
-      shared_.init(p_.stages, kWarps * Split::count());
+      prefetch_map(maps_.last_x);
+      shared_.init(p_.stages, kWarps);
       Barrier::publish();
     }
     __syncthreads();
-    Split::announce();
-    Split::await_others();
     if (own_warp() >= kWarps) {
       asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
-      if (threadIdx.x == kMultipliers) copy_tiles();
+      if (is_one_of_warp(kWarps)) copy_tiles();
       return;
     }
     asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
     await_predecessor();
     for (int tile = static_cast<int>(blockIdx.y); tile < p_.tiles;
          tile += static_cast<int>(gridDim.y)) {
-      const Scales scales = kFp8 ? fetch_scales(tile) : Scales{};
-      Sums sums = {};
-      multiply(sums);
-      finish(sums, tile, scales);
+      if (kNarrow < kTokens && tokens_of(tile) <= kNarrow) {
+        compute<kNarrow>(tile);
+      } else {
+        compute<kTokens>(tile);
+      }
     }
   }
 
  private:
-  using Sums = float[kRuns][kTokens / 2];
+  static constexpr int kNarrow = narrow_tokens({kRuns * kRun, kTokens});
   static constexpr int kStepDepth = kTileRowBytes / (kFp8 ? 1 : 2);
   static constexpr int kWeightBytes = kRuns * kRun * kTileRowBytes;
   static constexpr int kStageBytes = kWeightBytes + kTokens * kTileRowBytes;
@@ -87,11 +99,14 @@ class Block {
     float2 of_gate_and_up[kRuns];
   };
 
-  __device__ int first_token(int tile) const { return tile % p_.token_tiles * p_.tile_tokens; }
-  /// Counts warps over all the tiles of a row.
-  __device__ int first_warp(int tile) const {
-    return (tile / p_.token_tiles * Split::count() + Split::rank()) * kWarps;
+  __device__ int token_tile(int tile) const {
+    return (tile + tile / static_cast<int>(gridDim.y) * p_.shift) % p_.token_tiles;
   }
+  __device__ bool is_last(int tile) const { return token_tile(tile) == p_.token_tiles - 1; }
+  __device__ int tokens_of(int tile) const { return is_last(tile) ? p_.last_tokens : kTokens; }
+  __device__ int first_token(int tile) const { return token_tile(tile) * kTokens; }
+  /// Counts warps over all the tiles of a row.
+  __device__ int first_warp(int tile) const { return tile / p_.token_tiles * kWarps; }
   __device__ int own_outputs(int tile) const {
     return (first_warp(tile) + static_cast<int>(threadIdx.x) / kWarpSize) * kRuns * kGroup;
   }
@@ -102,13 +117,15 @@ class Block {
          tile += static_cast<int>(gridDim.y)) {
       const int token = first_token(tile);
       const int warp = first_warp(tile);
+      const int bytes = kWeightBytes + tokens_of(tile) * kTileRowBytes;
+      const CUtensorMap& x = is_last(tile) ? maps_.last_x : maps_.x;
 #pragma unroll 1
       for (int step = 0; step < p_.depth_steps; ++step, ring_.advance(p_.stages)) {
         shared_.empty[ring_.stage].wait(ring_.parity ^ 1);  // passes at once on the first lap
         Barrier& full = shared_.full[ring_.stage];
         std::byte* stage = tiles_ + ring_.stage * kStageBytes;
         const int depth = step * kStepDepth;
-        full.expect(kWeightBytes + p_.tile_tokens * kTileRowBytes);
+        full.expect(bytes);
 #pragma unroll
         for (int run = 0; run < kRuns; ++run)
           load_tile(stage + run * kRun * kTileRowBytes, maps_.w, full, depth, run * kGroup, 0,
@@ -118,16 +135,9 @@ class Block {
           admit_successor();
           first = false;
         }
-        if (Split::count() == 1) {
-          load_tile(stage + kWeightBytes, maps_.x, full, depth, token);
-        } else if (step % 2 == Split::rank()) {
-          load_tile_for_pair(stage + kWeightBytes, maps_.x, full, depth, token);
-        }
+        load_tile(stage + kWeightBytes, x, full, depth, token);
       }
     }
-    // The other block of a pair arrives at these barriers, which must outlast that.
-    for (int step = 0; step < p_.stages; ++step, ring_.advance(p_.stages))
-      shared_.empty[ring_.stage].wait(ring_.parity ^ 1);
   }
 
   __device__ Scales fetch_scales(int tile) const {
@@ -144,12 +154,22 @@ class Block {
     return scales;
   }
 
-  __device__ static void pin(Sums& sums) {
+  template <int kWidth>
+  __device__ void compute(int tile) {
+    const Scales scales = kFp8 ? fetch_scales(tile) : Scales{};
+    float sums[kRuns][kWidth / 2] = {};
+    multiply(sums);
+    finish(sums, tile, scales);
+  }
+
+  template <int kSums>
+  __device__ static void pin(float (&sums)[kRuns][kSums]) {
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) pin_registers(sums[run]);
   }
 
-  __device__ void multiply(Sums& sums) {
+  template <int kSums>
+  __device__ void multiply(float (&sums)[kRuns][kSums]) {
     const TileDescriptor w(tiles_ + threadIdx.x / kWarpGroupSize * kProductRows * kTileRowBytes);
     const TileDescriptor x(tiles_ + kWeightBytes);
     pin(sums);
@@ -162,31 +182,32 @@ class Block {
       const int stage = ring_.stage * kStageBytes;
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
-        start_tile_product<kTokens, kFp8>(sums[run], w + (stage + run * kRun * kTileRowBytes),
-                                          x + stage);
+        start_tile_product<2 * kSums, kFp8>(sums[run], w + (stage + run * kRun * kTileRowBytes),
+                                            x + stage);
         if (run > 0) continue;
         await_products<1>();
-        if (step > 0) shared_.empty[previous].arrive_as_warp_in_all(Split::count());
+        if (step > 0) shared_.empty[previous].arrive_as_warp();
       }
     }
     lead.after_last_step();
     await_products<0>();
     pin(sums);
-    shared_.empty[previous].arrive_as_warp_in_all(Split::count());
+    shared_.empty[previous].arrive_as_warp();
   }
 
-  __device__ void finish(const Sums& sums, int tile, const Scales& scales) const {
+  template <int kSums>
+  __device__ void finish(const float (&sums)[kRuns][kSums], int tile, const Scales& scales) const {
     const int quad = gpu::lane() / 4;
     const int pair = gpu::lane() % 4;
     const int output = own_outputs(tile);
     if (output >= p_.outputs) return;
 
     const int first = first_token(tile);
-    const int tokens = min(p_.tile_tokens, p_.m - first) - quad;
+    const int tokens = tokens_of(tile) - quad;
     Bf16* y = p_.y + int64_t{first + quad} * p_.outputs + output +
               (kRuns == 1 ? 2 * pair : pair % 2 * kGroup + pair / 2 * 4);
 #pragma unroll
-    for (int token = 0; token < kTokens; token += 8, y += 8 * p_.outputs) {
+    for (int token = 0; token < 2 * kSums; token += 8, y += 8 * p_.outputs) {
       uint32_t results[kRuns];
 #pragma unroll
       for (int run = 0; run < kRuns; ++run) {
@@ -218,7 +239,7 @@ class Block {
     return pair;
   }
 
-  const LinearMaps& maps_;
+  const Maps& maps_;
   const Problem& p_;
   Shared& shared_;
   std::byte* tiles_;
@@ -227,7 +248,7 @@ class Block {
 
 template <typename B>
 __global__ void __launch_bounds__(kThreads, 1)
-    gated_linear(const __grid_constant__ LinearMaps maps, const __grid_constant__ Problem problem) {
+    gated_linear(const __grid_constant__ Maps maps, const __grid_constant__ Problem problem) {
   __shared__ Shared shared;
   B(maps, problem, shared).run();
 }
@@ -246,38 +267,42 @@ void enqueue_resident(const Op& op, const Tiling& tiling, const gpu::Call& call)
   const int depth = kTileRowBytes / static_cast<int>(size_of(op.dtype));
   const int64_t outputs = op.y_cols();
   const int of_warp = tiling.features / kRun * kGroup;
-  const LinearMaps maps{map_tokens(op, tiling, call),
-                        map_tensor(call.operands[Op::kW], op.dtype,
-                                   {{op.k, 1, depth},
-                                    {of_warp, op.k, kGroup},
-                                    {2, outputs * op.k, 2},
-                                    {outputs / of_warp, of_warp * op.k, kWarps}})};
   const auto token_tiles = static_cast<int>(ceil_div<int64_t>(op.m, tiling.tokens));
+  const auto last_tokens = static_cast<int>(op.m - int64_t{token_tiles - 1} * tiling.tokens);
+  const auto map_x = [&](int tokens) {
+    return map_tensor(call.operands[Op::kX], op.dtype, {{op.k, 1, depth}, {op.m, op.k, tokens}});
+  };
+  const Maps maps{map_x(token_tiles > 1 ? tiling.tokens : last_tokens), map_x(last_tokens),
+                  map_tensor(call.operands[Op::kW], op.dtype,
+                             {{op.k, 1, depth},
+                              {of_warp, op.k, kGroup},
+                              {2, outputs * op.k, 2},
+                              {outputs / of_warp, of_warp * op.k, kWarps}})};
   const auto depth_steps = static_cast<int>(ceil_div<int64_t>(op.k, depth));
   // The ring must keep the leader from ending two tiles before the other waits.
   const int lead = depth_steps > 2 * tiling.stages ? tiling.stages - 1 : 0;
-  const int together = tiling.paired ? 2 : 1;
-  const Problem problem{
-      .m = static_cast<int>(op.m),
-      .outputs = static_cast<int>(outputs),
-      .depth_steps = depth_steps,
-      .stages = tiling.stages,
-      .lead = lead,
-      .tile_tokens = tokens_per_tile(op, tiling),
-      .token_tiles = token_tiles,
-      .tiles = token_tiles * static_cast<int>(ceil_div<int64_t>(op.n, together * tiling.features)),
-      .activation = ops::SigmoidForm::of(*op.activation),
-      .x_scale = call.operand<float>(Op::kXScale),
-      .w_scale = call.operand<float>(Op::kWScale),
-      .y = call.operand<Bf16>(Op::kY)};
+  const int tiles = token_tiles * static_cast<int>(ceil_div<int64_t>(op.n, tiling.features));
   // The fewest blocks that finish in the same number of turns.
-  const int turns = ceil_div(problem.tiles, std::max(call.queue.multiprocessors / together, 1));
+  const int turns = ceil_div(tiles, call.queue.multiprocessors);
+  const int blocks = ceil_div(tiles, turns);
+  const Problem problem{.m = static_cast<int>(op.m),
+                        .outputs = static_cast<int>(outputs),
+                        .depth_steps = depth_steps,
+                        .stages = tiling.stages,
+                        .lead = lead,
+                        .last_tokens = last_tokens,
+                        .token_tiles = token_tiles,
+                        .shift = blocks % token_tiles == 0 ? 1 : 0,
+                        .tiles = tiles,
+                        .activation = ops::SigmoidForm::of(*op.activation),
+                        .x_scale = call.operand<float>(Op::kXScale),
+                        .w_scale = call.operand<float>(Op::kWScale),
+                        .y = call.operand<Bf16>(Op::kY)};
   const std::make_index_sequence<kResidentShapes.size()> shapes;
   launch_split(
       call.queue.stream,
       op.dtype == DType::fp8 ? kernel_for<true>(tiling, shapes) : kernel_for<false>(tiling, shapes),
-      dim3(together, ceil_div(problem.tiles, turns)), kThreads, shared_bytes(tiling), maps,
-      problem);
+      dim3(1, blocks), kThreads, shared_bytes(tiling), maps, problem);
 }
 
 }  // namespace accelbench::hopper

@@ -18,8 +18,6 @@ struct Tiling {
   int stages = 0;
   /// Whether blocks take tiles in turn, rather than one each.
   bool resident = false;
-  /// Whether two resident blocks work side by side, and share each copy of the tokens.
-  bool paired = false;
   /// Whether the tokens are the products' rows: see rows/linear.cu.
   bool by_rows = false;
   /// For attention: the keys of one step, and how many blocks share a head's values.

@@ -43,7 +43,7 @@ class Block {
     Split::announce();
 
     if (own_warp() < kMultipliers / kWarpSize) return multiply_and_finish();
-    if (threadIdx.x == kMultipliers) ring_.copy();
+    if (is_one_of_warp(kMultipliers / kWarpSize)) ring_.copy();
     __syncwarp();
     Split::await_others();
   }

@@ -51,6 +51,13 @@ __device__ inline void load_words(const std::byte* from, uint32_t& a, uint32_t& 
                : "l"(from));
 }
 
+__device__ inline void load_if(bool wanted, const std::byte* from, uint32_t (&words)[4]) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.cg.v4.b32 {%0, %1, %2, %3}, [%4];}"
+      : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+      : "l"(from), "r"(static_cast<int>(wanted)));
+}
+
 /// What the ending needs to know of a token, worked out once while the product runs.
 struct alignas(16) TokenPlace {
   int y;

@@ -12,17 +12,20 @@ struct TwoRuns {
   static constexpr int kFeatures = kCount;
   static constexpr int kRun = kFeatures / 2;
 
-  __device__ static int first_feature(const LinearProblem& p) {
-    return p.first_feature(static_cast<int>(blockIdx.z), kRun);
-  }
-  __device__ static const CUtensorMap& usual_map(const Maps& maps) { return maps.w; }
-  __device__ static void load(std::byte* tile, const Maps& maps, Barrier& done,
-                              const LinearProblem& p, int depth, int first_feature) {
+  __device__ explicit TwoRuns(const LinearProblem& p)
+      : first_feature(p.first_feature(static_cast<int>(blockIdx.z), kRun)),
+        distance(p.pair_distance) {}
+
+  __device__ void prefetch_maps(const Maps& maps) const { prefetch_map(maps.w); }
+  __device__ void load(std::byte* tile, const Maps& maps, Barrier& done, int depth) const {
     const Reuse reuse = gridDim.y == 1 ? Reuse::once : Reuse::normal;
     for (int run = 0; run < 2; ++run)
       load_tile(tile + run * kRun * kTileRowBytes, maps.w, done, depth,
-                first_feature + run * p.pair_distance, reuse);
+                first_feature + run * distance, reuse);
   }
+
+  int first_feature;
+  int distance;
 };
 
 /// One block's tiles of the weights and the tokens, and the thread that copies them into a ring.
@@ -43,20 +46,20 @@ class LinearRing {
         first_step_(Split::start(p.depth_steps, Split::rank())),
         steps_(
             static_cast<int>(kept(Split::start(p.depth_steps, Split::rank() + 1) - first_step_))),
-        first_feature_(Weights::first_feature(p)),
+        weights_(p),
         first_token_(static_cast<int>(blockIdx.y) * p.tile_tokens) {}
 
   __device__ std::byte* x_tile(int stage) const { return memory_ + stage * stage_bytes_; }
   __device__ std::byte* w_tile(int stage) const {
     return x_tile(stage + 1) - kFeatures * kTileRowBytes;
   }
-  __device__ int first_feature() const { return first_feature_; }
+  __device__ int first_feature() const { return weights_.first_feature; }
   __device__ int steps() const { return steps_; }
   __device__ int first_token() const { return first_token_; }
   __device__ int tokens() const { return min(p_.tile_tokens, p_.m - first_token_); }
 
   __device__ void init(int users) const {
-    prefetch_map(Weights::usual_map(maps_));
+    weights_.prefetch_maps(maps_);
     prefetch_map(maps_.x);
     ring_.init(p_.stages, users);
   }
@@ -69,7 +72,7 @@ class LinearRing {
     if constexpr (kPrefetchTheRest) {
       for (int step = first_lap; step < steps_; ++step) {
         for (int run = 0; run < 2; ++run)
-          prefetch_tile(maps_.w, depth_of(step), first_feature_ + run * p_.pair_distance);
+          prefetch_tile(maps_.w, depth_of(step), first_feature() + run * p_.pair_distance);
       }
     }
     await_predecessor();
@@ -117,7 +120,7 @@ class LinearRing {
 
   __device__ void copy_weights(int stage, int step) const {
     ring_.full[stage].expect(p_.stage_bytes);
-    Weights::load(w_tile(stage), maps_, ring_.full[stage], p_, depth_of(step), first_feature_);
+    weights_.load(w_tile(stage), maps_, ring_.full[stage], depth_of(step));
   }
 
   __device__ void copy_tokens(int stage, int step) const {
@@ -131,7 +134,7 @@ class LinearRing {
   int stage_bytes_;
   int first_step_;
   int steps_;
-  int first_feature_;
+  Weights weights_;
   int first_token_;
 };
 

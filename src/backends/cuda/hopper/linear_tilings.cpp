@@ -56,10 +56,8 @@ std::vector<Tiling> possible_tilings(const ops::Linear& op, int64_t depth_steps)
   const bool only_gated = op.gated && op.n % 16 == 0 && !op.bias && !op.y_rows;
   for (const TileShape tile : kResidentShapes) {
     if (!only_gated || op.n % (tile.features / 8) != 0) continue;
-    for (const bool paired : {false, true})
-      add_deepest(
-          {.features = tile.features, .tokens = tile.tokens, .resident = true, .paired = paired},
-          depth_steps, kMostSharedBytes, tilings);
+    add_deepest({.features = tile.features, .tokens = tile.tokens, .resident = true}, depth_steps,
+                kMostSharedBytes, tilings);
   }
   return tilings;
 }

@@ -44,7 +44,7 @@ class Block {
     if (warp < kWarpsPerGroup) return multiply();
     if (warp < kCopyWarp)
       return Ending(p_, own_features()).with_kind([&]<EndingKind kKind>() { finish<kKind>(); });
-    if (gpu::lane() == 0) ring_.template copy<true>();
+    if (is_one_of_warp(kCopyWarp)) ring_.template copy<true>();
     __syncwarp();
     Split::await_others();
   }

@@ -10,7 +10,6 @@ std::string describe(const Tiling& tiling) {
   if (tiling.keys > 0) text += fmt::format(" of {} keys", tiling.keys);
   if (tiling.value_parts > 1) text += fmt::format(", values in {} parts", tiling.value_parts);
   if (tiling.resident) text += ", resident";
-  if (tiling.paired) text += ", paired";
   if (tiling.by_rows) text += ", by rows";
   return text;
 }

@@ -76,7 +76,8 @@ __device__ void multiply_add(float (&d)[kColumns / 2], TileDescriptor a, TileDes
 #define NAMES_128 NAMES_120 ",%60,%61,%62,%63"
 #define NAMES_144 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
 #define NAMES_160 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
-#define NAMES_192 NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_176 NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define NAMES_192 NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
 #define NAMES_200 NAMES_192 ",%96,%97,%98,%99"
 #define NAMES_208 NAMES_200 ",%100,%101,%102,%103"
 #define NAMES_256 NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111,%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
@@ -90,7 +91,8 @@ __device__ void multiply_add(float (&d)[kColumns / 2], TileDescriptor a, TileDes
 #define SUMS_128 SUMS_120, FOUR(60)
 #define SUMS_144 SUMS_128, EIGHT(64)
 #define SUMS_160 SUMS_144, EIGHT(72)
-#define SUMS_192 SUMS_160, EIGHT(80), EIGHT(88)
+#define SUMS_176 SUMS_160, EIGHT(80)
+#define SUMS_192 SUMS_176, EIGHT(88)
 #define SUMS_200 SUMS_192, FOUR(96)
 #define SUMS_208 SUMS_200, FOUR(100)
 #define SUMS_256 SUMS_208, EIGHT(104), EIGHT(112), EIGHT(120)
@@ -113,6 +115,7 @@ DEFINE_MULTIPLY_ADD(112, "%56,%57", "%58")
 DEFINE_MULTIPLY_ADD(120, "%60,%61", "%62")
 DEFINE_MULTIPLY_ADD(128, "%64,%65", "%66")
 DEFINE_MULTIPLY_ADD(144, "%72,%73", "%74")
+DEFINE_MULTIPLY_ADD(176, "%88,%89", "%90")
 DEFINE_MULTIPLY_ADD(192, "%96,%97", "%98")
 DEFINE_MULTIPLY_ADD(208, "%104,%105", "%106")
 DEFINE_MULTIPLY_ADD(256, "%128,%129", "%130")

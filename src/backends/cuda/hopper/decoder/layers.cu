@@ -187,7 +187,7 @@ __global__ void __launch_bounds__(kThreads, 1) decoder_layers(const __grid_const
   const int warp = own_warp();
   if (warp < kLoaderWarp) return Stages(p, barriers).run();
   if (warp > kLoaderWarp) return blank_letters(p, barriers);
-  if (gpu::lane() == 0) PieceLoader(p, barriers).run();
+  if (is_one_of_warp(kLoaderWarp)) PieceLoader(p, barriers).run();
 }
 
 }  // namespace

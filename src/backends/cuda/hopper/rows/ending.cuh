@@ -29,17 +29,18 @@ struct EndingTables {
   alignas(16) NormTerms terms[Weights::kFeatures];
 
   /// By the block's first 256 threads.
-  __device__ void fill(const LinearProblem& p, const NormTerms* norm_terms, int first_token) {
+  __device__ void fill(const LinearProblem& p, const NormTerms* norm_terms, int first_token,
+                       int first_feature) {
     const int own = static_cast<int>(threadIdx.x);
-    const int first = Weights::first_feature(p);
     NormTerms own_terms{};
-    if (own < Weights::kFeatures && norm_terms != nullptr) own_terms = norm_terms[first + own];
+    if (own < Weights::kFeatures && norm_terms != nullptr)
+      own_terms = norm_terms[first_feature + own];
     if (own < Weights::kFeatures && norm_terms == nullptr && p.bias != nullptr)
-      own_terms.constant = static_cast<float>(p.bias[first + own]);
+      own_terms.constant = static_cast<float>(p.bias[first_feature + own]);
     if (own < kTokens) {
       tokens[own] = TokenPlace::of(p, min(first_token + own, p.m - 1));
     } else if (const int chunk = own - kTokens; chunk < round_up(kChunks, kChunksAtOnce)) {
-      const int place = first + chunk * kChunk;
+      const int place = first_feature + chunk * kChunk;
       chunks[chunk] = chunk_of(p, Weights::feature_at(p, place));
       if (chunk >= kChunks || place < Weights::first_own()) chunks[chunk].to = nullptr;
     }
@@ -95,28 +96,39 @@ class Ending {
     return chunk.to != nullptr && first_row_ + stored_row(turn) < tokens_;
   }
 
+  // These two run between products, so they read the tables first and never branch.
+
   __device__ void fetch_residual() {
     const auto* residual = reinterpret_cast<const std::byte*>(p_.residual);
+    const std::byte* rows[kTurns];
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn)
+      rows[turn] = residual + tables_.tokens[first_row_ + stored_row(turn)].fetched;
+    typename Tables::Chunk chunks[kPanels];
+#pragma unroll
+    for (int panel = 0; panel < kPanels; ++panel) chunks[panel] = stored_chunk(panel);
 #pragma unroll
     for (int i = 0; i < kPanels * kTurns; ++i) {
-      const auto chunk = stored_chunk(i / kTurns);
-      const int of_token = tables_.tokens[first_row_ + stored_row(i % kTurns)].fetched;
-      if (residual != nullptr && stores(chunk, i % kTurns))
-        load_words(residual + of_token + chunk.fetched, fetched_[i][0], fetched_[i][1],
-                   fetched_[i][2], fetched_[i][3]);
+      const auto& chunk = chunks[i / kTurns];
+      load_if(residual != nullptr && stores(chunk, i % kTurns), rows[i % kTurns] + chunk.fetched,
+              fetched_[i]);
     }
   }
 
   /// The cosine and sine of two features, for each row of each two chunks.
   __device__ void fetch_rotation() {
     const auto* rotation = reinterpret_cast<const std::byte*>(p_.rotation) + gpu::lane() % 4 * 16;
+    const std::byte* rows[2];
+#pragma unroll
+    for (int row = 0; row < 2; ++row)
+      rows[row] = rotation + tables_.tokens[first_row_ + gpu::lane() / 4 + row * 8].fetched;
+    int offsets[kChunks / 2];
+#pragma unroll
+    for (int i = 0; i < kChunks / 2; ++i) offsets[i] = tables_.chunks[2 * i].fetched;
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
-      const int of_token = tables_.tokens[first_row_ + gpu::lane() / 4 + i % 2 * 8].fetched;
-      uint32_t(&angles)[4] = fetched_[i];
-      angles[0] = angles[2] = __float_as_uint(1);
-      if (const int of_chunk = tables_.chunks[i / 2 * 2].fetched; of_chunk >= 0)
-        load_words(rotation + of_token + of_chunk, angles[0], angles[1], angles[2], angles[3]);
+      fetched_[i][0] = fetched_[i][2] = __float_as_uint(1);
+      load_if(offsets[i / 2] >= 0, rows[i % 2] + offsets[i / 2], fetched_[i]);
     }
   }
 

@@ -49,7 +49,7 @@ class Block {
       return multiply_and_finish();
     }
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == kMultipliers) ring_.copy();
+    if (is_one_of_warp(kMultipliers / kWarpSize)) ring_.copy();
     __syncwarp();
     Split::await_others();
   }
@@ -70,7 +70,7 @@ class Block {
     const bool has_gains = kNorm != Norm::none && threadIdx.x * 16 < p_.depth_steps * kTileRowBytes;
     const uint4 gains =
         has_gains ? reinterpret_cast<const uint4*>(p_.norm.weight)[threadIdx.x] : uint4{};
-    shared_.tables.fill(p_, p_.norm.terms, ring_.first_token());
+    shared_.tables.fill(p_, p_.norm.terms, ring_.first_token(), ring_.first_feature());
     if (has_gains) reinterpret_cast<uint4*>(after_ring())[threadIdx.x] = gains;
     synchronise_first<kMultipliers>();
     Split::await_others();

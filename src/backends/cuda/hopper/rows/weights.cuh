@@ -15,17 +15,16 @@ struct OneRun {
   using Maps = LinearMaps;
   static constexpr int kFeatures = kCount;
 
+  __device__ explicit OneRun(const LinearProblem& p)
+      : first_feature(min(first_own(), p.n - kFeatures)) {}
+
   __device__ static int first_own() { return static_cast<int>(blockIdx.z) * kFeatures; }
-  __device__ static int first_feature(const LinearProblem& p) {
-    return min(first_own(), p.n - kFeatures);
-  }
   /// The feature at a place in the order of the tiles.
   __device__ static int feature_at(const LinearProblem& /*p*/, int place) { return place; }
 
-  __device__ static const CUtensorMap& usual_map(const Maps& maps) { return maps.w; }
-  __device__ static void load(std::byte* tile, const Maps& maps, Barrier& done,
-                              const LinearProblem& /*p*/, int depth, int first) {
-    load_tile(tile, maps.w, done, depth, first);
+  __device__ void prefetch_maps(const Maps& maps) const { prefetch_map(maps.w); }
+  __device__ void load(std::byte* tile, const Maps& maps, Barrier& done, int depth) const {
+    load_tile(tile, maps.w, done, depth, first_feature);
   }
 
   static Maps maps_of(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call) {
@@ -33,19 +32,33 @@ struct OneRun {
             map_tensor(call.operands[ops::Linear::kW], op.dtype,
                        {{op.k, 1, kTileRowBytes / 2}, {op.n, op.k, kCount}})};
   }
+
+  int first_feature;
 };
 
 /// A chunk of a head's first half, then its partners in the rotation, and so on through the heads.
 template <int kCount>
-struct Partners : OneRun<kCount> {
+class Partners : public OneRun<kCount> {
+ public:
   /// A chunk and its partners.
   static constexpr int kGroup = 2 * kChunk;
+  static constexpr int kGroups = kCount / kGroup;
 
   struct Maps {
     CUtensorMap x;
     /// For copies of one group, of two, and so on.
-    CUtensorMap w[kCount / kGroup];
+    CUtensorMap w[kGroups];
   };
+
+  /// Dividing again at each copy would make the copying thread slower than the products.
+  __device__ explicit Partners(const LinearProblem& p) : OneRun<kCount>(p) {
+    const int of_head = p.pair_distance / kChunk;
+    const int head = this->first_feature / kGroup / of_head;
+    const int skipped = this->first_feature / kGroup - head * of_head;
+    groups_ = static_cast<int>(kept(min(kGroups, of_head - skipped)));
+    first_chunk_ = static_cast<int>(kept(2 * head * of_head + skipped));
+    next_head_ = static_cast<int>(kept(2 * (head + 1) * of_head));
+  }
 
   __device__ static int feature_at(const LinearProblem& p, int place) {
     const int head_size = 2 * p.pair_distance;
@@ -53,27 +66,22 @@ struct Partners : OneRun<kCount> {
     return place / head_size * head_size + chunk / 2 * kChunk + chunk % 2 * p.pair_distance;
   }
 
-  __device__ static const CUtensorMap& usual_map(const Maps& maps) {
-    return maps.w[kCount / kGroup - 1];
+  __device__ void prefetch_maps(const Maps& maps) const {
+    prefetch_map(maps.w[groups_ - 1]);
+    if (groups_ < kGroups) prefetch_map(maps.w[kGroups - groups_ - 1]);
   }
   /// A tile may run on into the next head, which takes a second copy.
-  __device__ static void load(std::byte* tile, const Maps& maps, Barrier& done,
-                              const LinearProblem& p, int depth, int first) {
-    constexpr int kGroups = kCount / kGroup;
-    const int of_head = p.pair_distance / kChunk;
-    const int head = first / kGroup / of_head;
-    const int skipped = first / kGroup % of_head;
-    const int groups = min(kGroups, of_head - skipped);
-    load_tile(tile, maps.w[groups - 1], done, depth, 0, 0, 2 * head * of_head + skipped);
-    if (groups < kGroups)
-      load_tile(tile + groups * kGroup * kTileRowBytes, maps.w[kGroups - groups - 1], done, depth,
-                0, 0, 2 * (head + 1) * of_head);
+  __device__ void load(std::byte* tile, const Maps& maps, Barrier& done, int depth) const {
+    load_tile(tile, maps.w[groups_ - 1], done, depth, 0, 0, first_chunk_);
+    if (groups_ < kGroups)
+      load_tile(tile + groups_ * kGroup * kTileRowBytes, maps.w[kGroups - groups_ - 1], done, depth,
+                0, 0, next_head_);
   }
 
   static Maps maps_of(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call) {
     Maps maps{map_tokens(op, tiling, call)};
     const int64_t half = op.head_size / 2;
-    for (int groups = 1; groups * kGroup <= kCount; ++groups) {
+    for (int groups = 1; groups <= kGroups; ++groups) {
       maps.w[groups - 1] = map_tensor(call.operands[ops::Linear::kW], op.dtype,
                                       {{op.k, 1, kTileRowBytes / 2},
                                        {kChunk, op.k, kChunk},
@@ -82,6 +90,12 @@ struct Partners : OneRun<kCount> {
     }
     return maps;
   }
+
+ private:
+  /// Of the first copy.
+  int groups_;
+  int first_chunk_;
+  int next_head_;
 };
 
 }  // namespace accelbench::hopper::rows
