@@ -123,6 +123,7 @@ struct RingBarriers {
   Barrier empty[kMostStages];
 
   __device__ void init(int stages, int warps) {
+#pragma unroll 1
     for (int stage = 0; stage < stages; ++stage) {
       full[stage].init(1);
       empty[stage].init(warps);

@@ -68,6 +68,7 @@ class LinearRing {
   template <bool kPrefetchTheRest = false>
   __device__ void copy() const {
     const int first_lap = min(steps_, p_.stages);
+#pragma unroll 1
     for (int step = 0; step < first_lap; ++step) copy_weights(step, step);
     if constexpr (kPrefetchTheRest) {
       for (int step = first_lap; step < steps_; ++step) {

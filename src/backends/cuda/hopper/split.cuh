@@ -9,7 +9,11 @@ struct Split {
   __device__ static int count() { return static_cast<int>(gridDim.x); }
   __device__ static int rank() { return static_cast<int>(blockIdx.x); }
   /// Where the part of `rank` begins. The last part is never the longest.
-  __device__ static int start(int total, int rank) { return ceil_div(total * rank, count()); }
+  __device__ static int start(int total, int rank) {
+    // The first copy waits for this, and a division is slow.
+    if (count() <= 2) return (total * rank + count() - 1) >> (count() - 1);
+    return ceil_div(total * rank, count());
+  }
 
   // A block's barriers may be used by the others only after these. Every thread calls both.
   __device__ static void announce() {
