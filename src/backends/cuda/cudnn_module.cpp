@@ -169,6 +169,14 @@ class Cudnn final : public gpu::AttentionModule {
   }
 
   std::unique_ptr<Kernel> plan(const Backward& op, const Card& card) override {
+    // The fault shows when replayed from a graph; see the notes of the front end's release 1.16.
+    constexpr size_t kFirstToReplayAnyLength = 91501;
+    if (cudnnGetVersion() < kFirstToReplayAnyLength && op.forward.keys % 128 != 0) {
+      throw Unsupported(
+          fmt::format("cuDNN {} can fault in a backward pass over {} keys, which is no multiple of "
+                      "128; 9.15.1 or later does not",
+                      library().version, op.forward.keys));
+    }
     return std::make_unique<CudnnAttention>(op.forward, true, card, handle_for(card));
   }
 
