@@ -6,6 +6,7 @@
 #include <rapidjson/writer.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
 #include "core/error.hpp"
@@ -24,20 +25,18 @@ class NodeWriter : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, NodeWr
 
   bool Null() { return add({}); }
   bool Bool(bool value) { return add({.kind = Kind::flag, .integer = value ? 1 : 0}); }
-  bool Int(int value) { return Int64(value); }
-  bool Uint(unsigned value) { return Int64(value); }
-  bool Int64(int64_t value) {
-    return add({.kind = Kind::integer, .real = static_cast<double>(value), .integer = value});
-  }
-  bool Uint64(uint64_t value) {
-    return value > INT64_MAX ? Double(static_cast<double>(value))
-                             : Int64(static_cast<int64_t>(value));
-  }
-  // Python writes NaN for a missing number, and pandas writes 12 as 12.0.
-  bool Double(double value) {
-    if (!std::isfinite(value)) return Null();
-    const bool whole = std::abs(value) < 0x1p53 && value == std::trunc(value);
-    return whole ? Int64(static_cast<int64_t>(value)) : add({.kind = Kind::real, .real = value});
+  // RapidJSON's own exact conversion reads past its tables for some very small numbers.
+  bool RawNumber(const char* text, unsigned length, bool /*copy*/) {
+    int64_t integer = 0;
+    const auto [end, error] = std::from_chars(text, text + length, integer);
+    if (error == std::errc() && end == text + length) return add_integer(integer);
+    double real = NAN;  // kept by a number out of range
+    std::from_chars(text, text + length, real);
+    // Python writes NaN for a missing number, and pandas writes 12 as 12.0.
+    if (!std::isfinite(real)) return Null();
+    const bool whole = std::abs(real) < 0x1p53 && real == std::trunc(real);
+    return whole ? add_integer(static_cast<int64_t>(real))
+                 : add({.kind = Kind::real, .real = real});
   }
   bool String(const char* text, unsigned length, bool /*copy*/) {
     return add({.kind = Kind::text, .text = {text, length}});
@@ -55,6 +54,9 @@ class NodeWriter : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, NodeWr
   bool add(const JsonNode& node) {
     nodes_.emplace_back(node).name = name_;
     return true;
+  }
+  bool add_integer(int64_t value) {
+    return add({.kind = Kind::integer, .real = static_cast<double>(value), .integer = value});
   }
   bool open(Kind kind) {
     open_.push_back(nodes_.size());
@@ -148,10 +150,12 @@ std::string JsonView::dump() const {
 
 JsonView JsonParser::try_parse(std::string_view text) {
   text_ = text;
+  // RapidJSON takes all of a character's bytes before it looks at them, even past the end.
+  text_.append(3, '\0');
   nodes_.clear();
   NodeWriter writer(nodes_);
   rapidjson::InsituStringStream stream(text_.data());
-  constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseFullPrecisionFlag |
+  constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseNumbersAsStringsFlag |
                               rapidjson::kParseValidateEncodingFlag |
                               rapidjson::kParseNanAndInfFlag;
   const rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, writer);

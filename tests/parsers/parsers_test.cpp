@@ -52,13 +52,14 @@ TEST(Parsers, ReadOrRefuseDamagedBytes) {
 // A fuzzer is slow to spell these.
 TEST(Parsers, ReadOrRefuseAnExtremeInPlaceOfAnyNumber) {
   const std::string huge = "179" + std::string(306, '0');
+  const std::string tiny = "0." + std::string(400, '0') + "1";
   for (const FuzzTarget& target : fuzz_targets()) {
     for (const std::string& seed : target.seeds) {
       for (size_t end = 0, start = 0;
            (start = seed.find_first_of("0123456789", end)) != std::string::npos;) {
         end = std::min(seed.find_first_not_of("0123456789.,e-", start), seed.size());
         while (seed[end - 1] < '0' || seed[end - 1] > '9') --end;
-        for (const std::string& extreme : {"0"s, "1e-320"s, "1e30"s, huge, "-" + huge})
+        for (const std::string& extreme : {"0"s, "1e-320"s, "1e30"s, tiny, huge, "-" + huge})
           expect_read_or_refused(target, std::string(seed).replace(start, end - start, extreme));
       }
     }
@@ -83,6 +84,13 @@ TEST(Parsers, RefuseNumbersThatWouldOverflow) {
   EXPECT_THAT(refusal("torchtitan", "step: -" + std::string(30, '9') + " loss: 1 tps: 1\n"),
               HasSubstr("a step of torchtitan cannot be read"));
   EXPECT_EQ(refusal("torchtitan", "8 NVIDIA H200 GPUs\n| num_nodes | TPS |\n| 1e30 | 5 |\n"), "");
+}
+
+TEST(Parsers, StayWithinJsonThatEndsInsideACharacter) {
+  for (const char* target : {"results", "nvbandwidth", "superbench"}) {
+    for (size_t length = 20; length < 60; ++length)
+      EXPECT_NE(refusal(target, "{\"nvbandwidth" + std::string(length, 'a') + "\xF1"), "");
+  }
 }
 
 TEST(Parsers, RefuseAStrayCommaInYamlRatherThanLoop) {
