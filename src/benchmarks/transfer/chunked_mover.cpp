@@ -112,7 +112,12 @@ class ChunkedMover final : public Mover {
       return time < kFallingOff * best_time;
     };
 
-    if (staged_) is_near_best({first_chunk, best.threads, false});
+    if (staged_) {
+      is_near_best({first_chunk, best.threads, false});
+      // Cached stores win only while the ring fits in the cache, which other tenants may share.
+      if (halved(first_chunk) >= kSmallestChunk)
+        is_near_best({halved(first_chunk), best.threads, false});
+    }
     for (int64_t chunk = bounds.largest_chunk; chunk >= kSmallestChunk; chunk = halved(chunk)) {
       if (chunk != first_chunk && !is_near_best({chunk, best.threads, best.streaming_stores}) &&
           chunk < first_chunk)
