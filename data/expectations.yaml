@@ -46,7 +46,7 @@ models:
          where: &llama {shape: llama, pass: forward, dtype: bf16, impl: [auto, vendor]}}
       - {benchmark: pi0.infer, metric: rate, expected: 95.6, source: measured-h100,
          where: &pi0 {model: full, cameras: 3, prompt: 48, horizon: 50, steps: 10, batch: 1, masked: 0,
-                      padding: 0, dtype: bf16}}
+                      padding: 0, dtype: bf16, rest: 0}}
       - {benchmark: collective.all_reduce, metric: bus_bandwidth, expected: 473, source: dgxc,
          where: &one_node {ranks: 8, hosts: 1}, at_least: {size: 2GiB}}
 

@@ -30,6 +30,7 @@ class Sitting:
     def kernels(self) -> None:
         self.run("large", "--launches", "5")
         self.run("other")
+        self.run("transfers", "--launches", "5")
         self.peer("kernels", "torch_peers.py")
         self.peer("ceilings", "torch_peers.py", "ceilings", "--repeat", "2")
 

@@ -74,6 +74,7 @@ KERNEL_NAMES = {
 NAMES_BY_RUN = {
     "large": KERNEL_NAMES,
     "other": KERNEL_NAMES,
+    "transfers": KERNEL_NAMES,
     "portable": {"kernel.attention": "attention {shape} {pass}, portable"},
     "pjrt": {"transfer.h2d": "pjrt h2d {memory}, {mode}", "kernel.gemm": "pjrt gemm {dtype}"},
 }
@@ -152,6 +153,8 @@ class Measurements:
                 goal = f"{target.least_share:.0%} of {target.share_of} (is {share:.0%})"
                 goals[goal] = share >= target.least_share
             spread = (max(map(value, launches)) - min(map(value, launches))) / ours
+            is_kernel = launches[0]["benchmark"].startswith("kernel.")
+            too_wide = is_kernel and spread > LAUNCH_RANGE
             yield [
                 target.case,
                 card_of(launches[0]),
@@ -159,7 +162,7 @@ class Measurements:
                 f"{ours * 1e6:.2f}",
                 f"{peer[0] * 1e6:.2f} ({peer[1]})" if peer else "",
                 f"{peer[0] / ours:.2f}x" if peer else "",
-                ("**{:.1%}**" if spread > LAUNCH_RANGE else "{:.1%}").format(spread) * (spread > 0),
+                ("**{:.1%}**" if too_wide else "{:.1%}").format(spread) * (spread > 0),
                 verdict(goals),
             ]
 
@@ -175,6 +178,8 @@ class Measurements:
         for run in ("pi0", "portable"):
             for record in (r for r in self.records(run) if r["benchmark"] == "pi0.infer"):
                 case = "{cameras}/{prompt}/{horizon}, {dtype}".format(**record["params"])
+                if rest := record["params"].get("rest"):
+                    case += f", `rest={rest}`"
                 case += ", portable" * (run == "portable")
                 times[case] = value(record)
                 error = record["check"]["errors"].get("known_answer")

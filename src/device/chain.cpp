@@ -10,8 +10,4 @@ bool OpCall::operator==(const OpCall& other) const {
          });
 }
 
-std::unique_ptr<Kernel> Device::prepare_chain(const std::vector<OpCall>& /*calls*/) {
-  return nullptr;
-}
-
 }  // namespace accelbench

@@ -18,6 +18,15 @@ std::string name_of(const ops::Linear& op) {
 
 }  // namespace
 
+double replay_seconds(Device& device, Stream& stream, const std::function<void()>& enqueue) {
+  StreamTimer timer(device, stream);
+  const auto program = stream.capture(enqueue);
+  std::vector<double> trials(5);
+  stream.replay(*program);
+  for (double& trial : trials) trial = timer.time([&] { stream.replay(*program); });
+  return median(trials);
+}
+
 Kernel& KernelSet::kernel_for(ops::Op op, const Arguments& arguments) {
   const bool plain = path_ == Path::plain;
   if (auto* attention = std::get_if<ops::Attention>(&op); plain && attention != nullptr)
@@ -94,14 +103,6 @@ void OpList::enqueue(Stream& stream) const {
 }
 
 void OpList::tune_together(Device& device, Stream& stream) const {
-  StreamTimer timer(device, stream);
-  const auto seconds = [&] {
-    const auto program = stream.capture([&] { enqueue(stream); });
-    std::vector<double> trials(5);
-    stream.replay(*program);
-    for (double& trial : trials) trial = timer.time([&] { stream.replay(*program); });
-    return median(trials);
-  };
   std::set<Kernel*> tuned;
   for (const auto& call : calls_) {
     Kernel& kernel = *call.first;
@@ -109,7 +110,7 @@ void OpList::tune_together(Device& device, Stream& stream) const {
     if (times.size() == 1 || !tuned.insert(&kernel).second) continue;
     for (size_t variant = 0; variant < times.size(); ++variant) {
       kernel.choose(variant);
-      times[variant] = seconds();
+      times[variant] = replay_seconds(device, stream, [&] { enqueue(stream); });
     }
     kernel.choose(std::ranges::min_element(times) - times.begin());
   }

@@ -9,6 +9,9 @@ namespace accelbench::models {
 /// `plain` runs every fused op as its definition, and attention in its simplest form.
 enum class Path { fast, plain };
 
+/// The median of a few replays of what `enqueue` queues.
+double replay_seconds(Device& device, Stream& stream, const std::function<void()>& enqueue);
+
 /// A model's kernels. Equal ops share one, so each is planned and tuned once.
 class KernelSet {
  public:
@@ -49,8 +52,8 @@ class OpList {
   Path path() const { return kernels_.path(); }
   /// Only the share `filled` of its work counts; the rest is padding.
   void add(const ops::Op& op, Arguments arguments, double filled = 1);
-  /// What `add_ops` adds may run as one kernel, which leaves only the last result, and any keys and
-  /// values. Their weights must be loaded by now, and never change.
+  /// What `add_ops` adds may run as one kernel, which leaves only what `Device::prepare_chain`
+  /// promises. Their weights must be loaded by now, and never change.
   void add_chain(const std::function<void()>& add_ops);
   void enqueue(Stream& stream) const;
 

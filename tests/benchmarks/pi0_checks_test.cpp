@@ -28,11 +28,9 @@ class Pi0Check : public testing::TestWithParam<DType> {
     policy_.stages().vision.enqueue(stream);
     policy_.stages().prefix.enqueue(stream);
     for (int64_t step = 0; step < shape_.steps; ++step) {
-      if (step == dropped_step) {
+      policy_.stages().steps[step].enqueue(stream);
+      if (step == dropped_step)
         stream.copy(actions[step + 1], actions[step], shape_.action_values() * 4, CopyEngine::dma);
-      } else {
-        policy_.stages().steps[step].enqueue(stream);
-      }
     }
     stream.synchronize();
     Check check;
@@ -64,6 +62,13 @@ TEST_P(Pi0Check, FailsADroppedPrefixLayer) {
 TEST_P(Pi0Check, FailsADroppedExpertLayer) {
   drop(weights_.expert.back().down);
   EXPECT_THAT(problem_after(input_), HasSubstr("the velocity of step 0"));
+}
+
+TEST_P(Pi0Check, FailsAStepAtTheWrongTime) {
+  const View biases = policy_.activations().time_biases;
+  const int64_t of_step = kTinySizes.expert.width * size_of(DType::bf16);
+  policy_.stream().copy(biases.at(of_step), biases, of_step, CopyEngine::dma);
+  EXPECT_THAT(problem_after(input_), HasSubstr("the action features of step 1"));
 }
 
 TEST_P(Pi0Check, FailsADroppedStep) {

@@ -1,4 +1,5 @@
 import json
+import time
 
 import numpy as np
 import pi0_files
@@ -25,6 +26,14 @@ def error_of(record):
 def renamed(name, beginnings):
     old = next(old for old in beginnings if name.startswith(old))
     return beginnings[old] + name[len(old) :]
+
+
+def test_a_rest_comes_before_each_call_and_is_not_timed(tool):
+    start = time.monotonic()
+    tool.run("pi0.infer --set model=tiny cameras=1 prompt=0 horizon=1 steps=1 rest=1000")
+    (record,) = tool.records()
+    assert record["timing"]["rest"] == 1
+    assert time.monotonic() - start > len(record["samples"]) + sum(record["samples"])
 
 
 def test_the_tiny_model_gives_the_known_answer(tool):

@@ -1,6 +1,7 @@
 #include "conformance/chains.hpp"
 
 #include "core/synthetic.hpp"
+#include "device/floats.hpp"
 #include "device/loader.hpp"
 
 namespace accelbench::conformance {
@@ -11,9 +12,7 @@ using ops::Linear;
 void write(Stream& stream, View to, const Synthetic& formula, int64_t count, DType dtype) {
   std::vector<float> values(count);
   for (int64_t i = 0; i < count; ++i) values[i] = formula.value(i);
-  std::vector<std::byte> bytes(count * size_of(dtype));
-  encode(dtype, values.data(), bytes.data(), count);
-  stream.write(to, bytes.data(), std::ssize(bytes));
+  write_floats(stream, to, dtype, values);
 }
 
 }  // namespace
@@ -43,14 +42,13 @@ Arguments& ChainCalls::add_linear(const Linear& op, View x, View w, View y) {
 std::vector<std::vector<float>> ChainCalls::run(const std::string& input_name,
                                                 const std::function<void(Stream&)>& enqueue) {
   fill_input_(input_name);
-  for (const auto& [view, count] : results_) stream_->fill(view, kPoisonByte, 2 * count);
+  for (const auto& [view, count, dtype] : results_)
+    stream_->fill(view, kPoisonByte, count * size_of(dtype));
   enqueue(*stream_);
   std::vector<std::vector<float>> results;
-  for (const auto& [view, count] : results_) {
-    std::vector<std::byte> bytes(2 * count);
-    stream_->read(bytes.data(), view, 2 * count);
-    decode(DType::bf16, bytes.data(), results.emplace_back(count).data(), count);
-  }
+  results.reserve(results_.size());
+  for (const auto& [view, count, dtype] : results_)
+    results.push_back(read_floats(*stream_, view, dtype, count));
   return results;
 }
 

@@ -14,7 +14,9 @@ class ChainCalls {
   /// The first call's input, which each run fills anew.
   View input(int64_t count, float centre);
   /// A tensor that the chain must write.
-  void expect(View result, int64_t count) { results_.emplace_back(result, count); }
+  void expect(View result, int64_t count, DType dtype = DType::bf16) {
+    results_.push_back({result, count, dtype});
+  }
   Arguments& add(const ops::Op& op, const Arguments& arguments) {
     return calls_.emplace_back(op, arguments).arguments;
   }
@@ -26,12 +28,18 @@ class ChainCalls {
                                       const std::function<void(Stream&)>& enqueue);
 
  private:
+  struct Result {
+    View view;
+    int64_t count;
+    DType dtype;
+  };
+
   Device& device_;
   std::vector<std::unique_ptr<Buffer>> buffers_;
   std::unique_ptr<Stream> stream_;
   std::function<void(const std::string& name)> fill_input_;
   std::vector<OpCall> calls_;
-  std::vector<std::pair<View, int64_t>> results_;
+  std::vector<Result> results_;
 };
 
 struct NamedChain {

@@ -165,5 +165,37 @@ TEST(Program, RunsOnlyWhenReplayed) {
   EXPECT_EQ(count, 6U);
 }
 
+TEST(Program, MayForkToTheDevicesPartsAndJoinThem) {
+  DeviceParts parts;
+  try {
+    parts = device().divide();
+  } catch (const Unsupported& problem) {
+    GTEST_SKIP() << problem.what();
+  }
+  const auto buffer = device().allocate(sizeof(uint32_t));
+  const View counter{buffer.get()};
+  const auto handed_on = device().create_event();
+  const std::array increments{parts.most->prepare(ops::Increment{}),
+                              parts.spare->prepare(ops::Increment{})};
+  const std::array sides{parts.most->create_stream(), parts.spare->create_stream()};
+  const auto stream = device().create_stream();
+  const auto program = stream->capture([&] {
+    stream->record(*handed_on);
+    for (size_t side = 0; side < sides.size(); ++side) {
+      sides[side]->follow(*handed_on);
+      sides[side]->pause(0.01);
+      increments[side]->launch(*sides[side], {counter});
+      sides[side]->record(*handed_on);
+    }
+    stream->follow(*handed_on);
+  });
+  stream->fill(counter, 0, sizeof(uint32_t));
+  stream->replay(*program);
+  stream->replay(*program);
+  uint32_t count = 0;
+  stream->read(&count, counter, sizeof count);
+  EXPECT_EQ(count, 4U);
+}
+
 }  // namespace
 }  // namespace accelbench::conformance

@@ -1,15 +1,7 @@
 name: targets-other
-description: The transfers and small kernels of docs/performance.md
+description: The small kernels of docs/performance.md
 
 benchmarks:
-  - name: transfer.h2d
-    params: &pinned {size: 1GiB}
-  - name: transfer.d2h
-    params: *pinned
-  - name: transfer.h2d
-    params: &chunked {size: 1GiB, memory: pageable, mode: chunked}
-  - name: transfer.d2h
-    params: *chunked
   - name: kernel.rmsnorm
     params: {rows: 816, cols: 2048}
   - name: kernel.gelu_mul

@@ -3,6 +3,7 @@ description: The inference cases of docs/performance.md
 
 benchmarks:
   - {name: pi0.infer, params: {dtype: [bf16, fp8], calls: 1000}}
+  - {name: pi0.infer, params: {rest: 10, calls: 200}}
   - {name: pi0.infer, params: {cameras: 2, calls: 200}}
   - {name: pi0.infer, params: {prompt: 20, horizon: 10, calls: 200}}
   - {name: pi0.infer, params: {prompt: 200, calls: 200}}

@@ -1,10 +1,12 @@
 #include "backends/cuda/device.hpp"
 
 #include "backends/cuda/hopper/decoder/chain.hpp"
+#include "backends/cuda/hopper/flow_step/chain.hpp"
 #include "backends/cuda/hopper/rows/chain.hpp"
 #include "backends/cuda/hopper_kernels.hpp"
 #include "backends/cuda/modules.hpp"
 #include "backends/cuda/nvml.hpp"
+#include "backends/cuda/partition.hpp"
 #include "backends/gpu/lt/gemm.hpp"
 #include "backends/gpu/runtime/device.hpp"
 #include "device/defined_kernel.hpp"
@@ -17,16 +19,48 @@ using gpu::PortableKernel;
 
 class CudaDevice final : public gpu::GpuDevice {
  public:
-  using GpuDevice::GpuDevice;
+  CudaDevice(const DeviceInfo& info, const gpu::Card& card, std::unique_ptr<Partition> part = {})
+      : GpuDevice(info, card), part_(std::move(part)) {}
+
+  std::unique_ptr<Stream> create_stream() override {
+    return std::make_unique<gpu::GpuStream>(card_, part_ ? part_->create_stream() : nullptr);
+  }
 
   std::shared_ptr<Sensors> sensors() override { return card_sensors(info_.pci_address); }
 
   std::unique_ptr<Kernel> prepare_chain(const std::vector<OpCall>& calls) override {
     if (auto normed_linear = hopper::rows::plan_chain(calls, card_)) return normed_linear;
+    if (auto flow_step = hopper::flow_step::plan_chain(calls, card_)) return flow_step;
     return hopper::decoder::plan_chain(calls, card_);
   }
 
+  DeviceParts divide() override {
+    // Hopper's kernels cut a model's layers into waves of this many tiles.
+    constexpr int kWave = 128;
+    if (card_.capability != 90 || card_.portable_only || card_.multiprocessors <= kWave)
+      throw Unsupported("this card has no multiprocessors to spare");
+    auto [most, spare] = Partition::split(card_.index, card_.multiprocessors - kWave);
+    return {open_part(std::move(most)), open_part(std::move(spare))};
+  }
+
  private:
+  std::unique_ptr<Device> open_part(std::unique_ptr<Partition> part) const {
+    gpu::Card card = card_;
+    card.multiprocessors = part->multiprocessors();
+    card.is_part = true;
+    return std::make_unique<CudaDevice>(info_, card, std::move(part));
+  }
+
+  /// Their kernels are planned for the whole card, and may need its large clusters.
+  void require_libraries() const {
+    if (card_.is_part) throw Unsupported("a part of a card runs neither cuBLAS nor cuDNN");
+  }
+
+  gpu::AttentionModule& cudnn() const {
+    require_libraries();
+    return cudnn_module();
+  }
+
   std::unique_ptr<Kernel> plan(const ops::Op& op) override {
     return std::visit([this](const auto& typed) { return plan_typed(typed); }, op);
   }
@@ -39,6 +73,7 @@ class CudaDevice final : public gpu::GpuDevice {
   std::unique_ptr<Kernel> plan_typed(const ops::Gemm& op) {
     if (op.dtype == DType::fp8 && card_.capability < 89)
       throw Unsupported("fp8 needs compute capability 8.9 or later");
+    require_libraries();
     if (!blas_) blas_ = gpu::lt::create_blas(card_.index);
     return gpu::lt::plan_gemm(op, *this, card_, blas_);
   }
@@ -50,7 +85,7 @@ class CudaDevice final : public gpu::GpuDevice {
   }
 
   std::unique_ptr<Kernel> plan_typed(const ops::Attention& op) {
-    if (op.provider == ops::Provider::vendor) return cudnn_module().plan(op, card_);
+    if (op.provider == ops::Provider::vendor) return cudnn().plan(op, card_);
     std::vector<std::unique_ptr<Kernel>> kernels;
     if (op.provider != ops::Provider::plain) kernels = hopper_kernels(op, card_);
     // cuDNN takes a second to compile a kernel, and on Hopper it wins only at large sizes.
@@ -65,7 +100,7 @@ class CudaDevice final : public gpu::GpuDevice {
   }
 
   std::unique_ptr<Kernel> plan_typed(const ops::AttentionBackward& op) {
-    if (op.forward.provider == ops::Provider::vendor) return cudnn_module().plan(op, card_);
+    if (op.forward.provider == ops::Provider::vendor) return cudnn().plan(op, card_);
     if (auto cudnn = optional_cudnn(op, op.forward.provider)) return cudnn;
     return std::make_unique<PortableKernel<ops::AttentionBackward>>(op, card_);
   }
@@ -75,12 +110,13 @@ class CudaDevice final : public gpu::GpuDevice {
   std::unique_ptr<Kernel> optional_cudnn(const Op& op, ops::Provider provider) {
     if (provider != ops::Provider::automatic || card_.portable_only) return nullptr;
     try {
-      return cudnn_module().plan(op, card_);
+      return cudnn().plan(op, card_);
     } catch (const Unsupported&) {
       return nullptr;
     }
   }
 
+  std::unique_ptr<Partition> part_;
   gpu::lt::Blas blas_;
 };
 

@@ -30,8 +30,10 @@ template <typename Op>
 std::vector<std::unique_ptr<Kernel>> hopper_kernels(const Op& op, const gpu::Card& card) {
   std::vector<std::unique_ptr<Kernel>> kernels;
   if (card.capability != 90 || card.portable_only) return kernels;
-  for (const hopper::Tiling& tiling : hopper::tilings_for(op, card.multiprocessors))
-    kernels.push_back(std::make_unique<HopperKernel<Op>>(op, tiling));
+  for (const hopper::Tiling& tiling : hopper::tilings_for(op, card.multiprocessors)) {
+    if (!card.is_part || tiling.splits <= 2)
+      kernels.push_back(std::make_unique<HopperKernel<Op>>(op, tiling));
+  }
   return kernels;
 }
 

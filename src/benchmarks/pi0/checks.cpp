@@ -6,6 +6,7 @@
 
 #include "core/files.hpp"
 #include "core/install.hpp"
+#include "device/floats.hpp"
 #include "results/json.hpp"
 
 namespace accelbench::pi0 {
@@ -18,17 +19,19 @@ struct Limits {
   double embedded_prefix;
   double prefix_cache;
   double state_cache;
+  double action_features;
   double step;
 };
 
 Limits limits_for(DType precision) {
-  if (precision == DType::fp32) return {1e-3, 1e-3, 1e-3, 1e-3, 1e-3};
+  if (precision == DType::fp32) return {1e-3, 1e-3, 1e-3, 1e-3, 1e-3, 1e-3};
   // Only the prefix is quantised, so the other stages keep bf16's limits.
   const bool fp8 = precision == DType::fp8;
   return {.known_answer = fp8 ? 0.05 : 0.02,
           .embedded_prefix = 0.03,
           .prefix_cache = fp8 ? 0.08 : 0.03,
           .state_cache = 0.03,
+          .action_features = 0.01,
           .step = 0.02};
 }
 
@@ -72,11 +75,7 @@ class PlainCheck {
 
  private:
   Values read(View from, DType dtype, int64_t count) {
-    std::vector<std::byte> bytes(count * size_of(dtype));
-    stream_.read(bytes.data(), from, std::ssize(bytes));
-    Values values(count);
-    decode(dtype, bytes.data(), values.data(), count);
-    return values;
+    return read_floats(stream_, from, dtype, count);
   }
 
   void adopt(View own, View timed, DType dtype, int64_t count) {
@@ -132,18 +131,28 @@ class PlainCheck {
     }
   }
 
+  void check_action_features(int64_t step) {
+    plain_.stages().steps[step].input.enqueue(stream_);
+    const int64_t count = shape_.batch * shape_.horizon * sizes_.expert.width;
+    const View own = own_.action_features[step];
+    const View timed = timed_.action_features[step];
+    compare("action_features", fmt::format("the action features of step {}", step),
+            read(timed, dtype_, count), read(own, dtype_, count), {}, limits_.action_features,
+            check_);
+    adopt(own, timed, dtype_, count);
+  }
+
   /// A step's change to the actions is its velocity, so this covers the update as well.
   void check_step(int64_t step) {
     const int64_t count = shape_.action_values();
     const Values before =
         read(step == 0 ? own_.actions[0] : timed_.actions[step], DType::fp32, count);
     if (step > 0) {
-      std::vector<std::byte> rounded(count * size_of(dtype_));
-      encode(dtype_, before.data(), rounded.data(), count);
-      stream_.write(own_.rounded_actions, rounded.data(), std::ssize(rounded));
+      write_floats(stream_, own_.rounded_actions, dtype_, before);
       adopt(own_.actions[step], timed_.actions[step], DType::fp32, count);
     }
-    plain_.stages().steps[step].enqueue(stream_);
+    check_action_features(step);
+    plain_.stages().steps[step].rest.enqueue(stream_);
     // The state sees no action, so its keys and values are the same in every step.
     if (step == 0)
       compare_caches("state_cache", "the state", shape_.prefix(), 1, limits_.state_cache);

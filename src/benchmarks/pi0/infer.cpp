@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <cmath>
 #include <cstring>
 #include <deque>
 
@@ -115,11 +116,28 @@ void add_roofline(const Stages& stages, DType precision, Outcome& outcome) {
   };
   add(stages.vision);
   add(stages.prefix);
-  std::ranges::for_each(stages.steps, add);
+  for (const Step& step : stages.steps) {
+    add(step.input);
+    add(step.rest);
+  }
   outcome.work = {{"flops", flops},
                   {"flop_convention", "unmasked-products-v1"},
                   {"bytes", bytes},
                   {"byte_convention", "each matrix at each use"}};
+}
+
+StopRule stop_rule(const Fields& params, const DeviceInfo& device) {
+  const auto fewest = static_cast<int>(params.integer("calls"));
+  const double rest = params.number("rest") / 1e3;
+  // A card's power cap takes about a second to settle on calls that come back to back.
+  const bool meets_power_cap = !device.is_host && rest == 0;
+  return {.fewest_samples = fewest,
+          .most_samples = std::max(fewest, 1000),
+          .most_seconds = 2,
+          .samples_for_noise = 100,
+          .warm_up_seconds = meets_power_cap ? 1.5 : 0.3,
+          .rest_factor = INFINITY,
+          .longest_rest = rest};
 }
 
 Outcome run(Context& context) {
@@ -137,12 +155,7 @@ Outcome run(Context& context) {
   const double first_call = calls.next(0);
   const double cold_start = since_start.seconds();
 
-  const auto fewest = static_cast<int>(context.params().integer("calls"));
-  const StopRule rule{.fewest_samples = fewest,
-                      .most_samples = std::max(fewest, 1000),
-                      .most_seconds = 2,
-                      .samples_for_noise = 100,
-                      .warm_up_seconds = 0.3};
+  const StopRule rule = stop_rule(context.params(), device.info());
   Outcome outcome{
       .timing = context.measure(
           {[&](double delay) { return calls.next(delay); }, [&] { calls.poison(); }}, rule),
@@ -165,7 +178,7 @@ Outcome run(Context& context) {
           : std::max(planned_bytes, static_cast<double>(free_before - device.free_memory()));
   outcome.metrics.push_back({"memory", used / kGiB, "GiB", Better::lower});
   if (const Conditions& conditions = context.conditions().front();
-      conditions.counters.contains("energy_j")) {
+      conditions.counters.contains("energy_j") && outcome.timing.rest == 0) {
     outcome.metrics.push_back({"energy",
                                conditions.counters.at("energy_j") / conditions.seconds * time, "J",
                                Better::lower});
@@ -210,7 +223,8 @@ const Registration kInfer({
          integer_parameter("seed", "0", "of synthetic weights and inputs", 0),
          path_parameter("weights", "synthetic", "a safetensors checkpoint, or its folder"),
          path_parameter("inputs", "synthetic", "an observation in a safetensors file"),
-         integer_parameter("calls", "3", "the fewest calls to time", 1, 1'000'000)},
+         integer_parameter("calls", "3", "the fewest calls to time", 1, 1'000'000),
+         integer_parameter("rest", "0", "idle milliseconds before each call", 0, 1000)},
     .resolve = resolve,
     .run = run,
 });

@@ -35,15 +35,6 @@ Activations::Activations(Device* device, const Sizes& sizes, const CallShape& sh
   const int64_t patches = shape.batch * shape.cameras * kImageTokens;
   const int64_t prefix = shape.batch * shape.prefix();
   const int64_t suffix = shape.batch * shape.suffix();
-  const auto largest = [&](int64_t of_patch, int64_t of_prefix, int64_t of_suffix) {
-    return std::max({patches * of_patch, prefix * of_prefix, suffix * of_suffix});
-  };
-  const int64_t of_width = largest(sizes.vision.width, sizes.prefix.width, sizes.expert.width);
-  const int64_t of_heads = largest(sizes.vision.width, sizes.prefix.heads * kGemmaHeadSize,
-                                   sizes.expert.heads * kGemmaHeadSize);
-  const int64_t of_mlp = std::max(
-      of_width, largest(std::max<int64_t>(sizes.vision.padded_mlp(), ops::CutPatches::kPadded),
-                        sizes.prefix.mlp, sizes.expert.mlp));
 
   images = varying_.take(DType::fp32, shape.batch * shape.cameras * kImageValues);
   small_inputs = varying_.take(DType::byte, SmallInputs(shape).bytes);
@@ -55,26 +46,43 @@ Activations::Activations(Device* device, const Sizes& sizes, const CallShape& sh
   actions.push_back(small_inputs.at(SmallInputs(shape).noise));
   for (int64_t step = 0; step < shape.steps; ++step) {
     actions.push_back(varying_.take(DType::fp32, shape.action_values()));
+    action_features.push_back(
+        varying_.take(dtype, shape.batch * shape.horizon * sizes.expert.width));
     velocities.push_back(varying_.take(dtype, suffix * kActionSize));
     action_and_time.push_back(
         constant_.take(dtype, shape.batch * shape.horizon * 2 * sizes.expert.width));
   }
 
-  x = varying_.take(dtype, of_width);
-  q = varying_.take(dtype, of_heads);
-  k = varying_.take(dtype, patches * sizes.vision.width);
-  v = varying_.take(dtype, patches * sizes.vision.width);
-  mixed = varying_.take(dtype, of_heads);
-  hidden = varying_.take(dtype, of_mlp);
-  scratch.normed = varying_.take(dtype, of_width);
+  const int64_t of_mlp =
+      std::max(patches * std::max<int64_t>(sizes.vision.padded_mlp(), ops::CutPatches::kPadded),
+               prefix * std::max(sizes.prefix.mlp, sizes.prefix.width));
+  of_prefix = take_workspace(
+      dtype, std::max(patches * sizes.vision.width, prefix * sizes.prefix.width),
+      std::max(patches * sizes.vision.width, prefix * sizes.prefix.heads * kGemmaHeadSize), of_mlp);
   if (precision == DType::fp8) {
-    scratch.quantised = varying_.take(DType::fp8, of_mlp);
-    scratch.scales = varying_.take(DType::fp32, prefix);
+    of_prefix.scratch.quantised = varying_.take(DType::fp8, of_mlp);
+    of_prefix.scratch.scales = varying_.take(DType::fp32, prefix);
   }
+  of_expert =
+      take_workspace(dtype, suffix * sizes.expert.width,
+                     suffix * sizes.expert.heads * kGemmaHeadSize, suffix * sizes.expert.mlp);
+  vision_keys = varying_.take(dtype, patches * sizes.vision.width);
+  vision_values = varying_.take(dtype, patches * sizes.vision.width);
   rounded_state = varying_.take(dtype, shape.batch * kActionSize);
   rounded_actions = varying_.take(dtype, shape.action_values());
   embedded_suffix = varying_.take(dtype, suffix * sizes.expert.width);
   rotation = constant_.take(DType::fp32, shape.sequence() * kGemmaHeadSize);
+  merged_action_in = constant_.take(dtype, sizes.expert.width * kActionSize);
+  time_biases = constant_.take(dtype, shape.steps * sizes.expert.width);
+}
+
+Workspace Activations::take_workspace(DType dtype, int64_t of_width, int64_t of_heads,
+                                      int64_t of_mlp) {
+  return {.x = varying_.take(dtype, of_width),
+          .q = varying_.take(dtype, of_heads),
+          .mixed = varying_.take(dtype, of_heads),
+          .hidden = varying_.take(dtype, of_mlp),
+          .scratch = {.normed = varying_.take(dtype, of_width)}};
 }
 
 void Activations::fill_tables(Stream& stream, const Sizes& sizes, const CallShape& shape,
@@ -87,8 +95,7 @@ void Activations::fill_tables(Stream& stream, const Sizes& sizes, const CallShap
   const int64_t rows = shape.batch * shape.horizon;
   std::vector<std::byte> table(rows * 2 * width * size_of(dtype));
   for (int64_t step = 0; step < shape.steps; ++step) {
-    const std::vector<float> embedding =
-        time_embedding(1 - static_cast<double>(step) / static_cast<double>(shape.steps), width);
+    const std::vector<float> embedding = time_embedding(shape.time_of(step), width);
     for (int64_t row = 0; row < rows; ++row)
       encode(dtype, embedding.data(), &table[(2 * row + 1) * width * size_of(dtype)], width);
     stream.write(action_and_time[step], table.data(), std::ssize(table));

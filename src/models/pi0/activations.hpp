@@ -18,6 +18,15 @@ struct SmallInputs {
   int64_t bytes;
 };
 
+/// What a tower reuses from layer to layer.
+struct Workspace {
+  View x;
+  View q;
+  View mixed;
+  View hidden;
+  models::LayerScratch scratch;
+};
+
 /// The device memory of one call. What a check looks at is kept, and the rest is reused.
 class Activations {
  public:
@@ -39,17 +48,16 @@ class Activations {
   std::vector<View> values;
   /// In fp32, before each step and after the last. The first is the noise.
   std::vector<View> actions;
+  /// For each step, `[batch, horizon, width]`: the actions mixed with the time.
+  std::vector<View> action_features;
   /// For each step, `[batch, suffix, 32]`; the state token's row means nothing.
   std::vector<View> velocities;
 
-  // Reused from layer to layer, and by all three towers.
-  View x;
-  View q;
-  View k;
-  View v;
-  View mixed;
-  View hidden;
-  models::LayerScratch scratch;
+  /// The vision tower's too.
+  Workspace of_prefix;
+  Workspace of_expert;
+  View vision_keys;
+  View vision_values;
   View rounded_state;
   View rounded_actions;
   View embedded_suffix;
@@ -59,8 +67,13 @@ class Activations {
   /// For each step, `[batch, horizon, 2 width]`: room for an action, then the step's time
   /// embedding.
   std::vector<View> action_and_time;
+  /// In place of those: `[width, 32]`, and a bias for each step. See `merge_action_input`.
+  View merged_action_in;
+  View time_biases;
 
  private:
+  Workspace take_workspace(DType dtype, int64_t of_width, int64_t of_heads, int64_t of_mlp);
+
   models::Arena varying_;
   models::Arena constant_;
 };

@@ -50,6 +50,10 @@ struct CallShape {
   int64_t suffix() const { return 1 + horizon; }
   int64_t sequence() const { return prefix() + suffix(); }
   int64_t action_values() const { return batch * horizon * kActionSize; }
+  /// One is pure noise.
+  double time_of(int64_t step) const {
+    return 1 - static_cast<double>(step) / static_cast<double>(steps);
+  }
 };
 
 /// `fp8` quantises the prefix's MLPs, and keeps the rest in bf16.

@@ -2,6 +2,10 @@
 
 #include <cstring>
 
+#include "core/error.hpp"
+#include "device/variant_search.hpp"
+#include "models/pi0/action_input.hpp"
+
 namespace accelbench::pi0 {
 namespace {
 
@@ -25,22 +29,31 @@ Policy::Policy(Device& device, const Weights& weights, const CallShape& shape, m
       shape_(shape),
       layout_(shape),
       activations_(&device, weights.sizes, shape, weights.precision),
+      model_(weights, activations_, shape),
       kernels_(device, path),
-      stages_(build_stages(kernels_, weights, activations_, shape)),
+      stages_(build_stages(weights)),
       staging_(layout_.bytes + action_bytes(shape), PageSize::ordinary),
       pin_(device.pin(staging_.data(), staging_.bytes())),
       stream_(device.create_stream()) {
   for (auto& mark : marks_) mark = device.create_event();
-  activations_.fill_tables(*stream_, weights.sizes, shape, activation_dtype(weights.precision));
   poison();
 }
 
 Policy::~Policy() = default;
 
+Stages Policy::build_stages(const Weights& weights) {
+  // The tables come first, since a chain may read its weights as it is planned.
+  const auto stream = device_.create_stream();
+  activations_.fill_tables(*stream, weights.sizes, shape_, activation_dtype(weights.precision));
+  if (kernels_.path() == models::Path::fast)
+    merge_action_input(*stream, weights, activations_, shape_);
+  return model_.stages(kernels_);
+}
+
 void Policy::enqueue_stage(size_t stage) const {
   if (stage == 0) return stages_.vision.enqueue(*stream_);
   if (stage == 1) return stages_.prefix.enqueue(*stream_);
-  for (const models::OpList& step : stages_.steps) step.enqueue(*stream_);
+  for (const Step& step : stages_.steps) step.enqueue(*stream_);
 }
 
 void Policy::make_ready(const PinnedObservation& input) {
@@ -49,9 +62,53 @@ void Policy::make_ready(const PinnedObservation& input) {
   stream_->synchronize();
   kernels_.tune(*stream_);
   // Twice, because each kernel's best depends on its neighbours'.
-  for (int pass = 0; pass < 2; ++pass) stages_.steps.back().tune_together(device_, *stream_);
+  for (int pass = 0; pass < 2; ++pass) stages_.steps.back().rest.tune_together(device_, *stream_);
+  // Enough layers that their weights do not stay in the cache, and too few to meet the power cap.
+  constexpr size_t kTunedVisionLayers = 4;
+  models::OpList vision_layers(kernels_);
+  model_.vision_layers(vision_layers, kTunedVisionLayers);
+  vision_layers.tune_together(device_, *stream_);
   for (size_t stage = 0; stage < programs_.size(); ++stage)
     programs_[stage] = stream_->capture([&] { enqueue_stage(stage); });
+  // Larger batches leave no cores idle.
+  if (shape_.batch == 1) try_head_start();
+}
+
+void Policy::try_head_start() {
+  try {
+    head_start_ = std::make_unique<HeadStart>(model_, kernels_, device_.divide());
+  } catch (const Unsupported&) {
+    return;
+  }
+  const size_t layers = head_start_->tune(*stream_);
+  if (layers == 0) return head_start_.reset();
+  head_start_->set_layers(layers);
+  auto prefix = stream_->capture([&] { head_start_->enqueue_prefix(*stream_); });
+  auto expert = stream_->capture([&] {
+    head_start_->enqueue_rest_of_step(*stream_);
+    for (size_t step = 1; step < stages_.steps.size(); ++step)
+      stages_.steps[step].enqueue(*stream_);
+  });
+  const bool is_faster = fastest_variant(device_, *stream_, 2, [&](size_t variant, int64_t) {
+                           stream_->replay(variant == 0 ? *programs_[1] : *prefix);
+                           stream_->replay(variant == 0 ? *programs_[2] : *expert);
+                         }) == 1;
+  if (is_faster) {
+    programs_[1].swap(prefix);
+    programs_[2].swap(expert);
+  }
+  // The programs that lost may hold its kernels.
+  prefix.reset();
+  expert.reset();
+  if (!is_faster) head_start_.reset();
+}
+
+Fields Policy::implementation() const {
+  Fields chosen = kernels_.implementation();
+  if (head_start_) {
+    for (const auto& [name, kernel] : head_start_->implementation()) chosen.set(name, kernel);
+  }
+  return chosen;
 }
 
 void Policy::upload(const PinnedObservation& input) {

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "core/pages.hpp"
-#include "models/pi0/model.hpp"
+#include "models/pi0/head_start.hpp"
 #include "models/pi0/observation.hpp"
 
 namespace accelbench::pi0 {
@@ -41,17 +41,22 @@ class Policy {
   const Stages& stages() const { return stages_; }
   const Activations& activations() const { return activations_; }
   Stream& stream() const { return *stream_; }
-  Fields implementation() const { return kernels_.implementation(); }
+  Fields implementation() const;
 
  private:
+  Stages build_stages(const Weights& weights);
   void enqueue_stage(size_t stage) const;
+  void try_head_start();
 
   Device& device_;
   CallShape shape_;
   SmallInputs layout_;
   Activations activations_;
+  Model model_;
   models::KernelSet kernels_;
   Stages stages_;
+  /// Null unless it is faster.
+  std::unique_ptr<HeadStart> head_start_;
   Pages staging_;  // the small inputs, then the actions
   std::unique_ptr<Pin> pin_;
   std::array<std::unique_ptr<Program>, 3> programs_;

@@ -122,7 +122,8 @@ class Block {
   static constexpr int kPanelBytes = kKeys * kTileRowBytes;
   static constexpr int kRowPackets = kShape.row_packets();
   using Rows = Inbox<kShape.inbox_row_bytes()>;
-  using Output = float[kValuePanels][kPerPanel];
+  static constexpr int kOutputs = kShape.value_columns() / 2;
+  using Output = float[kOutputs];
 
   /// Reversed, because under a mask the last queries take longest.
   __device__ static int row_block() {
@@ -231,22 +232,16 @@ class Block {
     constexpr int kKeysPerProduct = kProductDepthBytes / 2;
     begin_products();
 #pragma unroll
-    for (int part = 0; part < kKeys / kKeysPerProduct; ++part) {
-#pragma unroll
-      for (int panel = 0; panel < kValuePanels; ++panel) {
-        multiply_add_registers_across(
-            o[panel], &weights[4 * part],
-            v + (panel * kPanelBytes + part * kKeysPerProduct * kTileRowBytes));
-      }
-    }
+    for (int part = 0; part < kKeys / kKeysPerProduct; ++part)
+      multiply_add_registers_across(o, &weights[4 * part],
+                                    v + part * kKeysPerProduct * kTileRowBytes);
     commit_products();
   }
 
   __device__ static void shrink(Output& o, const RunningSoftmax& softmax) {
     if (!softmax.any_in_warp_shrank()) return;
 #pragma unroll
-    for (int i = 0; i < kValuePanels * kPerPanel; ++i)
-      o[i / kPerPanel][i % kPerPanel] *= softmax.shrink(RunningSoftmax::row_of(i));
+    for (int i = 0; i < kOutputs; ++i) o[i] *= softmax.shrink(RunningSoftmax::row_of(i));
   }
 
   __device__ void attend() {
@@ -255,7 +250,7 @@ class Block {
     const auto last_overlap = static_cast<int>(kept(overlap_of(steps_ - 1)));
     const TileDescriptor q(q_tile(own_warp() / 4));
     const TileDescriptor k(k_tile(0));
-    const TileDescriptor v(v_tile(0));
+    const TileDescriptor v(v_tile(0), kPanelBytes);
     const Results results = plan_results();
     Output o = {};
     float scores[kScores] = {};
@@ -278,10 +273,6 @@ class Block {
         weights[i] = gpu::pack_bf16(scores[2 * i], scores[2 * i + 1]);
       pin_registers(weights);
     };
-    const auto pin_output = [&] {
-#pragma unroll
-      for (int panel = 0; panel < kValuePanels; ++panel) pin_registers(o[panel]);
-    };
 
     const auto score_next_keys = [&] {
       start_scores(scores, q, k + k_ring.stage * kKeyPanels * kPanelBytes);
@@ -295,7 +286,7 @@ class Block {
     await_predecessor();
     if (steps_ == 0) free_inbox();
     if (steps_ > 0) {
-      pin_output();
+      pin_registers(o);
       shared_.k.full[0].wait(0);
       shared_.q_full.wait(0);
       score_next_keys();
@@ -312,18 +303,18 @@ class Block {
         await_products<1>();
         weigh(step);
         await_products<0>();
-        pin_output();
+        pin_registers(o);
         pin_registers(weights);
         shared_.v.empty[v_ring.stage].arrive_as_warp();
         shrink(o, softmax);
-        pin_output();
+        pin_registers(o);
         round_weights();
       }
       Turn::end();
       free_inbox();
       add_next_values();
       await_products<0>();
-      pin_output();
+      pin_registers(o);
     }
     softmax.finish();
     results.store(o, softmax);

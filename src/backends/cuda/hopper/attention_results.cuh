@@ -11,8 +11,6 @@ namespace accelbench::hopper {
 
 constexpr int kPanelColumns = kTileRowBytes / 2;
 constexpr int kQueryPanelBytes = kProductRows * kTileRowBytes;
-/// A thread's share of a product with one panel.
-constexpr int kPerPanel = kPanelColumns / 2;
 
 __device__ inline int log2_of(int power_of_two) { return __ffs(power_of_two) - 1; }
 
@@ -35,6 +33,7 @@ class AttentionResults {
   static constexpr int kWholeRowPackets = kShape.head_size / 8;
   /// A warp reads back four rows at a time, eight packets of each.
   static constexpr int kTurns = 4;
+  using Output = float[kShape.value_columns() / 2];
   using Packet = gpu::Packet<Bf16>;
   using Rows = Inbox<kShape.inbox_row_bytes()>;
 
@@ -53,7 +52,7 @@ class AttentionResults {
     for (int turn = 0; turn < kTurns; ++turn) to_[turn] = inbox.address_of(row_at(turn));
   }
 
-  __device__ void store(const float (&o)[kPanels][kPerPanel], const RunningSoftmax& softmax) const {
+  __device__ void store(const Output& o, const RunningSoftmax& softmax) const {
     stage(o, softmax);
     if (Split::count() == 1) {
       for_own_packets([&](int turn, int packet,
@@ -90,12 +89,12 @@ class AttentionResults {
            (packet % 8 ^ row % 8) * sizeof(Packet);
   }
 
-  __device__ void stage(const float (&o)[kPanels][kPerPanel], const RunningSoftmax& softmax) const {
+  __device__ void stage(const Output& o, const RunningSoftmax& softmax) const {
     const float factors[2] = {softmax.inverse_sum(0), softmax.inverse_sum(1)};
 #pragma unroll
     for (int packet = 0; packet < kPackets; packet += 2) {
       const auto pair = [&](int i) {
-        const float* values = &o[packet / 8][packet % 8 * 4 + 2 * i];
+        const float* values = &o[packet * 4 + 2 * i];
         return gpu::pack_bf16(values[0] * factors[i % 2], values[1] * factors[i % 2]);
       };
       store_matrices(shared_address(staged(gpu::lane() % 16, packet % 8 + gpu::lane() / 16) +

@@ -20,6 +20,8 @@ struct AttentionShape {
   /// Tiles are cut into panels of 64 columns.
   constexpr int key_panels() const { return ceil_div(head_size, 64); }
   constexpr int value_panels() const { return key_panels() / value_parts; }
+  /// Of the product with the values. Results leave sixteen columns at a time.
+  constexpr int value_columns() const { return round_up(head_size / value_parts, 16); }
   constexpr int query_bytes() const { return rows * key_panels() * 128; }
   constexpr int key_bytes() const { return keys_per_step * key_panels() * 128; }
   constexpr int value_bytes() const { return key_bytes() / value_parts; }

@@ -128,8 +128,8 @@ class Block {
         full.expect(bytes);
 #pragma unroll
         for (int run = 0; run < kRuns; ++run)
-          load_tile(stage + run * kRun * kTileRowBytes, maps_.w, full, depth, run * kGroup, 0,
-                    warp);
+          load_tile(stage + run * kRun * kTileRowBytes, maps_.w, full, depth, run * kGroup, 0, warp,
+                    Reuse::once);
         if (first) {
           await_predecessor();
           admit_successor();

@@ -15,6 +15,8 @@ struct LinearProblem {
   int tile_tokens;
   /// Of the rows that are copied.
   int stage_bytes;
+  Reuse x_reuse;
+  Reuse w_reuse;
 
   /// A tile is two runs of features this far apart, so that a gate meets its multiplicand, and an
   /// element its rotation's partner, in one thread.
@@ -56,6 +58,12 @@ struct LinearMaps {
   CUtensorMap w;
 };
 
+/// Blocks that share weights are neighbours in the launch order, so the cache serves all but one.
+inline dim3 grid_of(const ops::Linear& op, const Tiling& tiling) {
+  return dim3(tiling.splits, ceil_div<int64_t>(op.m, tiling.tokens),
+              ceil_div<int64_t>(op.n, tiling.features));
+}
+
 inline LinearProblem problem_of(const ops::Linear& op, const Tiling& tiling,
                                 const gpu::Call& call) {
   using Op = ops::Linear;
@@ -63,12 +71,20 @@ inline LinearProblem problem_of(const ops::Linear& op, const Tiling& tiling,
   const bool scaled = op.dtype == DType::fp8;
   const bool may_overlap =
       !op.gated && op.positions == 0 && op.residual_rows == 0 && op.n > tiling.features;
+  // In one wave, all who want a tile want it at once. It can then leave the cache first, which
+  // keeps the activations there, and the next kernels' code.
+  constexpr int64_t kMostCachedBytes = 16 << 20;
+  const dim3 grid = grid_of(op, tiling);
+  const bool one_wave = int64_t{grid.x} * grid.y * grid.z <= call.queue.multiprocessors;
+  const bool x_is_large = op.m * op.k * size_of(op.dtype) > kMostCachedBytes;
   return {.m = narrow(op.m),
           .n = narrow(op.n),
           .depth_steps = narrow(ceil_div<int64_t>(op.k * size_of(op.dtype), kTileRowBytes)),
           .stages = tiling.stages,
           .tile_tokens = tokens_per_tile(op, tiling),
           .stage_bytes = stage_bytes({tiling.features, tokens_per_tile(op, tiling)}),
+          .x_reuse = one_wave && x_is_large ? Reuse::once : Reuse::normal,
+          .w_reuse = one_wave || grid.y == 1 ? Reuse::once : Reuse::normal,
           .pair_distance = narrow(op.gated           ? op.n / 2
                                   : op.positions > 0 ? op.head_size / 2
                                                      : tiling.features / 2),
@@ -106,12 +122,6 @@ inline LinearMaps maps_of(const ops::Linear& op, const Tiling& tiling, const gpu
   return {map_tokens(op, tiling, call),
           map_tensor(call.operands[ops::Linear::kW], op.dtype,
                      {{op.k, 1, depth}, {op.n, op.k, tiling.features / 2}})};
-}
-
-/// Blocks that share weights are neighbours in the launch order, so the cache serves all but one.
-inline dim3 grid_of(const ops::Linear& op, const Tiling& tiling) {
-  return dim3(tiling.splits, ceil_div<int64_t>(op.m, tiling.tokens),
-              ceil_div<int64_t>(op.n, tiling.features));
 }
 
 }  // namespace accelbench::hopper

@@ -17,8 +17,8 @@ struct TwoRuns {
         distance(p.pair_distance) {}
 
   __device__ void prefetch_maps(const Maps& maps) const { prefetch_map(maps.w); }
-  __device__ void load(std::byte* tile, const Maps& maps, Barrier& done, int depth) const {
-    const Reuse reuse = gridDim.y == 1 ? Reuse::once : Reuse::normal;
+  __device__ void load(std::byte* tile, const Maps& maps, Barrier& done, int depth,
+                       Reuse reuse) const {
     for (int run = 0; run < 2; ++run)
       load_tile(tile + run * kRun * kTileRowBytes, maps.w, done, depth,
                 first_feature + run * distance, reuse);
@@ -121,11 +121,11 @@ class LinearRing {
 
   __device__ void copy_weights(int stage, int step) const {
     ring_.full[stage].expect(p_.stage_bytes);
-    weights_.load(w_tile(stage), maps_, ring_.full[stage], depth_of(step));
+    weights_.load(w_tile(stage), maps_, ring_.full[stage], depth_of(step), p_.w_reuse);
   }
 
   __device__ void copy_tokens(int stage, int step) const {
-    load_tile(x_tile(stage), maps_.x, ring_.full[stage], depth_of(step), first_token_);
+    load_tile(x_tile(stage), maps_.x, ring_.full[stage], depth_of(step), first_token_, p_.x_reuse);
   }
 
   const Maps& maps_;

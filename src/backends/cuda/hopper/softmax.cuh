@@ -35,7 +35,8 @@ class RunningSoftmax {
     for (int row = 0; row < 2; ++row) {
       largest[row] = fmaxf(largest[row], gpu::shuffle_xor(largest[row], 1));
       largest[row] = fmaxf(largest[row], gpu::shuffle_xor(largest[row], 2));
-      const float shift = fmaxf(shift_[row], largest[row] * scale);
+      const float wanted = largest[row] * scale;
+      const float shift = wanted > shift_[row] + kHeadroom ? wanted : shift_[row];
       shrink_[row] = power_of_two(shift_[row] - shift);
       shift_[row] = shift;
       sum_[row] *= shrink_[row];
@@ -71,6 +72,8 @@ class RunningSoftmax {
  private:
   // Finite, so that a row with nothing visible yet gives zeros and not NaN.
   static constexpr float kLowest = -1e30F;
+  /// Weights may reach 2 to this power before the shift follows them, so few steps shrink the sums.
+  static constexpr float kHeadroom = 8;
 
   float shift_[2] = {kLowest, kLowest};
   float sum_[2] = {0, 0};

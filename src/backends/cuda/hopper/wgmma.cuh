@@ -14,8 +14,9 @@ constexpr int kProductDepthBytes = 32;
 /// Describes a swizzled tile in shared memory, or a slice of one.
 class TileDescriptor {
  public:
-  __device__ explicit TileDescriptor(const std::byte* tile)
-      : low_(kept((shared_address(tile) & 0x3FFFF) / 16 | kEightRows << 16)) {}
+  /// A product across the rows may span several panels, `panel_bytes` apart.
+  __device__ explicit TileDescriptor(const std::byte* tile, uint32_t panel_bytes = kTileAlignment)
+      : low_(kept((shared_address(tile) & 0x3FFFF) / 16 | panel_bytes / 16 << 16)) {}
 
   /// For an address that is known when compiling.
   __device__ explicit TileDescriptor(uint32_t address) : low_(address / 16 | kEightRows << 16) {}
@@ -70,7 +71,8 @@ __device__ void multiply_add(float (&d)[kColumns / 2], TileDescriptor a, TileDes
 // clang-format off
 #define NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_64 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define NAMES_96 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_80 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define NAMES_96 NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_112 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
 #define NAMES_120 NAMES_112 ",%56,%57,%58,%59"
 #define NAMES_128 NAMES_120 ",%60,%61,%62,%63"
@@ -85,7 +87,8 @@ __device__ void multiply_add(float (&d)[kColumns / 2], TileDescriptor a, TileDes
 #define EIGHT(i) FOUR(i), FOUR((i) + 4)
 #define SUMS_32 EIGHT(0), EIGHT(8)
 #define SUMS_64 SUMS_32, EIGHT(16), EIGHT(24)
-#define SUMS_96 SUMS_64, EIGHT(32), EIGHT(40)
+#define SUMS_80 SUMS_64, EIGHT(32)
+#define SUMS_96 SUMS_80, EIGHT(40)
 #define SUMS_112 SUMS_96, EIGHT(48)
 #define SUMS_120 SUMS_112, FOUR(56)
 #define SUMS_128 SUMS_120, FOUR(60)
@@ -136,6 +139,9 @@ DEFINE_WITH_REGISTERS(multiply_add_registers, 160, "{%80,%81,%82,%83},%84", "%85
 DEFINE_WITH_REGISTERS(multiply_add_registers, 200, "{%100,%101,%102,%103},%104", "%105", 0)
 /// `d += a · b`: the depth of `b` is across its rows.
 DEFINE_WITH_REGISTERS(multiply_add_registers_across, 64, "{%32,%33,%34,%35},%36", "%37", 1)
+DEFINE_WITH_REGISTERS(multiply_add_registers_across, 80, "{%40,%41,%42,%43},%44", "%45", 1)
+DEFINE_WITH_REGISTERS(multiply_add_registers_across, 128, "{%64,%65,%66,%67},%68", "%69", 1)
+DEFINE_WITH_REGISTERS(multiply_add_registers_across, 256, "{%128,%129,%130,%131},%132", "%133", 1)
 // clang-format on
 
 /// Starts `multiply_add` over the whole depth of two tiles, as one committed group.

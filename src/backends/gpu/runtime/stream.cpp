@@ -53,11 +53,11 @@ std::byte* mapped(const std::byte* host) {
 
 std::unique_ptr<Event> make_event(int device) { return std::make_unique<GpuEvent>(device); }
 
-GpuStream::GpuStream(const Card& card)
-    : device_(card.index),
-      queue_{.multiprocessors = card.multiprocessors, .overlaps_launches = card.overlaps_launches} {
+GpuStream::GpuStream(const Card& card, GPU(Stream_t) adopted)
+    : device_(card.index), queue_{adopted, card.multiprocessors, card.overlaps_launches} {
   select(device_);
-  check(GPU(StreamCreateWithFlags)(&queue_.stream, GPU(StreamNonBlocking)), "creating a stream");
+  if (adopted == nullptr)
+    check(GPU(StreamCreateWithFlags)(&queue_.stream, GPU(StreamNonBlocking)), "creating a stream");
   void* gate = nullptr;
   check(allocate_mapped(&gate, sizeof(Gate)), "allocating a stream's gate");
   gate_ = new (gate) Gate{};

@@ -13,7 +13,8 @@ std::unique_ptr<Event> make_event(int device);
 
 class GpuStream final : public Stream {
  public:
-  explicit GpuStream(const Card& card);
+  /// Owns `adopted`, or else a new stream.
+  explicit GpuStream(const Card& card, GPU(Stream_t) adopted = nullptr);
   ~GpuStream() override;
 
   /// Makes the stream's device current, and returns what to launch on.

@@ -23,8 +23,9 @@ struct OneRun {
   __device__ static int feature_at(const LinearProblem& /*p*/, int place) { return place; }
 
   __device__ void prefetch_maps(const Maps& maps) const { prefetch_map(maps.w); }
-  __device__ void load(std::byte* tile, const Maps& maps, Barrier& done, int depth) const {
-    load_tile(tile, maps.w, done, depth, first_feature);
+  __device__ void load(std::byte* tile, const Maps& maps, Barrier& done, int depth,
+                       Reuse reuse) const {
+    load_tile(tile, maps.w, done, depth, first_feature, reuse);
   }
 
   static Maps maps_of(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call) {
@@ -71,11 +72,12 @@ class Partners : public OneRun<kCount> {
     if (groups_ < kGroups) prefetch_map(maps.w[kGroups - groups_ - 1]);
   }
   /// A tile may run on into the next head, which takes a second copy.
-  __device__ void load(std::byte* tile, const Maps& maps, Barrier& done, int depth) const {
-    load_tile(tile, maps.w[groups_ - 1], done, depth, 0, 0, first_chunk_);
+  __device__ void load(std::byte* tile, const Maps& maps, Barrier& done, int depth,
+                       Reuse reuse) const {
+    load_tile(tile, maps.w[groups_ - 1], done, depth, 0, 0, first_chunk_, reuse);
     if (groups_ < kGroups)
       load_tile(tile + groups_ * kGroup * kTileRowBytes, maps.w[kGroups - groups_ - 1], done, depth,
-                0, 0, next_head_);
+                0, 0, next_head_, reuse);
   }
 
   static Maps maps_of(const ops::Linear& op, const Tiling& tiling, const gpu::Call& call) {
