@@ -44,9 +44,11 @@ size_t HeadStart::layers_in_time(Stream& stream) const {
   for (auto& end : ends) end = expert_.device->create_event();
   enqueue_both(stream, ends.size(), [&](size_t layer) { expert_.stream->record(*ends[layer]); });
   stream.synchronize();
-  const double prefix = prefix_.finished->seconds_since(*begun_);
+  // A layer too many costs as much as ten too few, and the power cap slows the expert more.
+  constexpr double kMargin = 0.97;
+  const double deadline = kMargin * prefix_.finished->seconds_since(*begun_);
   return std::ranges::count_if(
-      ends, [&](const auto& end) { return end->seconds_since(*begun_) <= prefix; });
+      ends, [&](const auto& end) { return end->seconds_since(*begun_) <= deadline; });
 }
 
 void HeadStart::set_layers(size_t count) {
