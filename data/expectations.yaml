@@ -44,7 +44,7 @@ models:
          where: *forward, at_least: {rows: 8192, cols: 16384}}
       - {benchmark: kernel.attention, metric: throughput, expected: 573, source: measured-h100,
          where: &llama {shape: llama, pass: forward, dtype: bf16, impl: [auto, vendor]}}
-      - {benchmark: pi0.infer, metric: rate, expected: 95.6, source: measured-h100,
+      - {benchmark: pi0.infer, metric: rate, expected: 97.9, source: measured-h100,
          where: &pi0 {model: full, cameras: 3, prompt: 48, horizon: 50, steps: 10, batch: 1, masked: 0,
                       padding: 0, dtype: bf16, rest: 0}}
       - {benchmark: collective.all_reduce, metric: bus_bandwidth, expected: 473, source: dgxc,
@@ -75,7 +75,7 @@ models:
          where: *forward, at_least: {rows: 8192, cols: 16384}}
       - {benchmark: kernel.attention, metric: throughput, expected: 586, source: measured-h200,
          where: *llama}
-      - {benchmark: pi0.infer, metric: rate, expected: 95.3, source: measured-h200, where: *pi0}
+      - {benchmark: pi0.infer, metric: rate, expected: 97.5, source: measured-h200, where: *pi0}
       - {benchmark: transfer.peer, metric: bandwidth, limit: 335, source: azure-h200,
          where: {mode: standard, engine: copy}, at_least: *beyond_cache}
       - {benchmark: collective.all_reduce, metric: bus_bandwidth, limit: 431, source: azure-h200,

@@ -30,7 +30,7 @@ def renamed(name, beginnings):
 
 def test_a_rest_comes_before_each_call_and_is_not_timed(tool):
     start = time.monotonic()
-    tool.run("pi0.infer --set model=tiny cameras=1 prompt=0 horizon=1 steps=1 rest=1000")
+    tool.run("pi0.infer --set model=tiny dtype=fp32 cameras=1 prompt=0 steps=1 rest=1000")
     (record,) = tool.records()
     assert record["timing"]["rest"] == 1
     assert time.monotonic() - start > len(record["samples"]) + sum(record["samples"])
