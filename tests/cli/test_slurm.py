@@ -180,7 +180,7 @@ def test_acceptance_outlives_the_node_that_directs_it(tool):
     declare_down("n3")
     out = tool.folder / "accepted"
     words = f"submit slurm {tool.suite(STAGES)} --nodes 3 --nodelist n1,n2,n4 --wait --backend cpu"
-    words += f" --ranks 1 --out {out}"
+    words += f" --devices 0,1 --ranks 1 --out {out}"
     with subprocess.Popen(
         [PROGRAM, *words.split()], cwd=tool.folder, stdout=subprocess.PIPE
     ) as job:
