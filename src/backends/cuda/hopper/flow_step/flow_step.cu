@@ -60,10 +60,12 @@ class Block {
         static_cast<float>(reinterpret_cast<const Bf16*>(p_.velocity_bias)[gpu::lane()]);
     await_predecessor();
     admit_successor();
-    const float action = __ldcg(p_.actions + token_at(warp()) * kActions + gpu::lane());
+    const float* own_action = p_.actions + token_at(warp()) * kActions + gpu::lane();
+    uint32_t action = 0;
+    load_words(reinterpret_cast<const std::byte*>(own_action), action);
     multiply_tokens();
     __syncthreads();
-    update(action, bias);
+    update(__uint_as_float(action), bias);
     __syncthreads();
     multiply_actions();
   }
