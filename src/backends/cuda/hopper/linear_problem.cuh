@@ -72,7 +72,7 @@ inline LinearProblem problem_of(const ops::Linear& op, const Tiling& tiling,
   const bool may_overlap =
       !op.gated && op.positions == 0 && op.residual_rows == 0 && op.n > tiling.features;
   // In one wave, all who want a tile want it at once. It can then leave the cache first, which
-  // keeps the activations there, and the next kernels' code.
+  // leaves more room for the activations.
   constexpr int64_t kMostCachedBytes = 16 << 20;
   const dim3 grid = grid_of(op, tiling);
   const bool one_wave = int64_t{grid.x} * grid.y * grid.z <= call.queue.multiprocessors;
