@@ -122,6 +122,7 @@ TEST_P(ExpertsOutOfStep, NeverMixUpEpochs) {
       }
     }
   }
+  ranks.wait();  // the last poison is still queued, and the batches go before the streams
 }
 
 INSTANTIATE_TEST_SUITE_P(
