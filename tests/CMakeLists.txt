@@ -31,6 +31,19 @@ target_include_directories(accelbench-tests PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}
 # The code under test is optimised; the tests themselves only need to compile quickly.
 target_compile_options(accelbench-tests PRIVATE -O0)
 
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_CXX_FOUND)
+  file(GLOB fault_sources CONFIGURE_DEPENDS support/faulty_*.cpp)
+  add_library(faulty-device MODULE ${fault_sources})
+  target_include_directories(faulty-device PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+  # It finds both libraries at run time, once the program has loaded them.
+  target_include_directories(faulty-device SYSTEM PRIVATE ${MPI_CXX_INCLUDE_DIRS} ${openblas_INCLUDE_DIRS})
+  target_compile_definitions(faulty-device PRIVATE ${MPI_CXX_COMPILE_DEFINITIONS})
+  target_link_libraries(faulty-device PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(faulty-device PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET default)
+endif()
+
 add_executable(meeting-races races/meetings.cpp ../src/backends/cpu/expert_parallel.cpp)
 target_link_libraries(meeting-races PRIVATE experts)
 # Without OpenMP, whose runtime the sanitizer cannot see into.

@@ -26,6 +26,9 @@ class Kernel : public Handle {
   /// Runs that one of `variants` from now on.
   virtual void choose(size_t /*variant*/) {}
 
+  /// Whether the same operands always give the same bits. Not so if it adds with atomics.
+  virtual bool is_reproducible() const { return true; }
+
   /// What was chosen, for the record.
   virtual Fields implementation() const = 0;
 };

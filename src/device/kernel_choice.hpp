@@ -18,6 +18,7 @@ class KernelChoice final : public Kernel {
     variants_[chosen_]->launch(stream, arguments);
   }
   void tune(Stream& stream, std::span<const Arguments> rotation) override;
+  bool is_reproducible() const override { return variants_[chosen_]->is_reproducible(); }
   Fields implementation() const override { return variants_[chosen_]->implementation(); }
   std::vector<Kernel*> variants() override;
   void choose(size_t variant) override { chosen_ = variant; }

@@ -42,9 +42,9 @@ void strike(const Injection& injection) {
 }
 
 /// Adds a sample's own and slowest times, each the whole followed by its parts.
-void keep_sample(const std::vector<double>& own, const std::vector<double>& slowest, int64_t calls,
+void keep_sample(const std::vector<double>& own, const std::vector<double>& slowest,
                  Timing& timing) {
-  const auto count = static_cast<double>(calls);
+  const auto count = static_cast<double>(timing.calls_per_sample);
   timing.own_samples.push_back(own.front() / count);
   for (size_t i = 0; i < timing.parts.size(); ++i) {
     timing.parts[i].own.push_back(own.at(i + 1) / count);
@@ -93,48 +93,74 @@ void Context::require_memory(double bytes_on_each_device, double bytes_on_host) 
   });
 }
 
+std::vector<double> Context::verified_sample(const TimedWork& work, const StopRule& rule,
+                                             double delay, int64_t timed) {
+  if (work.outputs != nullptr) work.outputs->begin_sample();
+  group().barrier();
+  const double start = host_seconds();
+  std::vector<double> own{work.sample(delay)};
+  add_span("sample", start);
+  if (!work.parts.empty()) std::ranges::copy(work.seconds_of_parts(), std::back_inserter(own));
+  if (work.outputs == nullptr) return own;
+
+  // The fault strikes one of the samples that every run takes.
+  const Synthetic draws = Synthetic::named("corrupt", seed()).from(int64_t{3} * group().rank());
+  const auto pick = [&](int64_t draw, int64_t among) { return draws.bits(draw) % among; };
+  if (options_.injection.kind == Injection::Kind::corrupt && timed == pick(0, rule.fewest_samples))
+    work.outputs->corrupt(pick(1, work.calls_per_sample), draws.word(2) >> 8);
+
+  const int64_t verified = work.outputs->verify(check_of_samples_);
+  if (timed >= 0) {
+    check_of_samples_.timed_calls += work.calls_per_sample;
+    check_of_samples_.verified_calls += verified;
+  }
+  return own;
+}
+
 Timing Context::measure(const TimedWork& work, StopRule rule) {
   if (options_.tracing) rule = {.fewest_samples = 1, .most_samples = 3, .warm_up_seconds = 0};
-  Timing timing;
+  Timing timing{.calls_per_sample = work.calls_per_sample};
   for (const std::string& name : work.parts) timing.parts.push_back({name});
   bool is_warm = false;
-  const Slowest slowest = [this](const std::vector<double>& own) { return group().largest(own); };
-  TimedWork together = work;
-  together.sample = [&](double delay) {
-    group().barrier();
-    const double start = host_seconds();
-    std::vector<double> own{work.sample(delay)};
-    add_span("sample", start);
-    if (!work.parts.empty()) std::ranges::copy(work.seconds_of_parts(), std::back_inserter(own));
-    const std::vector<double> longest = slowest(own);
-    if (is_warm) keep_sample(own, longest, work.calls_per_sample, timing);
-    return longest.front();
-  };
+  bool has_failed = false;
+  std::map<size_t, TelemetrySampler> sensors;
+  const Sampler sampler{.sample =
+                            [&](double delay) {
+                              std::vector<double> own = verified_sample(
+                                  work, rule, delay, is_warm ? std::ssize(timing.samples) : -1);
+                              own.push_back(check_of_samples_.problem.empty() ? 0 : 1);
+                              const std::vector<double> largest = group().largest(own);
+                              has_failed = largest.back() > 0;
+                              if (is_warm) keep_sample(own, largest, timing);
+                              return largest.front();
+                            },
+                        .has_failed = [&] { return has_failed; },
+                        .largest = [&](double own) { return group().largest({own}).front(); },
+                        .rest =
+                            [&](double seconds) {
+                              for (auto& entry : sensors) entry.second.set_resting(true);
+                              wait_seconds(seconds);
+                              for (auto& entry : sensors) entry.second.set_resting(false);
+                            }};
 
   enter_phase("warm-up");
-  const double typical_seconds = warm_up(together, rule, timing, slowest);
+  const double typical_seconds =
+      warm_up(sampler, rule, work.outputs != nullptr ? work.outputs->payloads() : 1, timing);
   is_warm = true;
-  work.poison();
+  if (work.end_warm_up) work.end_warm_up();
 
   enter_phase("timing");
   strike(options_.injection);
-  std::map<size_t, TelemetrySampler> samplers;
   for (size_t i = 0; i < devices_.size(); ++i) {
     try {
-      samplers.try_emplace(i, devices_[i]->sensors());
+      sensors.try_emplace(i, devices_[i]->sensors());
     } catch (const Unsupported& problem) {
       conditions_[i].problem = problem.what();
     }
   }
-  for (auto& entry : samplers) entry.second.await_baseline();
-  const auto rest = [&](double seconds) {
-    for (auto& entry : samplers) entry.second.set_resting(true);
-    wait_seconds(seconds);
-    for (auto& entry : samplers) entry.second.set_resting(false);
-  };
-  take_samples(together, rule, options_.injection.percent / 100, typical_seconds, rest, timing,
-               slowest);
-  for (auto& [i, sampler] : samplers) sampler.finish(conditions_[i]);
+  for (auto& entry : sensors) entry.second.await_baseline();
+  take_samples(sampler, rule, options_.injection.percent / 100, typical_seconds, timing);
+  for (auto& [i, each] : sensors) each.finish(conditions_[i]);
   enter_phase("checking");
   return timing;
 }

@@ -32,6 +32,7 @@ class Context {
     /// Where the group's communicator is kept from case to case; null to keep it for this one.
     std::unique_ptr<Communicator>* communicator = nullptr;
     double timeout = 300;
+    int64_t launch = 0;
   };
 
   Context(Fields params, std::vector<Device*> devices, Options options);
@@ -52,10 +53,15 @@ class Context {
   /// it is collective, takes one rank's needs, and counts the ranks that share a device or a host.
   void require_memory(double bytes_on_each_device, double bytes_on_host = 0) const;
 
-  /// Warms up, poisons the outputs, then samples under telemetry until the rule says stop.
-  /// Afterwards the phase is "checking". In a group it is collective: a barrier precedes each
-  /// sample, a sample's time is its slowest rank's, and all ranks take the same number.
+  /// Warms up, then samples under telemetry until the rule says stop or an output is wrong. It
+  /// verifies the outputs of every sample, and plants an injected fault. Afterwards the phase is
+  /// "checking". In a group it is collective: a barrier precedes each sample, a sample's time is
+  /// its slowest rank's, and all ranks take the same number.
   Timing measure(const TimedWork& work, StopRule rule = {});
+  /// What `measure` has found so far on this rank. The harness adds it to the outcome's check.
+  const Check& check_of_samples() const { return check_of_samples_; }
+  /// For whatever a check picks at random. It differs from launch to launch.
+  int64_t seed() const { return options_.launch; }
 
   /// Whether this is the short pass for a trace, whose figures are thrown away.
   bool tracing() const { return options_.tracing; }
@@ -71,6 +77,10 @@ class Context {
   const std::vector<Conditions>& conditions() const { return conditions_; }
 
  private:
+  /// One sample, between its outputs' preparation and their verification. Returns its own seconds:
+  /// the whole, then each part. `timed` counts the timed samples before it, and is -1 in warm-up.
+  std::vector<double> verified_sample(const TimedWork& work, const StopRule& rule, double delay,
+                                      int64_t timed);
   void add_span(const char* name, double start);
 
   Fields params_;
@@ -79,6 +89,7 @@ class Context {
   std::unique_ptr<ranks::Group> group_of_one_;
   std::unique_ptr<Communicator> own_communicator_;
   std::vector<Conditions> conditions_;
+  Check check_of_samples_;
   const char* phase_ = nullptr;
   double phase_start_ = 0;
   std::vector<Span> spans_;

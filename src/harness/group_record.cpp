@@ -23,7 +23,13 @@ Check check_from(const Json& json) {
           .error = error.is_number() ? error.get<double>() : HUGE_VAL,
           .limit = json.at("limit"),
           .errors = fields_from(json.value("errors", Json::object())),
-          .problem = json.at("problem")};
+          .problem = json.at("problem"),
+          .inconclusive = json.at("inconclusive"),
+          .timed_calls = json.value("timed_calls", int64_t{0}),
+          .verified_calls = json.value("verified_calls", int64_t{0}),
+          .output_share = json.contains("output_share")
+                              ? std::optional<double>(json.at("output_share"))
+                              : std::nullopt};
 }
 
 void keep_largest(const Fields& errors, Fields& largest) {
@@ -109,6 +115,7 @@ Json contribution_of(const Share& share) {
     metrics = {time_metric(median(outcome.timing.own_samples))};
   Json check = json_of(outcome.check);
   check["problem"] = outcome.check.problem;
+  check["inconclusive"] = outcome.check.inconclusive;
   return {{"check", std::move(check)},
           {"metrics", json_of(metrics)},
           {"implementation", json_of(outcome.own_implementation)},

@@ -155,8 +155,8 @@ std::vector<Timing> measure_lanes(Context& context, const std::vector<Stream*>& 
   context.enter_phase("connecting");
   sampler.run_untimed();
   Timing timing = context.measure({.sample = [&](double delay) { return sampler.sample(delay); },
-                                   .poison = work.poison,
                                    .calls_per_sample = work.calls_per_sample,
+                                   .end_warm_up = work.poison,
                                    .parts = sampler.parts(),
                                    .seconds_of_parts = [&] { return sampler.seconds_of_parts(); }},
                                   rule);

@@ -92,8 +92,10 @@ void JobRunner::measure(const Job& job, ranks::Group* group, Share& share) {
                    .announce = announce_,
                    .group = group,
                    .communicator = group != nullptr ? &communicator_ : nullptr,
-                   .timeout = job.timeout});
+                   .timeout = job.timeout,
+                   .launch = job.launch});
   share.outcome = benchmark.run(context);
+  share.outcome.check.add(context.check_of_samples());
   // Where a device has no timer, its events hold the host's time.
   if (context.device().info().details.is("timer", "host clock"))
     share.outcome.timing.timer = "host clock";

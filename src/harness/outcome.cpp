@@ -54,6 +54,10 @@ void Check::add(const Check& other) {
   written += other.written;
   note_error(other.error, other.limit);
   fail(other.problem);
+  if (inconclusive.empty()) inconclusive = other.inconclusive;
+  timed_calls += other.timed_calls;
+  verified_calls += other.verified_calls;
+  if (other.output_share) output_share = std::min(output_share.value_or(1), *other.output_share);
 }
 
 }  // namespace accelbench

@@ -56,10 +56,20 @@ struct Check {
   Fields errors;
   /// The first thing found wrong; empty if nothing was.
   std::string problem;
+  /// Why the case proves nothing, though nothing is wrong with the device. It is then `unverified`.
+  std::string inconclusive;
+
+  /// The harness counts both. A benchmark adds the timed calls that it verifies after the loop.
+  int64_t timed_calls = 0;
+  int64_t verified_calls = 0;
+  /// The share of a verified call's outputs that were held against an independent reference. The
+  /// others are only shown to be finite, and the same in every call.
+  std::optional<double> output_share;
 
   void fail(std::string what);
   /// Keeps the error that is nearest its limit. NaN fails.
   void note_error(double found, double allowed);
+  /// Keeps the first method and problem, and the smaller share of outputs.
   void add(const Check& other);
 };
 

@@ -78,6 +78,11 @@ Json json_of(const Check& check) {
                {"limit", check.limit}};
   if (!check.errors.empty()) json["errors"] = json_of(check.errors);
   if (check.written > 0) json["written"] = check.written;
+  if (check.timed_calls > 0) {
+    json["timed_calls"] = check.timed_calls;
+    json["verified_calls"] = check.verified_calls;
+  }
+  if (check.output_share) json["output_share"] = *check.output_share;
   return json;
 }
 
@@ -143,6 +148,11 @@ Record record_of(const Job& job, const Inventory& inventory, const Outcome& outc
   for (const auto& [name, values] : outcome.series) record.rest["outputs"][name] = values;
   if (!outcome.readings.empty()) record.rest["outputs"].update(json_of(outcome.readings));
   if (!outcome.check.problem.empty()) return record;
+  if (!outcome.check.inconclusive.empty()) {
+    record.status = Status::unverified;
+    record.reason = outcome.check.inconclusive;
+    if (outcome.metrics.empty()) return record;
+  }
 
   std::vector<Metric> metrics{time_metric(outcome.timing.median())};
   metrics.insert(metrics.end(), outcome.metrics.begin(), outcome.metrics.end());
@@ -164,9 +174,8 @@ Record record_of(const Job& job, const Inventory& inventory, const Outcome& outc
     return record;
   }
 
-  record.status = outcome.check.compared > 0 ? Status::passed : Status::unverified;
-  if (record.status == Status::unverified)
-    record.reason = "no output was compared with a known value";
+  if (outcome.check.compared == 0) record.reason = "no output was compared with a known value";
+  record.status = record.reason.empty() ? Status::passed : Status::unverified;
   record.metrics = std::move(metrics);
   if (!ceiling.empty()) record.rest["ceiling"] = std::move(ceiling);
   record.rest["work"] = json_of(outcome.work);

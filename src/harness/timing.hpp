@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "harness/outcome.hpp"
+#include "harness/timed_outputs.hpp"
 
 namespace accelbench {
 
@@ -11,6 +12,10 @@ struct StopRule {
   /// Never fewer, whatever the time.
   int fewest_samples = 3;
   int most_samples = 1000;
+  /// The next two limits wait for this many calls, if those will be done within this time. A fault
+  /// that strikes one call in 20 then shows in more than 99 runs of 100.
+  int64_t fewest_calls = 100;
+  double seconds_for_calls = 2;
   double most_seconds = 1;
   /// The standard error of the median, over the median.
   double noise_target = 0.005;
@@ -18,7 +23,8 @@ struct StopRule {
   int samples_for_noise = 10;
   double seconds_for_noise = 0.1;
 
-  /// Warm-up takes two samples and this long, unless one sample takes `most_seconds`.
+  /// After a first sample of each payload, warm-up takes one more and this long, unless a sample
+  /// takes `most_seconds`.
   double warm_up_seconds = 0.05;
 
   /// Before each sample the device rests for this many times a sample's length.
@@ -30,7 +36,7 @@ struct StopRule {
   /// Keeps the device busy for this long, however quiet the samples are.
   static StopRule sustained(double seconds);
   /// The limit that has been reached, or null.
-  const char* reached(const std::vector<double>& samples, double elapsed) const;
+  const char* reached(const Timing& timing, double elapsed) const;
 };
 
 /// The work that a benchmark times.
@@ -38,25 +44,33 @@ struct TimedWork {
   /// Runs it once and returns the seconds it took. `delay` is an injected slowdown, to be spent
   /// inside the timed region; it is zero otherwise.
   std::function<double(double delay)> sample;
-  /// Spoils the outputs after warm-up, so that only timed work can pass the check.
-  std::function<void()> poison;
+  /// Verified after every sample.
+  TimedOutputs* outputs = nullptr;
   int64_t calls_per_sample = 1;
+  /// Optional. It is called before the first timed sample.
+  std::function<void()> end_warm_up;
   /// Names for other times that each sample gives, and the seconds of each in the latest one.
   std::vector<std::string> parts;
   std::function<std::vector<double>()> seconds_of_parts;
 };
 
-/// Each element's largest value on any rank, which is how ranks come to the same decisions.
-using Slowest = std::function<std::vector<double>(const std::vector<double>& own)>;
+/// What the loops below need of the case that they time.
+struct Sampler {
+  /// Takes and verifies one sample, and returns its seconds: in a group, the slowest rank's.
+  std::function<double(double delay)> sample;
+  /// Whether an output has been wrong, on any rank.
+  std::function<bool()> has_failed;
+  /// The largest of every rank's value, which is how ranks come to the same decisions.
+  std::function<double(double own)> largest;
+  /// Waits out one of the rule's rests.
+  std::function<void(double seconds)> rest;
+};
 
 /// Returns a typical sample's seconds, and notes the warm-up in `timing`.
-double warm_up(const TimedWork& work, const StopRule& rule, Timing& timing,
-               const Slowest& slowest = std::identity{});
+double warm_up(const Sampler& sampler, const StopRule& rule, int payloads, Timing& timing);
 
 /// Throws DeviceError if a sample takes no time, which cannot be true.
-/// `rest` is called to wait out each of the rule's rests.
-void take_samples(const TimedWork& work, const StopRule& rule, double slowdown,
-                  double typical_seconds, const std::function<void(double seconds)>& rest,
-                  Timing& timing, const Slowest& slowest = std::identity{});
+void take_samples(const Sampler& sampler, const StopRule& rule, double slowdown,
+                  double typical_seconds, Timing& timing);
 
 }  // namespace accelbench

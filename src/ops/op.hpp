@@ -19,6 +19,7 @@
 #include "ops/training/heads.hpp"
 #include "ops/training/losses.hpp"
 #include "ops/training/reductions.hpp"
+#include "ops/verification.hpp"
 
 namespace accelbench::ops {
 
@@ -28,7 +29,7 @@ using Op =
                  Affine, Rotate, CopyRows, Embed, CutPatches, EulerStep, FoldGain, Linear,
                  RouteRows, ScatterRows, GatherRows, AnswerRows, Meet, LayerNormBackward,
                  SplitHeads, MergeHeads, Activate, ActivateBackward, Reduce, SumRows, EmbedBackward,
-                 CrossEntropy, SquaredError, CastFp8, DrawNormal, AdamW>;
+                 CrossEntropy, SquaredError, CastFp8, DrawNormal, AdamW, Digest, FindDeviation>;
 
 const char* name_of(const Op& op);
 

@@ -16,8 +16,7 @@ constexpr StopRule kPrompt{.most_seconds = 100, .seconds_for_noise = 0, .warm_up
 
 TEST(Timing, ASlowFirstCallIsReportedApart) {
   int calls = 0;
-  const Timing timing =
-      measure({[&](double) { return ++calls == 1 ? 10.0 : 0.5; }, [] {}}, kPrompt);
+  const Timing timing = measure({[&](double) { return ++calls == 1 ? 10.0 : 0.5; }}, kPrompt);
   EXPECT_EQ(timing.cold_start, 10);
   EXPECT_THAT(timing.samples, testing::Each(0.5));
   EXPECT_EQ(timing.stopped_by, "noise_target");
@@ -29,14 +28,14 @@ TEST(Timing, OutputsArePoisonedBetweenWarmUpAndTheTimedLoop) {
     order += "s";
     return 1.0;
   };
-  measure({sample, [&] { order += "P"; }},
+  measure({.sample = sample, .end_warm_up = [&] { order += "P"; }},
           {.most_samples = 3, .most_seconds = 100, .warm_up_seconds = 0});
   EXPECT_EQ(order, "ssPsss");
 }
 
 TEST(Timing, NoisyWorkStopsAtALimitAndSaysWhich) {
   int calls = 0;
-  const TimedWork noisy{[&](double) { return 1.0 + ++calls % 7; }, [] {}};
+  const TimedWork noisy{[&](double) { return 1.0 + ++calls % 7; }};
   const Timing counted = measure(noisy, kPrompt);
   EXPECT_EQ(counted.stopped_by, "sample_limit");
   EXPECT_EQ(counted.samples.size(), 1000U);
@@ -46,13 +45,12 @@ TEST(Timing, NoisyWorkStopsAtALimitAndSaysWhich) {
 }
 
 TEST(Timing, ZeroTimeIsInvalid) {
-  EXPECT_THAT(
-      message_of<DeviceError>([] { measure({[](double) { return 0.0; }, [] {}}, kPrompt); }),
-      HasSubstr("invalid measurement"));
+  EXPECT_THAT(message_of<DeviceError>([] { measure({[](double) { return 0.0; }}, kPrompt); }),
+              HasSubstr("invalid measurement"));
 }
 
 TEST(Timing, SlowAddsItsPercentage) {
-  const Timing timing = measure({[](double delay) { return 8 + delay; }, [] {}, 4}, kPrompt,
+  const Timing timing = measure({[](double delay) { return 8 + delay; }, nullptr, 4}, kPrompt,
                                 Injection::parse("slow:25"));
   EXPECT_DOUBLE_EQ(timing.median(), 2.5);
 }

@@ -3,6 +3,7 @@
 #include "backends/cpu/arithmetic.hpp"
 #include "backends/cpu/kernels.hpp"
 #include "backends/cpu/stream.hpp"
+#include "core/digest.hpp"
 
 namespace accelbench::cpu {
 namespace {
@@ -27,6 +28,21 @@ void synthesize(const ops::Synthesize& op, std::byte* out) {
   }
 }
 
+ACCELBENCH_VECTORISED uint32_t digest_piece(const std::byte* part, int64_t first, int64_t bytes) {
+  return digest_of(part + first, bytes, first / 4);
+}
+
+void digest(const ops::Digest& op, const std::byte* data, uint32_t* digests) {
+  const int64_t pieces = ceil_div(op.bytes, kPiece);
+  for (int64_t part = 0; part < op.parts; ++part) {
+    uint32_t sum = 0;
+#pragma omp parallel for schedule(static) reduction(+ : sum) if (pieces > 64)
+    for (int64_t first = 0; first < op.bytes; first += kPiece)
+      sum += digest_piece(data + part * op.stride, first, std::min(kPiece, op.bytes - first));
+    digests[part] = sum;
+  }
+}
+
 }  // namespace
 
 Routine routine_for(const ops::Synthesize& op) {
@@ -37,6 +53,13 @@ Routine routine_for(const ops::Synthesize& op) {
 Routine routine_for(const ops::Copy& op) {
   return {{{"kernel", "memcpy on every core"}}, [op](const Addresses& at) {
             parallel_copy(at[ops::Copy::kTo], at[ops::Copy::kFrom], op.bytes);
+          }};
+}
+
+Routine routine_for(const ops::Digest& op) {
+  return {{{"kernel", "native"}}, [op](const Addresses& at) {
+            digest(op, at[ops::Digest::kData],
+                   reinterpret_cast<uint32_t*>(at[ops::Digest::kDigests]));
           }};
 }
 

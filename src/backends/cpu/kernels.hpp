@@ -25,6 +25,7 @@ struct Routine {
 Routine routine_for(const ops::Synthesize& op);
 Routine routine_for(const ops::Copy& op);
 Routine routine_for(const ops::Increment& op);
+Routine routine_for(const ops::Digest& op);
 Routine routine_for(const ops::Gemm& op);
 Routine routine_for(const ops::RmsNorm& op);
 Routine routine_for(const ops::RmsNormBackward& op);

@@ -29,7 +29,7 @@ void check(cudnnStatus_t status, const char* doing) {
 class CudnnAttention final : public Kernel {
  public:
   CudnnAttention(const Forward& op, bool backward, const Card& card, cudnnHandle_t handle)
-      : op_(op), card_(card), handle_(handle) {
+      : op_(op), backward_(backward), card_(card), handle_(handle) {
     if (op.dtype != DType::bf16)
       throw Unsupported(fmt::format("cuDNN attention runs in bf16, not {}", name_of(op.dtype)));
     graph_.set_io_data_type(frontend::DataType_t::BFLOAT16)
@@ -56,6 +56,9 @@ class CudnnAttention final : public Kernel {
       throw DeviceError("cuDNN, running attention: " + status.err_msg);
     }
   }
+
+  /// The backward pass adds up the queries' gradient with atomics.
+  bool is_reproducible() const override { return !backward_; }
 
   Fields implementation() const override {
     std::string engine;
@@ -147,6 +150,7 @@ class CudnnAttention final : public Kernel {
   }
 
   Forward op_;
+  bool backward_;
   Card card_;
   cudnnHandle_t handle_;
   frontend::graph::Graph graph_;

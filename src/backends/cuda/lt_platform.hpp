@@ -17,6 +17,7 @@
 namespace accelbench::gpu::lt {
 
 constexpr const char* kLibrary = "cuBLASLt";
+constexpr bool kIsReproducible = true;
 
 inline std::string version() {
   const size_t number = cublasLtGetVersion();

@@ -30,5 +30,6 @@ template void enqueue_elements(const ops::FoldGain&, const Call&);
 template void enqueue_elements(const ops::AnswerRows&, const Call&);
 template void enqueue_elements(const ops::SquaredError&, const Call&);
 template void enqueue_elements(const ops::DrawNormal&, const Call&);
+template void enqueue_elements(const ops::FindDeviation&, const Call&);
 
 }  // namespace accelbench::gpu

@@ -29,6 +29,7 @@ struct Call {
 void enqueue(const ops::Synthesize& op, const Call& call);
 void enqueue(const ops::Copy& op, const Call& call);
 void enqueue(const ops::Increment& op, const Call& call);
+void enqueue(const ops::Digest& op, const Call& call);
 void enqueue(const ops::RmsNorm& op, const Call& call);
 void enqueue(const ops::RmsNormBackward& backward, const Call& call);
 void enqueue(const ops::GatedActivation& op, const Call& call);

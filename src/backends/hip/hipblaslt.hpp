@@ -20,6 +20,8 @@
 namespace accelbench::gpu::lt {
 
 constexpr const char* kLibrary = "hipBLASLt";
+/// Some of its split-K kernels add with atomics.
+constexpr bool kIsReproducible = false;
 
 /// From the file's name: the library tells only the holder of a handle, which opens a device.
 inline std::string version() {

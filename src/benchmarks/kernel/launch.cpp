@@ -50,7 +50,7 @@ Outcome run(Context& context) {
     stream->synchronize();
   };
 
-  Outcome outcome{.timing = context.measure({sample, reset, kLaunchesPerSample}),
+  Outcome outcome{.timing = context.measure({sample, nullptr, kLaunchesPerSample, reset}),
                   .implementation = kernel->implementation()};
   outcome.timing.cold_start = cold_start;
   outcome.timing.timer = round_trip ? "host clock" : timer.description();

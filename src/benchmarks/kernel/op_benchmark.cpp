@@ -86,9 +86,9 @@ class OpBenchmark {
         if (delay > 0) stream.pause(delay);
       });
     };
-    Outcome outcome{
-        .timing = context_.measure(
-            {sample, [&] { sequence_.poison_outputs(); }, program_calls_ * replays}, rule)};
+    Outcome outcome{.timing = context_.measure({sample, nullptr, program_calls_ * replays,
+                                                [&] { sequence_.poison_outputs(); }},
+                                               rule)};
     if (context_.must_corrupt()) sequence_.corrupt();
     outcome.check = check_outputs(sequence_);
     outcome.timing.cold_start = cold_start_;

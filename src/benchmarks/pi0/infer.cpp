@@ -157,8 +157,9 @@ Outcome run(Context& context) {
 
   const StopRule rule = stop_rule(context.params(), device.info());
   Outcome outcome{
-      .timing = context.measure(
-          {[&](double delay) { return calls.next(delay); }, [&] { calls.poison(); }}, rule),
+      .timing = context.measure({.sample = [&](double delay) { return calls.next(delay); },
+                                 .end_warm_up = [&] { calls.poison(); }},
+                                rule),
       .implementation = policy.implementation()};
   outcome.timing.timer = "host clock";
   outcome.timing.cold_start = first_call;

@@ -233,7 +233,8 @@ Outcome run(Context& context) {
     is_warm = true;
     for (Load& load : loads) load.start_timeline();
   };
-  Outcome outcome{.timing = context.measure({sample, end_warm_up}, StopRule::sustained(duration))};
+  Outcome outcome{.timing = context.measure({.sample = sample, .end_warm_up = end_warm_up},
+                                            StopRule::sustained(duration))};
   for (Load& load : loads) load.drain();
   summarise(loads, recipe, outcome);
   return outcome;

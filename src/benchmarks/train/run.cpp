@@ -190,7 +190,7 @@ class Run {
     const auto timed = static_cast<int>(task_.steps - warm_up_steps);
     outcome_.timing = context_.measure(
         {.sample = sample,
-         .poison =
+         .end_warm_up =
              [&] {
                session_->trainer().poison();
                warm = true;

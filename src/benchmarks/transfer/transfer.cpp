@@ -60,7 +60,7 @@ Measurement measure_routes(Context& context, const std::vector<Route>& routes) {
     for (const auto& lane : lanes) lane->poison();
     for (std::vector<double>& samples : measured.samples_of_route) samples.clear();
   };
-  measured.timing = context.measure({sample, poison});
+  measured.timing = context.measure({.sample = sample, .end_warm_up = poison});
   measured.timing.timer = mover->timer();
   measured.timing.cache_hot = slots.cache_hot;
   measured.implementation = mover->implementation();

@@ -78,6 +78,8 @@ class LtGemm final : public Kernel {
     searched_ = true;
   }
 
+  bool is_reproducible() const override { return kIsReproducible; }
+
   Fields implementation() const override {
     Fields chosen{{"kernel", kLibrary}};
     chosen.merge(describe(candidates_[chosen_].algo, op_, card_));

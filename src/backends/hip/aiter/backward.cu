@@ -29,6 +29,9 @@ class AiterBackward final : public AiterKernel {
         row_dots_(card.index, op.log_sum_offset(op.batch, 0, 0) * size_of(DType::fp32)),
         shares_(card.index, is_grouped() ? 2 * share_bytes() : 0) {}
 
+  /// It adds up the queries' gradient with atomics.
+  bool is_reproducible() const override { return false; }
+
  private:
   bool is_grouped() const { return op_.heads != op_.kv_heads; }
   int64_t share_bytes() const {
