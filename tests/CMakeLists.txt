@@ -17,11 +17,12 @@ endforeach()
 if(TARGET plugin-pjrt)
   add_library(pjrt-test-plugin MODULE backends/pjrt_plugin.cpp)
   target_link_libraries(pjrt-test-plugin PRIVATE pjrt-header)
+  target_include_directories(pjrt-test-plugin PRIVATE ../src)
   target_compile_options(pjrt-test-plugin PRIVATE -O1)
   set_target_properties(pjrt-test-plugin PROPERTIES PREFIX "")
   # The test plug-in has no compiler, so it cannot run the arithmetic.
   add_test(NAME conformance-pjrt COMMAND accelbench-conformance pjrt --gtest_brief=1
-           --gtest_filter=Copy/Op.*:Synthesize.*:HostCopies.*:Streams.*:Timer.*:Hold.*)
+           --gtest_filter=Copy/Op.*:Digest.OfBytes*:Synthesize.*:HostCopies.*:Streams.*:Timer.*:Hold.*)
   set_tests_properties(conformance-pjrt PROPERTIES
     ENVIRONMENT "ACCELBENCH_PJRT_PLUGIN=$<TARGET_FILE:pjrt-test-plugin>")
 endif()

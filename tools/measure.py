@@ -2,7 +2,7 @@
 """Measures every speed target beside its peer, and writes the tables of docs/performance.md.
 
 It needs an H100 or H200, PyTorch, transformers and JAX. Results are kept in FOLDER, and a step that
-is there already is not run again. Each table keeps its rows for other cards.
+is there already is not run again. Each table keeps the rows that were not measured.
 """
 
 import argparse
@@ -31,8 +31,12 @@ class Sitting:
         self.run("large", "--launches", "5")
         self.run("other")
         self.run("transfers", "--launches", "5")
-        self.peer("kernels", "torch_peers.py")
-        self.peer("ceilings", "torch_peers.py", "ceilings", "--repeat", "2")
+        self.peer("kernels", "torch_peers.py", "memory", "transfer", "kernels", "ep")
+
+    def throughput(self) -> None:
+        self.run("gemm-attention", "--launches", "3")
+        self.run("small-attention")
+        self.peer("throughput", "torch_peers.py", "gemm", "attention")
 
     def portable(self) -> None:
         self.run("portable", ACCELBENCH_CUDA_KERNELS="portable")
@@ -55,7 +59,7 @@ class Sitting:
         self.run("pi0")
 
     def ep(self) -> None:
-        self.run("ep", "--ranks", "8")
+        self.run("ep", "--ranks", "8", "--emulate")
 
     def training(self) -> None:
         self.run("training")
@@ -84,27 +88,29 @@ class Sitting:
 
 
 def replace_rows(document: str, table: speed_tables.Table) -> str:
-    """The table follows a comment with its name, and its second column is the card."""
+    """The table follows a comment with its name, and a row begins with its case and its card."""
     lines, marker = document.split("\n"), f"<!-- table: {table.name} -->"
     if marker not in lines:
         sys.exit(f"The document has no line {marker}.")
     first = end = lines.index(marker) + 1
     while lines[end].startswith("|"):
         end += 1
-    cards = {row[1] for row in table.rows}
-    kept = [line for line in lines[first + 2 : end] if line.split("|")[2].strip() not in cards]
-    rows = sorted(kept + [f"| {' | '.join(row)} |" for row in table.rows], key=card_of)
+    lines_of = {case_and_card(line): line for line in lines[first + 2 : end]}
+    for row in table.rows:
+        line = f"| {' | '.join(row)} |"
+        lines_of[case_and_card(line)] = line
+    rows = sorted(lines_of.values(), key=lambda line: case_and_card(line)[1])
     sides = ["---" if title in speed_tables.TEXT_COLUMNS else "--:" for title in table.titles]
     lines[first:end] = [f"| {' | '.join(table.titles)} |", f"|{'|'.join(sides)}|", *rows]
     return "\n".join(lines)
 
 
-def card_of(line: str) -> str:
-    return line.split("|")[2]
+def case_and_card(line: str) -> tuple[str, ...]:
+    return tuple(line.split("|")[1:3])
 
 
 def main() -> None:
-    parts = ["kernels", "portable", "pjrt", "quick", "pi0", "ep", "training"]
+    parts = ["kernels", "throughput", "portable", "pjrt", "quick", "pi0", "ep", "training"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=pathlib.Path, help="one for each card and commit")
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts, help="all by default")

@@ -11,7 +11,7 @@ from typing import Any
 
 Record = dict[str, Any]
 Row = list[str]
-TEXT_COLUMNS = {"Case", "Card", "Target"}
+TEXT_COLUMNS = {"Case", "Card", "Against", "Target"}
 
 
 @dataclass(frozen=True)
@@ -36,29 +36,32 @@ KERNEL_TARGETS = [
     KernelTarget("d2h pinned", 0.98),
     KernelTarget("h2d pageable", 6, share_of="h2d pinned", least_share=0.85),
     KernelTarget("d2h pageable", 3, share_of="d2h pinned", least_share=0.85),
-    KernelTarget("gemm bf16", 0.98),
-    KernelTarget("gemm fp8", 0.98),
     KernelTarget("rmsnorm 32768x4096", 0.99, share_of="memory", least_share=0.93),
     KernelTarget("gelu_mul 8192x16384", 0.99, share_of="memory", least_share=0.93),
     KernelTarget("rmsnorm 816x2048", 1.05),
     KernelTarget("gelu_mul 816x16384", 1.0),
+    KernelTarget("ep.low_latency 128 tokens on 1", 2.5),
+    KernelTarget("ep.low_latency 4096 tokens on 1", 2.5, share_of="memory", least_share=0.75),
+    KernelTarget("pjrt h2d pageable, standard", 1.0),
+    KernelTarget("pjrt h2d pageable, chunked", 1.0),
+]
+# Each ratio must hold both rested and sustained.
+THROUGHPUT_TARGETS = [
+    KernelTarget("gemm bf16", 0.98),
+    KernelTarget("gemm fp8", 0.98),
     *(
         KernelTarget(f"attention {shape} {passes}, vendor", 0.97, peer="sdpa-cudnn")
         for shape in ("llama", "siglip", "gemma-prefix")
         for passes in ("forward", "both")
     ),
     KernelTarget("attention pi0-expert forward, vendor", 0.97, peer="sdpa-cudnn"),
-    KernelTarget("attention llama forward, native", 1.0, peer="sdpa-cudnn"),
+    KernelTarget("attention llama forward, native", 1.0),
     *(
         KernelTarget(f"attention {shape} forward, native", 1.2)
         for shape in ("siglip", "gemma-prefix", "pi0-expert")
     ),
     KernelTarget("attention llama forward, portable", 0.7, peer="sdpa-flash"),
     KernelTarget("attention llama both, portable", None, peer="sdpa-flash"),
-    KernelTarget("ep.low_latency 128 tokens on 1", 2.5),
-    KernelTarget("ep.low_latency 4096 tokens on 1", 2.5, share_of="memory", least_share=0.75),
-    KernelTarget("pjrt h2d pageable, standard", 1.0),
-    KernelTarget("pjrt h2d pageable, chunked", 1.0),
     KernelTarget("pjrt gemm bf16", None, share_of="gemm bf16", least_share=0.9),
 ]
 KERNEL_NAMES = {
@@ -74,11 +77,15 @@ KERNEL_NAMES = {
 NAMES_BY_RUN = {
     "large": KERNEL_NAMES,
     "other": KERNEL_NAMES,
+    "gemm-attention": KERNEL_NAMES,
+    "small-attention": KERNEL_NAMES,
     "transfers": KERNEL_NAMES,
     "portable": {"kernel.attention": "attention {shape} {pass}, portable"},
     "pjrt": {"transfer.h2d": "pjrt h2d {memory}, {mode}", "kernel.gemm": "pjrt gemm {dtype}"},
 }
 LAUNCH_RANGE = 0.02
+# A ratio this near to 1 is within what launches and cards differ by.
+PARITY = 0.02
 # In milliseconds: the target, and the goal beyond it.
 PI0_TIMES = {"H100": (14.5, 11.0), "H200": (13.0, 10.0)}
 
@@ -101,6 +108,10 @@ def verdict(goals: dict[str, bool]) -> str:
     met = ", ".join(goal for goal in goals if goals[goal])
     missed = ", ".join(goal for goal in goals if not goals[goal])
     return "; ".join(filter(None, [met and f"{met}: met", missed and f"{missed}: **missed**"]))
+
+
+def speed_up(ratio: float) -> str:
+    return "parity" if abs(ratio - 1) <= PARITY else f"{ratio:.2f}x"
 
 
 class Measurements:
@@ -138,32 +149,59 @@ class Measurements:
         peer = self.peer(case) if case == "memory" else None
         return self.rate(case)[0] * (max(1, self.time(case) / peer[0]) if peer else 1)
 
+    def launch_range(self, case: str) -> str:
+        times = list(map(value, self.launches[case]))
+        spread = (max(times) - min(times)) / self.time(case)
+        is_kernel = self.launches[case][0]["benchmark"].startswith("kernel.")
+        too_wide = is_kernel and spread > LAUNCH_RANGE
+        return ("**{:.1%}**" if too_wide else "{:.1%}").format(spread) * (spread > 0)
+
+    def goals(self, target: KernelTarget, ratios: list[float]) -> str:
+        goals = {}
+        if target.least_ratio:
+            goals[f"{target.least_ratio}x"] = min(ratios, default=0) >= target.least_ratio
+        if target.share_of and self.launches[target.share_of]:
+            share = self.rate(target.case)[0] / self.ceiling(target.share_of)
+            goal = f"{target.least_share:.0%} of {target.share_of} (is {share:.0%})"
+            goals[goal] = share >= target.least_share
+        return verdict(goals)
+
     def kernel_rows(self) -> Iterator[Row]:
-        for target in KERNEL_TARGETS if self.records("large") else []:
+        for target in KERNEL_TARGETS:
             if not (launches := self.launches[target.case]):
                 continue
             ours, peer = self.time(target.case), self.peer(target.case, target.peer)
-            goals = {}
-            if target.least_ratio:
-                goals[f"{target.least_ratio}x"] = bool(
-                    peer and peer[0] >= target.least_ratio * ours
-                )
-            if target.share_of:
-                share = self.rate(target.case)[0] / self.ceiling(target.share_of)
-                goal = f"{target.least_share:.0%} of {target.share_of} (is {share:.0%})"
-                goals[goal] = share >= target.least_share
-            spread = (max(map(value, launches)) - min(map(value, launches))) / ours
-            is_kernel = launches[0]["benchmark"].startswith("kernel.")
-            too_wide = is_kernel and spread > LAUNCH_RANGE
             yield [
                 target.case,
                 card_of(launches[0]),
                 "{:.1f} {}".format(*self.rate(target.case)),
                 f"{ours * 1e6:.2f}",
                 f"{peer[0] * 1e6:.2f} ({peer[1]})" if peer else "",
-                f"{peer[0] / ours:.2f}x" if peer else "",
-                ("**{:.1%}**" if too_wide else "{:.1%}").format(spread) * (spread > 0),
-                verdict(goals),
+                speed_up(peer[0] / ours) if peer else "",
+                self.launch_range(target.case),
+                self.goals(target, [peer[0] / ours] if peer else []),
+            ]
+
+    def throughput_rows(self) -> Iterator[Row]:
+        for target in THROUGHPUT_TARGETS:
+            if not (launches := self.launches[target.case]):
+                continue
+            cells, ratios, peers = [], [], {}
+            for metric, suffix in (("throughput", ""), ("sustained_throughput", " sustained")):
+                ours = statistics.median(value(record, metric) for record in launches)
+                cells += [f"{ours:.1f}", "", ""]
+                if peer := self.peer(target.case.split(",")[0] + suffix, target.peer):
+                    theirs = launches[0]["work"]["flops"] / peer[0] / 1e12
+                    ratios.append(ours / theirs)
+                    peers[peer[1]] = None
+                    cells[-2:] = [f"{theirs:.1f}", speed_up(ratios[-1])]
+            yield [
+                target.case,
+                card_of(launches[0]),
+                ", ".join(peers),
+                *cells,
+                self.launch_range(target.case),
+                self.goals(target, ratios),
             ]
 
     def quick_rows(self) -> Iterator[Row]:
@@ -275,6 +313,16 @@ def tables_of(folder: pathlib.Path) -> list[Table]:
     measured = Measurements(folder)
     columns = {
         "kernels": ["Rate", "Ours, µs", "Peer, µs", "Speed-up", "Launch range"],
+        "throughput": [
+            "Against",
+            "Rested",
+            "Peer",
+            "Speed-up",
+            "Sustained",
+            "Peer",
+            "Speed-up",
+            "Launch range",
+        ],
         "quick": ["Time, s", "Host memory, GiB"],
         "pi0": ["Time, ms", "Vision", "Prefix", "Expert", "p99", "Known-answer error"],
         "ep": ["Dispatch, µs", "Combine, µs", "Round trip, µs", "A rank's buffers, MB"],
@@ -282,6 +330,7 @@ def tables_of(folder: pathlib.Path) -> list[Table]:
     }
     rows = {
         "kernels": measured.kernel_rows(),
+        "throughput": measured.throughput_rows(),
         "quick": measured.quick_rows(),
         "pi0": measured.pi0_rows(),
         "ep": measured.ep_rows(),

@@ -1,12 +1,17 @@
 #!/usr/bin/env python3
 """What a PyTorch user gets on this GPU, on the shapes that accelbench benchmarks.
 
-Prints one JSON line per case. Inputs are random. Kernels are replayed from a CUDA graph over
-input sets that together exceed twice the L2 cache; each figure is a median.
+Prints one JSON line per case. Each is timed as accelbench times its own (docs/method.md): uniform
+inputs that together exceed twice the L2 cache, an output for each call, a CUDA graph, and the
+median. GEMM and attention are timed both in rested bursts and sustained. FlashAttention 3 is timed
+if the package fa3-fwd is installed.
 """
 
 import argparse
+import importlib
+import importlib.util
 import json
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -21,6 +26,7 @@ Tensors = tuple[torch.Tensor, ...]
 Kernel = Callable[..., Any]
 
 ROTATE_BYTES = 128 << 20
+SUSTAINED_SECONDS = 2
 # batch, query length, key length, heads, key heads, head size, causal
 ATTENTION = {
     "llama": (1, 8192, 8192, 32, 8, 128, True),
@@ -30,19 +36,23 @@ ATTENTION = {
 }
 
 
-def report(case: str, peer: str, measure: Callable[..., float], *arguments: Any) -> None:
-    row: dict[str, object] = {"case": case, "peer": peer}
-
+def report(case: str, peer: str, measure: Callable[..., Any], *arguments: Any) -> None:
+    """`measure` gives seconds, or a pair of them: rested and sustained."""
     try:
-        row["seconds"] = measure(*arguments)
+        found = measure(*arguments)
     except RuntimeError as error:  # a peer that lacks a shape must not hide the other rows
-        row["error"] = str(error)[:120]
-    print(json.dumps(row), flush=True)
+        print(json.dumps({"case": case, "peer": peer, "error": str(error)[:120]}), flush=True)
+        return
+    times = found if isinstance(found, tuple) else (found,)
+    for name, seconds in zip((case, f"{case} sustained"), times, strict=False):
+        print(json.dumps({"case": name, "peer": peer, "seconds": seconds}), flush=True)
 
 
-def random_tensors(*shapes: tuple[int, ...], dtype: torch.dtype = torch.bfloat16) -> Tensors:
+def random_tensors(
+    *shapes: tuple[int, ...], dtype: torch.dtype = torch.bfloat16, scale: float = 1
+) -> Tensors:
     return tuple(
-        torch.randn(shape, device="cuda", dtype=torch.bfloat16).to(dtype) for shape in shapes
+        torch.empty(shape, device="cuda").uniform_(-scale, scale).to(dtype) for shape in shapes
     )
 
 
@@ -57,42 +67,74 @@ def wall_time(kernel: Kernel, *arguments: torch.Tensor) -> float:
     return statistics.median(samples[2:])
 
 
-def graph_time(kernel: Kernel, make_inputs: Callable[[], Tensors]) -> float:
-    stream = torch.cuda.Stream()
-    with torch.cuda.stream(stream):
-        sets = [make_inputs()]
-        sets += [make_inputs() for _ in range(ROTATE_BYTES // sum(t.nbytes for t in sets[0]))]
-        calls = sets * max(1, 8 // len(sets))
-        for _ in range(3):
-            kernel(*sets[0])
+class Batch:
+    """A graph of at least `fewest` calls and 2 ms, in whole turns through the input sets."""
+
+    def __init__(self, kernel: Kernel, make_inputs: Callable[[], Tensors], fewest: int) -> None:
+        self.stream = torch.cuda.Stream()
+        with torch.cuda.stream(self.stream):
+            self.sets = [make_inputs()]
+            more = ROTATE_BYTES // sum(t.nbytes for t in self.sets[0])
+            self.sets += [make_inputs() for _ in range(more)]
+            for _ in range(3):
+                kernel(*self.sets[0])
+        self.capture(kernel, 1)
+        self.replay()
+        wanted = min(max(2e-3 * self.calls / self.replay(), fewest), 1024)
+        self.capture(kernel, math.ceil(wanted / len(self.sets)))
+
+    def capture(self, kernel: Kernel, turns: int) -> None:
         torch.cuda.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream):
-            for inputs in calls:
-                kernel(*inputs)
-    samples: list[float] = []
-    for _ in range(12):
+        self.graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph, stream=self.stream):
+            self.outputs = [kernel(*inputs) for inputs in self.sets * turns]
+        self.calls = len(self.outputs)
+
+    def replay(self) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        # Holds the stream until the graph is queued.
+        torch.cuda._sleep(200_000)
         start.record()
-        graph.replay()
+        self.graph.replay()
         end.record()
         end.synchronize()
-        samples.append(start.elapsed_time(end) / 1e3 / len(calls))
-    return statistics.median(samples[2:])
+        return float(start.elapsed_time(end)) / 1e3
 
 
-def ceilings() -> None:
-    def negate(source: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
-        return torch.neg(source, out=out)
+def graph_time(kernel: Kernel, make_inputs: Callable[[], Tensors]) -> float:
+    batch = Batch(kernel, make_inputs, 8)
+    return statistics.median([batch.replay() for _ in range(24)][4:]) / batch.calls
 
+
+def rested_and_sustained(kernel: Kernel, make_inputs: Callable[[], Tensors]) -> tuple[float, float]:
+    batch = Batch(kernel, make_inputs, 96)
+    bursts = [batch.replay(), batch.replay()]
+    for _ in range(12):
+        time.sleep(min(1.5 * bursts[-1], 0.25))
+        bursts.append(batch.replay())
+    unrested = [batch.replay(), batch.replay()]
+    end = time.perf_counter() + SUSTAINED_SECONDS
+    while time.perf_counter() < end:
+        unrested.append(batch.replay())
+    return (
+        statistics.median(bursts[2:]) / batch.calls,
+        statistics.median(unrested[2:]) / batch.calls,
+    )
+
+
+def memory() -> None:
+    report("memory", "torch", graph_time, torch.neg, partial(random_tensors, (1 << 30,)))
+
+
+def gemm() -> None:
     def fp8_linear(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
         return torch._scaled_mm(x, w.t(), one, one, out_dtype=torch.bfloat16)
 
     one = torch.ones((), device="cuda")
     square = partial(random_tensors, (8192, 8192), (8192, 8192))
-    report("memory", "torch", graph_time, negate, partial(random_tensors, (1 << 30,), (1 << 30,)))
-    report("gemm bf16", "cublas", graph_time, functional.linear, square)
-    report("gemm fp8", "cublas", graph_time, fp8_linear, partial(square, dtype=torch.float8_e4m3fn))
+    report("gemm bf16", "cublas", rested_and_sustained, functional.linear, square)
+    in_fp8 = partial(square, dtype=torch.float8_e4m3fn)
+    report("gemm fp8", "cublas", rested_and_sustained, fp8_linear, in_fp8)
 
 
 def transfer() -> None:
@@ -123,25 +165,43 @@ def kernels() -> None:
         report(case, "torch.compile", graph_time, torch.compile(kernel, dynamic=False), inputs)
 
 
-def attention_at(name: str, peer: str) -> None:
-    batch, queries, keys, heads, kv_heads, size, causal = ATTENTION[name]
+def attention_inputs(name: str, backward: bool) -> Tensors:
+    """q, k and v as [batch, length, heads, head size], and for a backward pass the gradient."""
+    batch, queries, keys, heads, kv_heads, size, _ = ATTENTION[name]
     like_q, like_k = (batch, queries, heads, size), (batch, keys, kv_heads, size)
+    tensors = random_tensors(like_q, like_k, like_k, scale=2)
+    return tuple(t.requires_grad_(backward) for t in tensors) + random_tensors(*[like_q] * backward)
 
-    def inputs(grad: bool) -> Tensors:
-        tensors = random_tensors(like_q, like_k, like_k, like_q)
-        return tuple(t.transpose(1, 2).requires_grad_(grad) for t in tensors)
+
+def sdpa_at(name: str, peer: str) -> None:
+    *_, heads, kv_heads, _, causal = ATTENTION[name]
 
     def forward(*tensors: torch.Tensor) -> torch.Tensor:
         return functional.scaled_dot_product_attention(
-            *tensors[:3], is_causal=causal, enable_gqa=heads != kv_heads
-        )
+            *(t.transpose(1, 2) for t in tensors[:3]),
+            is_causal=causal,
+            enable_gqa=heads != kv_heads,
+        ).transpose(1, 2)
 
-    def both(*tensors: torch.Tensor) -> None:
-        torch.autograd.grad(forward(*tensors), tensors[:3], tensors[3])
+    def both(*tensors: torch.Tensor) -> Tensors:
+        return tuple(torch.autograd.grad(forward(*tensors), tensors[:3], tensors[3]))
 
-    report(f"attention {name} forward", peer, graph_time, forward, partial(inputs, False))
-    if name != "pi0-expert":
-        report(f"attention {name} both", peer, graph_time, both, partial(inputs, True))
+    for kernel in (forward, both) if name != "pi0-expert" else (forward,):
+        inputs = partial(attention_inputs, name, kernel is both)
+        report(f"attention {name} {kernel.__name__}", peer, rested_and_sustained, kernel, inputs)
+
+
+def flash_attention_3_at(name: str) -> None:
+    """With its best split and packing."""
+    attend = importlib.import_module("fa3_fwd_interface").flash_attn_func
+    inputs = partial(attention_inputs, name, False)
+    forms = [
+        partial(attend, causal=ATTENTION[name][-1], num_splits=splits, pack_gqa=packs)
+        for splits in ((1,) if name == "llama" else (1, 2, 4, 8))
+        for packs in (False, True)
+    ]
+    best = min(forms, key=lambda form: graph_time(form, inputs))
+    report(f"attention {name} forward", "FlashAttention 3", rested_and_sustained, best, inputs)
 
 
 def attention() -> None:
@@ -149,7 +209,9 @@ def attention() -> None:
     for name in ATTENTION:
         for peer, backend in backends.items():
             with sdpa_kernel(backend):
-                attention_at(name, peer)
+                sdpa_at(name, peer)
+        if importlib.util.find_spec("fa3_fwd_interface"):
+            flash_attention_3_at(name)
 
 
 def dispatch(x: torch.Tensor, experts: torch.Tensor) -> Tensors:
@@ -188,13 +250,12 @@ def ep() -> None:
 
 
 def main() -> None:
-    groups = {group.__name__: group for group in (ceilings, transfer, kernels, attention, ep)}
+    groups = {group.__name__: group for group in (memory, transfer, kernels, ep, gemm, attention)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", choices=[*groups, []], help="all by default")
-    parser.add_argument("--repeat", type=int, default=1, help="how many times to time each case")
     arguments = parser.parse_args()
     print(json.dumps({"gpu": torch.cuda.get_device_name(), "torch": torch.__version__}))
-    for name in list(arguments.groups or groups) * arguments.repeat:
+    for name in arguments.groups or groups:
         groups[name]()
         torch.cuda.empty_cache()
 

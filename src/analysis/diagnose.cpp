@@ -25,20 +25,23 @@ struct Attendance {
     for (const CaseResults& cases : cases_of(runs)) {
       std::set<std::string_view> present;
       std::set<std::string> unable;
-      std::string reason;
+      std::string why;
       for (const Result* result : cases.results) {
         const auto attend = [&](const Member& member) {
           present.insert(member.host);
           devices.emplace(member.host, member.device, member.model);
-          if (result->status != Status::unsupported) measured.insert(member.host);
+          if (result->status != Status::unsupported && !result->inconclusive)
+            measured.insert(member.host);
         };
         attend(result->self);
         std::ranges::for_each(result->ranks, attend);
-        if (result->status != Status::unsupported || result->optional) continue;
+        if (result->optional || (result->status != Status::unsupported && !result->inconclusive))
+          continue;
         unable.insert(result->self.host);
-        reason = result->reason;
+        why = fmt::format(" was {} ({})", result->inconclusive ? "inconclusive" : "unsupported",
+                          result->reason);
       }
-      add_gap(cases.work.title() + " was unsupported (" + reason + ")", unable);
+      add_gap(cases.work.title() + why, unable);
       for (const std::string_view host : present) hosts.emplace(host);
       hosts_of_case.emplace_back(cases.work.title(), std::move(present));
     }
@@ -86,7 +89,7 @@ void add_notes(const std::vector<const Run*>& runs, std::vector<std::string>& no
   for (const Run* run : runs) {
     notes.insert(notes.end(), run->warnings.begin(), run->warnings.end());
     for (const Result& result : run->results) {
-      unverified += result.status == Status::unverified ? 1 : 0;
+      unverified += result.status == Status::unverified && !result.inconclusive ? 1 : 0;
       emulated += result.emulated ? 1 : 0;
       const Figure* bus = results::find_figure(result.self.figures, "bus_bandwidth");
       if (bus == nullptr || result.emulated || result.work->benchmark != "collective.all_reduce")

@@ -35,6 +35,7 @@ std::string run_command(const Result& result, bool spans_hosts) {
   if (result.backend == "cpu" || result.backend == "pjrt")
     words.insert(words.end(), {"--backend", result.backend});
   if (!spans_hosts) words.insert(words.end(), {"--devices", join(indices, ",")});
+  if (result.emulated && result.backend != "cpu") words.emplace_back("--emulate");
   for (const auto& [name, value] : result.work->params) {
     const auto* bytes = name == "size" ? std::get_if<int64_t>(&value) : nullptr;
     if (name == "ranks" && !spans_hosts) words.insert(words.end(), {"--ranks", to_text(value)});

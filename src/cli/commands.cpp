@@ -79,6 +79,7 @@ std::vector<Option> run_options(RunOptions& options, const char* ranks_help) {
       {"--devices", "LIST", "Indices, ranges or UUIDs, as in 0,2-3; all by default",
        [&](const std::string& list) { options.devices = list; }},
       count("--ranks", ranks_help, limits::kRanks, [&](int ranks) { options.ranks = ranks; }),
+      flag("--emulate", "Let ranks share an accelerator, which tests no link", options.emulate),
       count("--launches", "Repeat the run in this many fresh processes (default 1)", 10000,
             [&](int launches) { options.launches = launches; }),
       time_limit("--timeout", "For each case (default 300, and more for a long one)",

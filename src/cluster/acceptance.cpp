@@ -104,6 +104,11 @@ bool test_cluster(Ledger& ledger, int ranks, bool is_last_try) {
   const Trial& trial = round.front();
   ledger.run(round);
   ledger.call_roll(round);
+  if (ledger.nodes().size() == 1 && ranks == 1) {
+    ledger.add_note("No link was tested: the cluster is one device.");
+    for (results::Result& result : round.front().run.results)
+      result.optional |= result.work->benchmark.starts_with("collective.");
+  }
   const bool was_cut_short = !trial.trouble.empty() || trial.broken() != nullptr;
 
   if (ledger.in_play().size() == nodes.size()) {

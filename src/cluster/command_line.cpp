@@ -43,6 +43,7 @@ Words run_words(const RunOptions& options) {
   add("--out", options.out);
   if (!options.injection.empty()) append(words, {"--inject", options.injection});
   if (!options.profile.empty()) append(words, {"--profile", options.profile});
+  if (options.emulate) words.emplace_back("--emulate");
   if (options.trace) words.emplace_back("--trace");
   if (options.resume) words.emplace_back("--resume");
   for (const std::string& setting : options.settings) append(words, {"--set", setting});

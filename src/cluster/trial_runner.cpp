@@ -70,7 +70,8 @@ struct RoundPlan {
       : options{.arguments = {"kernel.launch"},
                 .backend = whole.backend,
                 .devices = whole.devices,
-                .timeout = whole.timeout} {
+                .timeout = whole.timeout,
+                .emulate = whole.emulate} {
     std::vector<Entry> entries;
     if (first.stage != Stage::roll_call) {
       options.arguments = {suite_file_of(first.stage, *whole.out)};

@@ -27,6 +27,8 @@ struct Run {
   // Known only for rows sent by expert, and otherwise -1.
   int source = -1;
   int expert = -1;
+
+  bool operator==(const Run&) const = default;
 };
 
 /// One rank's dispatch, experts and combine, on a stream of its own.

@@ -21,6 +21,7 @@ Tokens::Tokens(const Shape& shape, int epoch)
     : shape_(shape),
       epoch_(epoch),
       key_(Synthetic::named("ep.tokens", shape.seed).word(int64_t{shape.first_rank} << 32 | epoch)),
+      values_key_(key_),
       experts_(index_of(shape.ranks, 0) * shape.format.topk) {
   const auto topk = static_cast<size_t>(shape.format.topk);
   for (int rank = 0; rank < shape.ranks; ++rank) {
@@ -29,8 +30,16 @@ Tokens::Tokens(const Shape& shape, int epoch)
   }
 }
 
+Tokens Tokens::with_other_values() const {
+  Tokens next = *this;
+  ++next.epoch_;
+  next.values_key_ = Synthetic{values_key_}.word(-2);
+  return next;
+}
+
 uint64_t Tokens::key_of(uint64_t purpose, int rank, int token) const {
-  return Synthetic{key_}.word(static_cast<int64_t>(index_of(rank, token) * kPurposes + purpose));
+  return Synthetic{purpose >= kValues ? values_key_ : key_}.word(
+      static_cast<int64_t>(index_of(rank, token) * kPurposes + purpose));
 }
 
 /// Draws come in the order of falling scores, so the first nodes met are those with the best score.

@@ -12,6 +12,9 @@ class Tokens {
  public:
   Tokens(const Shape& shape, int epoch);
 
+  /// The next epoch, with the same routes and weights, and so the same work, but other values.
+  Tokens with_other_values() const;
+
   const Shape& shape() const { return shape_; }
   int epoch() const { return epoch_; }
 
@@ -34,6 +37,7 @@ class Tokens {
   Shape shape_;
   int epoch_;
   uint64_t key_;
+  uint64_t values_key_;
   std::vector<int16_t> experts_;
 };
 

@@ -88,10 +88,6 @@ class GroupSampler {
   }
 
   double sample(double delay) {
-    if (work_.between_samples) {
-      work_.between_samples();
-      group_.barrier();
-    }
     enqueue_sample(delay);
     wait();
     slowest_ = {};
@@ -155,8 +151,8 @@ std::vector<Timing> measure_lanes(Context& context, const std::vector<Stream*>& 
   context.enter_phase("connecting");
   sampler.run_untimed();
   Timing timing = context.measure({.sample = [&](double delay) { return sampler.sample(delay); },
+                                   .outputs = work.outputs,
                                    .calls_per_sample = work.calls_per_sample,
-                                   .end_warm_up = work.poison,
                                    .parts = sampler.parts(),
                                    .seconds_of_parts = [&] { return sampler.seconds_of_parts(); }},
                                   rule);

@@ -17,15 +17,13 @@ struct GroupWork {
 
   /// One sample, in order. Each runs once untimed first, which loads kernels and connects ranks.
   std::vector<Step> steps;
-  std::function<void()> poison;
+  TimedOutputs* outputs = nullptr;
   int64_t calls_per_sample = 1;
   /// Whether the streams are held until every rank has queued the whole sample. Steps that wait for
   /// their stream cannot be held.
   bool held = true;
   /// The one that the steps use, if any, so that its errors end the wait.
   Communicator* communicator = nullptr;
-  /// Runs untimed before each sample, and must leave the streams idle.
-  std::function<void()> between_samples;
 };
 
 /// `Context::measure` for such work. An injected delay makes its rank late for the first step.

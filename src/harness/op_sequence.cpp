@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "harness/readback.hpp"
-
 namespace accelbench {
 namespace {
 
@@ -47,39 +45,62 @@ double OpSequence::bytes_for(const std::vector<ops::Op>& ops, int64_t sets) {
 
 OpSequence::OpSequence(Device& device, const std::vector<ops::Op>& ops, int64_t sets)
     : device_(device), sets_(sets), tensors_(tensors_of(ops)), stream_(device.create_stream()) {
-  for (const ops::Op& op : ops)
-    steps_.push_back(
-        {.op = op, .kernel = device.prepare(op), .arguments = std::vector<Arguments>(sets)});
-
+  for (const ops::Op& op : ops) {
+    Step& step = steps_.emplace_back(Step{.op = op, .kernel = device.prepare(op)});
+    for (const ops::Operand& operand : ops::operands_of(op))
+      step.tensors.push_back(find_tensor(tensors_, operand));
+  }
   for (Tensor& tensor : tensors_) {
-    tensor.buffer = device.allocate(tensor.stride() * sets);
-    stream_->fill(tensor.in_set(0), kPoisonByte, tensor.stride() * sets);
-    for (int64_t set = 0; set < sets && tensor.operand.role == ops::Role::input; ++set) {
+    if (tensor.operand.role != ops::Role::input) continue;
+    allocate(tensor, sets);
+    for (int64_t set = 0; set < sets; ++set) {
       device
           .prepare(
               ops::Synthesize{tensor.operand.dtype, tensor.operand.elements, tensor.values(set)})
-          ->launch(*stream_, {tensor.in_set(set)});
+          ->launch(*stream_, {tensor.of_call(set)});
     }
   }
-  stream_->synchronize();
-
-  for (Step& step : steps_) {
-    for (const ops::Operand& operand : ops::operands_of(step.op)) {
-      const Tensor* tensor = step.tensors.emplace_back(find_tensor(tensors_, operand));
-      for (int64_t set = 0; set < sets; ++set)
-        step.arguments[set].push_back(tensor != nullptr ? tensor->in_set(set) : View{});
-    }
-  }
+  set_calls(sets);
 }
 
 OpSequence::~OpSequence() = default;
 
-void OpSequence::enqueue(int64_t sets, Order order) {
-  const int64_t ops = std::ssize(steps_);
-  for (int64_t call = 0; call < ops * sets; ++call) {
-    Step& step = steps_[order == Order::op_by_op ? call / sets : call % ops];
-    step.kernel->launch(*stream_,
-                        step.arguments[order == Order::op_by_op ? call % sets : call / ops]);
+void OpSequence::allocate(Tensor& tensor, int64_t copies) {
+  tensor.buffer.reset();
+  tensor.buffer = device_.allocate(tensor.stride() * copies);
+  tensor.copies = copies;
+  stream_->fill(tensor.of_call(0), kPoisonByte, tensor.stride() * copies);
+}
+
+int64_t OpSequence::output_bytes_of_call() const {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : tensors_)
+    bytes += tensor.operand.role != ops::Role::input ? tensor.stride() : 0;
+  return bytes;
+}
+
+void OpSequence::set_calls(int64_t calls) {
+  stream_->synchronize();
+  for (Tensor& tensor : tensors_) {
+    if (tensor.operand.role != ops::Role::input) allocate(tensor, calls);
+  }
+  stream_->synchronize();
+  for (Step& step : steps_) {
+    step.arguments.assign(calls, {});
+    for (int64_t call = 0; call < calls; ++call) {
+      for (const Tensor* tensor : step.tensors)
+        step.arguments[call].push_back(tensor != nullptr ? tensor->of_call(call) : View{});
+    }
+  }
+}
+
+void OpSequence::enqueue(int64_t calls, Order order) {
+  const int64_t together = order == Order::op_by_op ? sets_ : 1;
+  for (int64_t first = 0; first < calls; first += together) {
+    for (Step& step : steps_) {
+      for (int64_t call = first; call < std::min(first + together, calls); ++call)
+        step.kernel->launch(*stream_, step.arguments[call]);
+    }
   }
 }
 
@@ -89,17 +110,10 @@ void OpSequence::tune() {
 
 void OpSequence::poison_outputs() {
   for (const Tensor& tensor : tensors_) {
-    for (int64_t set = 0; set < sets_ && tensor.operand.role == ops::Role::output; ++set) {
-      stream_->fill(tensor.in_set(set), kPoisonByte, tensor.operand.bytes());
-    }
+    for (int64_t call = 0; call < tensor.copies && tensor.operand.role == ops::Role::output; ++call)
+      stream_->fill(tensor.of_call(call), kPoisonByte, tensor.operand.bytes());
   }
   stream_->synchronize();
-}
-
-void OpSequence::corrupt() {
-  constexpr int kBitBelowSign = 6;
-  const Tensor& last = tensors_.back();
-  flip_bit(*stream_, last.in_set(sets_ - 1).at(size_of(last.operand.dtype) - 1), kBitBelowSign);
 }
 
 Fields OpSequence::implementation() const {

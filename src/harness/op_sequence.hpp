@@ -10,17 +10,20 @@ namespace accelbench {
 
 /// Ops prepared on a device, with tensors to run on. Operands of the same name are one tensor, so
 /// a backward op reads what its forward op wrote; inputs that no op writes are synthetic. There
-/// are several sets of tensors, each with its own data, to rotate through.
+/// are several sets of inputs, each with its own data, which the calls take in turn. Each call has
+/// outputs of its own.
 class OpSequence {
  public:
   struct Tensor {
     /// Its role is `output` if any op writes it.
     ops::Operand operand;
     std::unique_ptr<Buffer> buffer;
+    /// One for each set, or for an output one for each call.
+    int64_t copies = 0;
 
-    /// Poisoned bytes follow each set's part, to expose reads and writes past the end.
+    /// Poisoned bytes follow each copy, to expose reads and writes past the end.
     int64_t stride() const;
-    View in_set(int64_t set) const { return {buffer.get(), set * stride()}; }
+    View of_call(int64_t call) const { return {buffer.get(), call % copies * stride()}; }
     Synthetic values(int64_t set) const;
   };
 
@@ -29,23 +32,26 @@ class OpSequence {
     std::unique_ptr<Kernel> kernel;
     /// For each slot; null where it is unused.
     std::vector<const Tensor*> tensors;
-    /// For each set.
+    /// For each call.
     std::vector<Arguments> arguments;
   };
 
   static double bytes_for(const std::vector<ops::Op>& ops, int64_t sets);
 
+  /// At first there is one call for each set.
   OpSequence(Device& device, const std::vector<ops::Op>& ops, int64_t sets);
   ~OpSequence();
 
+  int64_t output_bytes_of_call() const;
+  /// Replaces the outputs by poisoned ones for this many calls.
+  void set_calls(int64_t calls);
+
   /// `op_by_op` runs an op on every set before the next op starts, so none finds its inputs cached.
   enum class Order { set_by_set, op_by_op };
-  /// Runs the ops on the first `sets` sets.
-  void enqueue(int64_t sets, Order order = Order::set_by_set);
+  /// Queues the first `calls` calls.
+  void enqueue(int64_t calls, Order order = Order::set_by_set);
   void tune();
   void poison_outputs();
-  /// Flips the top exponent bit of one output element that every check looks at.
-  void corrupt();
 
   Device& device() const { return device_; }
   Stream& stream() const { return *stream_; }
@@ -56,6 +62,8 @@ class OpSequence {
   Fields implementation() const;
 
  private:
+  void allocate(Tensor& tensor, int64_t copies);
+
   Device& device_;
   int64_t sets_;
   std::vector<Tensor> tensors_;

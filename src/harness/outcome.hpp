@@ -112,6 +112,8 @@ struct Outcome {
   Fields work;
   Fields implementation;
   std::optional<Limit> limit;
+  /// Further limits, too loose to rate a figure by. One that passes them cannot be true.
+  std::vector<Limit> bounds;
   /// In place of a limit: stages in series, whose floors add up to a ceiling on `rate`.
   std::vector<RooflineStage> roofline;
   /// A model's results, as rows of numbers.

@@ -32,7 +32,7 @@ int64_t first_difference(
 }
 
 void compare_with_pattern(const Synthetic& pattern, int64_t offset, const std::byte* data,
-                          int64_t bytes, int64_t origin, const std::string& what, Check& check) {
+                          int64_t bytes, const std::string& what, Check& check) {
   const int64_t first_bad =
       first_difference(data, bytes, [&](int64_t first, std::byte* to, int64_t count) {
         pattern.write_bytes(offset + first, to, count);
@@ -42,9 +42,8 @@ void compare_with_pattern(const Synthetic& pattern, int64_t offset, const std::b
   std::byte expected{};
   pattern.write_bytes(offset + first_bad, &expected, 1);
   check.error = 1;
-  check.fail(fmt::format("{}: byte {} is {:#04x}, expected {:#04x}", what,
-                         offset + first_bad - origin, static_cast<int>(data[first_bad]),
-                         static_cast<int>(expected)));
+  check.fail(fmt::format("{}: byte {} is {:#04x}, expected {:#04x}", what, offset + first_bad,
+                         static_cast<int>(data[first_bad]), static_cast<int>(expected)));
 }
 
 }  // namespace accelbench

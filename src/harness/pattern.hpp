@@ -16,8 +16,8 @@ int64_t first_difference(
     const std::function<void(int64_t first, std::byte* to, int64_t count)>& write_expected);
 
 /// Compares host memory, bit for bit, with the pattern's bytes from `offset` on. A failure names
-/// `what` and the first bad byte, counted from `origin` in the pattern.
+/// `what` and the first bad byte.
 void compare_with_pattern(const Synthetic& pattern, int64_t offset, const std::byte* data,
-                          int64_t bytes, int64_t origin, const std::string& what, Check& check);
+                          int64_t bytes, const std::string& what, Check& check);
 
 }  // namespace accelbench

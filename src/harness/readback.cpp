@@ -43,4 +43,8 @@ void flip_bit(Stream& stream, View byte, int bit) {
   stream.write(byte, &value, 1);
 }
 
+void flip_random_bit(Stream& stream, View first, int64_t bytes, uint64_t draw) {
+  flip_bit(stream, first.at(static_cast<int64_t>(draw / 8 % bytes)), static_cast<int>(draw % 8));
+}
+
 }  // namespace accelbench

@@ -31,5 +31,7 @@ class Readback {
 
 /// Flips one bit in device memory, for `--inject corrupt`.
 void flip_bit(Stream& stream, View byte, int bit);
+/// The same for the bit that `draw` picks among `bytes`.
+void flip_random_bit(Stream& stream, View first, int64_t bytes, uint64_t draw);
 
 }  // namespace accelbench

@@ -56,17 +56,38 @@ void add_members(const Job& job, const Inventory& inventory, const Outcome& outc
   if (!outcome.links.empty()) rest["matrix"] = json_of(outcome.links);
 }
 
+/// The figure beside its ceiling.
+Json rated(const Limit& limit, const std::vector<Metric>& metrics, const DeviceInfo& device,
+           const Ceilings& ceilings) {
+  const auto metric = std::ranges::find(metrics, limit.metric, &Metric::name);
+  if (metric == metrics.end())
+    return {{"metric", limit.metric}, {"value", nullptr}, {"reason", "there is no such figure"}};
+  return ceilings.rate(device, limit, *metric);
+}
+
 /// Why the figures cannot be true, or nothing.
-std::string impossibility(const std::vector<Metric>& metrics, const Json& ceiling, bool cache_hot) {
-  for (const Metric& metric : metrics) {
-    if (!std::isfinite(metric.value) || metric.value < 0)
+std::string impossibility(const Outcome& outcome, const std::vector<Metric>& metrics,
+                          const std::vector<Json>& ceilings) {
+  std::vector<Metric> all = metrics;
+  for (const Member& member : outcome.members)
+    all.insert(all.end(), member.metrics.begin(), member.metrics.end());
+  for (const Link& link : outcome.links)
+    all.insert(all.end(), link.metrics.begin(), link.metrics.end());
+  for (const Metric& metric : all) {
+    // A wait may take no time, but no rate of work that was done is zero.
+    const bool may_be_zero = metric.better != Better::higher && metric.name != "time";
+    if (!std::isfinite(metric.value) || metric.value < 0 || (metric.value == 0 && !may_be_zero))
       return fmt::format("{} is {}", metric.name, metric.value);
   }
-  const bool may_come_from_cache = cache_hot && ceiling.value("peak", "") == "memory";
-  if (ceiling.value("percent", 0.0) <= 100 || may_come_from_cache) return "";
-  return fmt::format("{} is {:.0f}% of this device's peak of {} {}", ceiling.value("metric", ""),
-                     ceiling.value("percent", 0.0), format_figure(ceiling.at("value")),
-                     ceiling.value("unit", ""));
+  for (const Json& ceiling : ceilings) {
+    const bool may_come_from_cache =
+        outcome.timing.cache_hot && ceiling.value("peak", "") == "memory";
+    if (ceiling.value("percent", 0.0) <= 100 || may_come_from_cache) continue;
+    return fmt::format("{} is {:.0f}% of this device's peak of {} {}", ceiling.value("metric", ""),
+                       ceiling.value("percent", 0.0), format_figure(ceiling.at("value")),
+                       ceiling.value("unit", ""));
+  }
+  return "";
 }
 
 }  // namespace
@@ -151,24 +172,23 @@ Record record_of(const Job& job, const Inventory& inventory, const Outcome& outc
   if (!outcome.check.inconclusive.empty()) {
     record.status = Status::unverified;
     record.reason = outcome.check.inconclusive;
+    record.rest["inconclusive"] = true;
     if (outcome.metrics.empty()) return record;
   }
 
   std::vector<Metric> metrics{time_metric(outcome.timing.median())};
   metrics.insert(metrics.end(), outcome.metrics.begin(), outcome.metrics.end());
-  Json ceiling = Json::object();
-  if (outcome.limit) {
-    ceiling = ceilings.rate(inventory.devices.at(record.device_index), *outcome.limit,
-                            *std::ranges::find(metrics, outcome.limit->metric, &Metric::name));
-  }
+  const DeviceInfo& device = inventory.devices.at(record.device_index);
+  Json ceiling = outcome.limit ? rated(*outcome.limit, metrics, device, ceilings) : Json::object();
   if (!outcome.roofline.empty()) {
-    ceiling = ceilings.rate_stages(inventory.devices.at(record.device_index), outcome.roofline,
-                                   outcome.metrics.front());
+    ceiling = ceilings.rate_stages(device, outcome.roofline, outcome.metrics.at(0));
     if (ceiling.contains("percent"))
       metrics.push_back({"roofline", ceiling["percent"], "%", Better::higher});
   }
-  if (const std::string why = impossibility(metrics, ceiling, outcome.timing.cache_hot);
-      !why.empty()) {
+  std::vector<Json> bounds(1, ceiling);
+  for (const Limit& bound : outcome.bounds)
+    bounds.push_back(rated(bound, metrics, device, ceilings));
+  if (const std::string why = impossibility(outcome, metrics, bounds); !why.empty()) {
     record.status = Status::error;
     record.reason = "invalid measurement: " + why;
     return record;

@@ -22,7 +22,7 @@ Record record_without_figures(const Job& job, const Inventory& inventory, Status
                               std::string reason);
 
 /// Judges an outcome. Wrong data is `failed`, a figure that cannot be true is an `error`, and
-/// neither keeps its figures; a check of nothing is `unverified`.
+/// neither keeps its figures; a check of nothing, or an inconclusive one, is `unverified`.
 Record record_of(const Job& job, const Inventory& inventory, const Outcome& outcome,
                  const std::vector<Conditions>& conditions, const Ceilings& ceilings);
 

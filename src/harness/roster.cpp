@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
+#include "analysis/wording.hpp"
 #include "core/error.hpp"
 #include "host/checkup.hpp"
 #include "host/description.hpp"
@@ -98,6 +100,22 @@ Roster Roster::of_one_host(const HostReport& host, int ranks, const DeviceList& 
     roster.places.push_back({host.name(), chosen[rank % chosen.size()]});
   mark_shared_devices(roster);
   return roster;
+}
+
+void Roster::require_a_card_for_each_rank() const {
+  for (int rank = 0; rank < std::ssize(places); ++rank) {
+    if (!places[rank].shares_device || device_of(rank).is_host) continue;
+    const std::string& host = places[rank].host;
+    std::set<int> devices;
+    for (const ranks::Place& place : places) {
+      if (place.host == host) devices.insert(place.device);
+    }
+    throw UsageError(fmt::format(
+        "{} has {} ranks, and only {} for them. If no card is missing, start fewer ranks, or add "
+        "--emulate to let them share",
+        host, std::ranges::count(places, host, &ranks::Place::host),
+        analysis::counted(devices.size(), "device")));
+  }
 }
 
 const Inventory& Roster::inventory_of(const std::string& host) const {

@@ -33,6 +33,10 @@ struct Roster {
   /// The same for ranks that all see this.
   static Roster of_one_host(const HostReport& host, int ranks, const DeviceList& devices);
 
+  /// Throws UsageError, naming the host, if ranks share an accelerator. A host that has lost a card
+  /// would otherwise pass.
+  void require_a_card_for_each_rank() const;
+
   const Inventory& inventory_of(const std::string& host) const;
   const DeviceInfo& device_of(int rank) const;
 };

@@ -115,6 +115,11 @@ class Run {
 
     crew_.assemble(options_.backend.value_or(earlier ? earlier->backend : "auto"), devices, ranks);
     const Roster& roster = crew_.roster();
+    // A run that is resumed has the same places as before, or is refused for that.
+    const bool was_emulated =
+        earlier && std::ranges::any_of(earlier->ranks, &ranks::Place::shares_device);
+    if (!options_.emulate && !was_emulated && !options_.dry_run)
+      roster.require_a_card_for_each_rank();
     const Inventory& inventory = roster.hosts.front().inventory;
     plan_ = {.backend = inventory.backend,
              .devices = ranks > 1 ? devices_by_host(roster.places).front().devices

@@ -26,6 +26,8 @@ struct RunOptions {
   std::string injection;
   /// A site's expectations, for the diagnosis.
   std::string profile;
+  /// Whether ranks may share an accelerator.
+  bool emulate = false;
   bool trace = false;
   bool resume = false;
   bool dry_run = false;

@@ -87,8 +87,11 @@ struct Tally {
   ExitCode exit_code() const {
     if (with_status.contains(Status::failed) || with_status.contains(Status::error))
       return ExitCode::failed;
-    return missing > 0 || left_out > 0 || required_not_passed > 0 ? ExitCode::incomplete
-                                                                  : ExitCode::passed;
+    const bool proved_nothing =
+        with_status.contains(Status::unverified) && !with_status.contains(Status::passed);
+    return missing > 0 || left_out > 0 || required_not_passed > 0 || proved_nothing
+               ? ExitCode::incomplete
+               : ExitCode::passed;
   }
 
   std::string counts() const {

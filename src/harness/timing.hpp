@@ -13,9 +13,9 @@ struct StopRule {
   int fewest_samples = 3;
   int most_samples = 1000;
   /// The next two limits wait for this many calls, if those will be done within this time. A fault
-  /// that strikes one call in 20 then shows in more than 99 runs of 100.
-  int64_t fewest_calls = 100;
-  double seconds_for_calls = 2;
+  /// that strikes one call in 20 then shows in more than 999 runs of 1,000.
+  int64_t fewest_calls = 150;
+  double seconds_for_calls = 2.5;
   double most_seconds = 1;
   /// The standard error of the median, over the median.
   double noise_target = 0.005;

@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 
+#include "core/parallel.hpp"
+#include "core/portable.hpp"
 #include "ops/attention.hpp"
 #include "ops/reference.hpp"
 
@@ -39,20 +42,29 @@ struct KeysAndValues {
   std::vector<float> v;
 };
 
-/// Calls `visit(sample, limit)` for a few samples; `limit` is each one's share of the budget, in
-/// vectors that cost `cost`.
-template <typename Visit>
-void for_sampled_batch(const Attention& op, Reference& reference, int64_t cost, Visit visit) {
-  constexpr int64_t kMostSamples = 4;
-  const std::vector<int64_t> samples = reference.sample(op.batch, kMostSamples);
-  for (const int64_t sample : samples)
-    visit(sample, reference.affordable(cost * std::ssize(samples)));
+/// A query or a key of one sample.
+struct Row {
+  int64_t position;
+  int64_t head;
+};
+
+/// By sample. The picks are spread over the kernels' tiles, which are runs of positions in a head.
+std::map<int64_t, std::vector<Row>> sample_rows(Reference& reference, int64_t batch, int64_t heads,
+                                                int64_t positions, int64_t cost) {
+  constexpr int64_t kSmallestTile = 64;
+  const int64_t tiles = batch * heads * ceil_div(positions, kSmallestTile);
+  std::map<int64_t, std::vector<Row>> rows;
+  for (const int64_t row :
+       reference.sample(batch * heads * positions, reference.picks(cost, tiles)))
+    rows[row / positions / heads].push_back({row % positions, row / positions % heads});
+  return rows;
 }
 
+/// `all_q` is the sample's queries.
 void expect_output(const Attention& op, Reference& reference, const KeysAndValues& kv,
-                   int64_t sample, int64_t query, int64_t head) {
+                   const std::vector<float>& all_q, int64_t sample, int64_t query, int64_t head) {
   const int64_t at = op.query_offset(sample, query, head);
-  const std::vector<float> q = reference.read(Attention::kQ, at, op.head_size);
+  const float* q = &all_q[op.query_offset(0, query, head)];
   const auto key_at = [&](int64_t key) {
     return op.key_offset(0, key, head / op.heads_per_group());
   };
@@ -60,7 +72,7 @@ void expect_output(const Attention& op, Reference& reference, const KeysAndValue
   std::vector<double> scores(op.visible_keys(query));
   double largest = -std::numeric_limits<double>::infinity();
   for (int64_t key = 0; key < std::ssize(scores); ++key) {
-    scores[key] = op.score_scale() * dot(q.data(), &kv.k[key_at(key)], op.head_size);
+    scores[key] = op.score_scale() * dot(q, &kv.k[key_at(key)], op.head_size);
     largest = std::max(largest, scores[key]);
   }
   double denominator = 0;
@@ -152,29 +164,34 @@ class SampleGradients {
 }  // namespace
 
 void Attention::reference(Reference& reference) const {
-  constexpr int64_t kCostOfRead = 1 << 14;
-  for_sampled_batch(*this, reference, keys * head_size + kCostOfRead,
-                    [&](int64_t sample, int64_t limit) {
-                      const KeysAndValues kv(*this, reference, sample);
-                      for (const int64_t row : reference.sample(queries * heads, limit)) {
-                        expect_output(*this, reference, kv, sample, row / heads, row % heads);
-                      }
-                    });
+  // Keeping and comparing a row costs something too, however few keys there are.
+  const int64_t cost = (keys + 64) * head_size;
+  for (const auto& picked : sample_rows(reference, batch, heads, queries, cost)) {
+    const int64_t sample = picked.first;
+    const std::vector<Row>& rows = picked.second;
+    const KeysAndValues kv(*this, reference, sample);
+    const std::vector<float> q = reference.row(kQ, sample, query_offset(1, 0, 0));
+    parallel_for(std::ssize(rows), cost, [&](int64_t i) {
+      expect_output(*this, reference, kv, q, sample, rows[i].position, rows[i].head);
+    });
+  }
 }
 
 void AttentionBackward::reference(Reference& reference) const {
   const Attention& op = forward;
-  const int64_t longest_sum = std::max(op.keys, op.queries * op.heads_per_group());
-  for_sampled_batch(op, reference, 2 * longest_sum * op.head_size,
-                    [&](int64_t sample, int64_t limit) {
-                      SampleGradients gradients(op, reference, sample);
-                      for (const int64_t row : reference.sample(op.queries * op.heads, limit)) {
-                        gradients.expect_query(row / op.heads, row % op.heads);
-                      }
-                      for (const int64_t row : reference.sample(op.keys * op.kv_heads, limit)) {
-                        gradients.expect_key(row / op.kv_heads, row % op.kv_heads);
-                      }
-                    });
+  const int64_t cost = 2 * std::max(op.keys, op.queries * op.heads_per_group()) * op.head_size;
+  auto all_queries = sample_rows(reference, op.batch, op.heads, op.queries, cost);
+  auto all_keys = sample_rows(reference, op.batch, op.kv_heads, op.keys, cost);
+  for (int64_t sample = 0; sample < op.batch; ++sample) {
+    const std::vector<Row>& queries = all_queries[sample];
+    const std::vector<Row>& keys = all_keys[sample];
+    if (queries.empty() && keys.empty()) continue;
+    SampleGradients gradients(op, reference, sample);
+    parallel_for(std::ssize(queries), cost,
+                 [&](int64_t i) { gradients.expect_query(queries[i].position, queries[i].head); });
+    parallel_for(std::ssize(keys), cost,
+                 [&](int64_t i) { gradients.expect_key(keys[i].position, keys[i].head); });
+  }
 }
 
 }  // namespace accelbench::ops

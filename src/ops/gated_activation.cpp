@@ -1,8 +1,10 @@
 #include "ops/gated_activation.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
+#include "core/portable.hpp"
 #include "ops/reference.hpp"
 
 namespace accelbench::ops {
@@ -24,6 +26,15 @@ double slope(Activation activation, double x) {
   return (activate(activation, x + kStep) - activate(activation, x - kStep)) / (2 * kStep);
 }
 
+/// Calls `visit(first, count)` for a sample of short runs, since rows mean nothing to this op.
+template <typename Visit>
+void for_sampled_runs(const GatedActivation& op, Reference& reference, Visit visit) {
+  constexpr int64_t kRun = 1024;
+  const int64_t all = op.rows * op.cols;
+  for (const int64_t run : reference.sample_rows(ceil_div(all, kRun), kRun))
+    visit(run * kRun, std::min(kRun, all - run * kRun));
+}
+
 }  // namespace
 
 void GatedActivation::validate() const { require_sizes(kName, {rows, cols}); }
@@ -35,13 +46,13 @@ Operands GatedActivation::operands() const {
 }
 
 void GatedActivation::reference(Reference& reference) const {
-  for (const int64_t row : reference.sample_rows(rows, cols)) {
-    const std::vector<float> gate = reference.row(kGate, row, cols);
-    const std::vector<float> up = reference.row(kUp, row, cols);
-    std::vector<double> y(cols);
-    for (int64_t c = 0; c < cols; ++c) y[c] = activate(activation, gate[c]) * up[c];
-    reference.expect(kY, row * cols, std::move(y), kTypicalActivation * root_mean_square(up));
-  }
+  for_sampled_runs(*this, reference, [&](int64_t first, int64_t count) {
+    const std::vector<float> gate = reference.read(kGate, first, count);
+    const std::vector<float> up = reference.read(kUp, first, count);
+    std::vector<double> y(count);
+    for (int64_t i = 0; i < count; ++i) y[i] = activate(activation, gate[i]) * up[i];
+    reference.expect(kY, first, std::move(y), kTypicalActivation * root_mean_square(up));
+  });
 }
 
 Operands GatedActivationBackward::operands() const {
@@ -55,21 +66,20 @@ Operands GatedActivationBackward::operands() const {
 }
 
 void GatedActivationBackward::reference(Reference& reference) const {
-  const int64_t cols = forward.cols;
-  for (const int64_t row : reference.sample_rows(forward.rows, cols)) {
-    const std::vector<float> gate = reference.row(kGate, row, cols);
-    const std::vector<float> up = reference.row(kUp, row, cols);
-    const std::vector<float> d_y = reference.row(kDY, row, cols);
-    std::vector<double> d_gate(cols);
-    std::vector<double> d_up(cols);
-    for (int64_t c = 0; c < cols; ++c) {
-      d_gate[c] = slope(forward.activation, gate[c]) * up[c] * d_y[c];
-      d_up[c] = activate(forward.activation, gate[c]) * d_y[c];
+  for_sampled_runs(forward, reference, [&](int64_t first, int64_t count) {
+    const std::vector<float> gate = reference.read(kGate, first, count);
+    const std::vector<float> up = reference.read(kUp, first, count);
+    const std::vector<float> d_y = reference.read(kDY, first, count);
+    std::vector<double> d_gate(count);
+    std::vector<double> d_up(count);
+    for (int64_t i = 0; i < count; ++i) {
+      d_gate[i] = slope(forward.activation, gate[i]) * up[i] * d_y[i];
+      d_up[i] = activate(forward.activation, gate[i]) * d_y[i];
     }
     const double magnitude = kTypicalActivation * root_mean_square(d_y);
-    reference.expect(kDGate, row * cols, std::move(d_gate), magnitude * root_mean_square(up));
-    reference.expect(kDUp, row * cols, std::move(d_up), magnitude);
-  }
+    reference.expect(kDGate, first, std::move(d_gate), magnitude * root_mean_square(up));
+    reference.expect(kDUp, first, std::move(d_up), magnitude);
+  });
 }
 
 }  // namespace accelbench::ops

@@ -3,10 +3,67 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/parallel.hpp"
 #include "core/portable.hpp"
 #include "ops/reference.hpp"
 
 namespace accelbench::ops {
+namespace {
+
+/// Calls `use(first_row, values)` for a few rows of `k` at a time. Returns their root mean square.
+template <typename Use>
+double read_rows(Reference& reference, int slot, int64_t rows, int64_t k, Use use) {
+  const int64_t at_once = std::max<int64_t>(1, (int64_t{1} << 22) / k);
+  double squares = 0;
+  for (int64_t first = 0; first < rows; first += at_once) {
+    const std::vector<float> values =
+        reference.read(slot, first * k, std::min(at_once, rows - first) * k);
+    squares += dot(values.data(), values.data(), std::ssize(values));
+    use(first, values);
+  }
+  return std::sqrt(squares / static_cast<double>(rows * k));
+}
+
+/// A signed sum of columns of `y` is `x` times the same sum of rows of `w`. Narrow blocks show
+/// smaller errors, and each block costs as much as a column.
+void expect_checksums(const Gemm& op, Reference& reference) {
+  constexpr int64_t kNarrowest = 64;
+  // These sums vectorise and share the cores, unlike the samples' reads.
+  constexpr int64_t kCheaperThanSamples = 8;
+  const int64_t k = op.k;
+  const int64_t most_blocks = reference.affordable(ceil_div(op.m * k, kCheaperThanSamples));
+  Checksums checksums{.slot = Gemm::kY,
+                      .width = std::max(kNarrowest, ceil_div(op.n, most_blocks)),
+                      .signs = reference.signs(op.n)};
+  const int64_t blocks = checksums.blocks();
+
+  std::vector<double> summed(blocks * k);
+  const double w_size =
+      read_rows(reference, Gemm::kW, op.n, k, [&](int64_t first, const std::vector<float>& w) {
+        for (int64_t row = 0; row < std::ssize(w) / k; ++row) {
+          double* sum = &summed[(first + row) / checksums.width * k];
+          const double sign = checksums.signs[first + row];
+          for (int64_t i = 0; i < k; ++i) sum[i] += sign * w[row * k + i];
+        }
+      });
+
+  checksums.sums.resize(op.m * blocks);
+  const double x_size =
+      read_rows(reference, Gemm::kX, op.m, k, [&](int64_t first, const std::vector<float>& x) {
+        parallel_for(std::ssize(x) / k, blocks * k, [&](int64_t row) {
+          for (int64_t block = 0; block < blocks; ++block) {
+            double sum = 0;
+#pragma omp simd reduction(+ : sum)
+            for (int64_t i = 0; i < k; ++i) sum += x[row * k + i] * summed[block * k + i];
+            checksums.sums[(first + row) * blocks + block] = sum;
+          }
+        });
+      });
+  checksums.magnitude = x_size * w_size * std::sqrt(static_cast<double>(k));
+  reference.expect(std::move(checksums));
+}
+
+}  // namespace
 
 void Gemm::validate() const {
   require_sizes(kName, {m, k});
@@ -58,6 +115,7 @@ void Gemm::reference(Reference& reference) const {
       reference.expect(kY, rows[r] * n + column, std::move(y), magnitude);
     }
   }
+  expect_checksums(*this, reference);
 }
 
 }  // namespace accelbench::ops

@@ -8,7 +8,24 @@
 
 namespace accelbench::ops {
 
-int64_t Reference::affordable(int64_t cost) const { return std::max<int64_t>(2, budget_ / cost); }
+int64_t Reference::affordable(int64_t cost) const {
+  return std::max<int64_t>(2, effort_.budget / cost);
+}
+
+int64_t Reference::picks(int64_t cost, int64_t tiles) const {
+  return std::max(affordable(cost), std::min(tiles, effort_.fewest_picks));
+}
+
+uint64_t Reference::draw() {
+  static const Synthetic of_seeds = Synthetic::named("sample");
+  return Synthetic{of_seeds.word(effort_.seed)}.word(draws_++) >> 16;
+}
+
+std::vector<float> Reference::signs(int64_t count) {
+  std::vector<float> signs(count);
+  for (float& sign : signs) sign = (draw() >> 40 & 1) == 0 ? 1 : -1;
+  return signs;
+}
 
 std::vector<int64_t> Reference::sample(int64_t count, int64_t limit) {
   std::vector<int64_t> picks(std::min(count, limit));
@@ -16,11 +33,10 @@ std::vector<int64_t> Reference::sample(int64_t count, int64_t limit) {
     std::iota(picks.begin(), picks.end(), 0);
     return picks;
   }
-  const Synthetic random = Synthetic::named("sample", seed_);
   for (int64_t i = 0; i < limit; ++i) {
     const int64_t start = i * count / limit;
     const auto stretch = static_cast<uint64_t>((i + 1) * count / limit - start);
-    picks[i] = start + static_cast<int64_t>((random.word(draws_++) >> 16) % stretch);
+    picks[i] = start + static_cast<int64_t>(draw() % stretch);
   }
   picks.back() = count - 1;
   picks.front() = 0;
@@ -30,7 +46,7 @@ std::vector<int64_t> Reference::sample(int64_t count, int64_t limit) {
 std::vector<int64_t> Reference::sample_rows(int64_t rows, int64_t length) {
   constexpr int64_t kCostOfElement = 64;
   constexpr int64_t kCostOfRead = 1 << 16;
-  return sample(rows, affordable(length * kCostOfElement + kCostOfRead));
+  return sample(rows, picks(length * kCostOfElement + kCostOfRead, rows));
 }
 
 void Reference::expect(int slot, int64_t first, std::vector<double> values) {
@@ -40,8 +56,15 @@ void Reference::expect(int slot, int64_t first, std::vector<double> values) {
 }
 
 void Reference::expect(int slot, int64_t first, std::vector<double> values, double magnitude) {
+  const std::lock_guard lock(expecting_);
   expected_.push_back(
       {.slot = slot, .first = first, .values = std::move(values), .magnitude = magnitude});
+}
+
+const std::vector<Expected>& Reference::expected() {
+  std::ranges::sort(expected_, {},
+                    [](const Expected& run) { return std::pair(run.slot, run.first); });
+  return expected_;
 }
 
 double dot(const float* a, const float* b, int64_t count) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <mutex>
 #include <vector>
 
 namespace accelbench::ops {
@@ -16,15 +17,38 @@ struct Expected {
   double magnitude = 0;
 };
 
-/// What an op's `reference` works from: its real inputs, and a budget that decides how many of
+/// Freivalds' check of a whole output: each row is cut into blocks of `width` columns, and each
+/// block's elements are added up with a seeded sign for each column.
+struct Checksums {
+  int slot = 0;
+  int64_t width = 0;
+  std::vector<float> signs;
+  /// Row by row, block by block.
+  std::vector<double> sums;
+  /// As in `Expected`.
+  double magnitude = 0;
+
+  int64_t columns() const { return std::ssize(signs); }
+  int64_t blocks() const { return (columns() + width - 1) / width; }
+};
+
+/// How much of its outputs a reference computes.
+struct Effort {
+  /// Roughly the multiply-adds to spend.
+  int64_t budget = int64_t{1} << 28;
+  /// Whatever the budget, so many rows or tiles are sampled if there are as many.
+  int64_t fewest_picks = 2;
+  /// Decides which.
+  int64_t seed = 0;
+};
+
+/// What an op's `reference` works from: its real inputs, and the effort that decides how many of
 /// the outputs it computes. The definitions are plain loops that share no code with any back end.
 class Reference {
  public:
   using Reader = std::function<std::vector<float>(int slot, int64_t first, int64_t count)>;
 
-  /// `budget` is roughly the number of multiply-adds to spend.
-  Reference(Reader reader, int64_t budget, int64_t seed)
-      : reader_(std::move(reader)), budget_(budget), seed_(seed) {}
+  Reference(Reader reader, const Effort& effort) : reader_(std::move(reader)), effort_(effort) {}
 
   std::vector<float> read(int slot, int64_t first, int64_t count) const {
     return reader_(slot, first, count);
@@ -35,6 +59,8 @@ class Reference {
 
   /// How many items of this cost the budget pays for; at least two.
   int64_t affordable(int64_t cost) const;
+  /// The same, but at least one for each of `tiles`, up to the effort's fewest picks.
+  int64_t picks(int64_t cost, int64_t tiles) const;
 
   /// All of `[0, count)` if that is within `limit`; otherwise the first, the last, and a seeded
   /// pick from each of the equal stretches between them. Ascending.
@@ -43,18 +69,27 @@ class Reference {
   /// As many rows of this length as are worth reading one by one.
   std::vector<int64_t> sample_rows(int64_t rows, int64_t length);
 
-  /// The magnitude defaults to the values' root mean square.
+  /// Seeded ones and minus ones.
+  std::vector<float> signs(int64_t count);
+
+  /// The magnitude defaults to the values' root mean square. Several threads may call these.
   void expect(int slot, int64_t first, std::vector<double> values);
   void expect(int slot, int64_t first, std::vector<double> values, double magnitude);
+  void expect(Checksums checksums) { checksums_.push_back(std::move(checksums)); }
 
-  const std::vector<Expected>& expected() const { return expected_; }
+  /// In the order of slots, and of elements.
+  const std::vector<Expected>& expected();
+  const std::vector<Checksums>& checksums() const { return checksums_; }
 
  private:
+  uint64_t draw();
+
   Reader reader_;
-  int64_t budget_;
-  int64_t seed_;
+  Effort effort_;
   int64_t draws_ = 0;
+  std::mutex expecting_;
   std::vector<Expected> expected_;
+  std::vector<Checksums> checksums_;
 };
 
 double dot(const float* a, const float* b, int64_t count);

@@ -56,6 +56,7 @@ Table::Cell status_of(const CaseResults& cases) {
   for (const Result* result : cases.results) {
     if (result->status == Status::unsupported)
       return {"unsupported: " + result->reason, Colour::dim};
+    if (result->inconclusive) return {"unverified: " + result->reason, Colour::yellow};
     if (result->status == Status::unverified) return {"unverified", Colour::yellow};
   }
   return {"passed", Colour::green};

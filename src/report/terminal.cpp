@@ -89,7 +89,9 @@ class ResultsTable {
     for (const Metric& other : record.metrics) {
       const std::optional<Metric> typical = summary.median_of(other.name);
       const Rating rating = rating_of(record, typical);
-      if (other.name != rate->name && (other.unit == rate->unit || !rating.share.empty()))
+      const bool is_coverage = other.name == "memory_covered" || other.name == "memory_share";
+      if (other.name != rate->name &&
+          (other.unit == rate->unit || !rating.share.empty() || is_coverage))
         add_part(other.name, "", "", text_of(typical), rating);
     }
     add_members(summary, rate->name);
@@ -219,10 +221,6 @@ void add_notes(const Record& record, Places shown, Notes& notes) {
   if (record.rest.contains("emulated"))
     notes.add("Emulated: the ranks share a device, so these figures say nothing of real links",
               subject, Colour::yellow);
-  if (record.benchmark.starts_with("collective.") && record.status == Status::passed &&
-      !is_of_ranks(record))
-    notes.add("One rank has nobody to talk to; for figures of a link, add --ranks N", subject,
-              Colour::yellow);
   for (const Json& reason :
        record.rest.value("/telemetry/throttle_reasons"_json_pointer, Json::array())) {
     const char* aside = reason == "power_cap" ? ", as a healthy card's are under heavy load" : "";

@@ -99,6 +99,7 @@ Result ResultReader::read_leniently(JsonView record) {
                 .status = status_in(record).value_or(Status::unverified),
                 .reason = record["reason"].text(),
                 .optional = record["optional"].flag(),
+                .inconclusive = record["inconclusive"].flag(),
                 .injected = record["injected"].is_text(),
                 .cache_hot = record["timing"]["cache"].view() == "hot",
                 .emulated = record["emulated"].flag(),

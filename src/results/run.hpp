@@ -97,6 +97,8 @@ struct Result {
   Status status = Status::error;
   std::string reason;
   bool optional = false;
+  /// It ran, and did not test what it was meant to; `reason` says why.
+  bool inconclusive = false;
   bool injected = false;
   bool cache_hot = false;
   /// Its ranks shared a device, so its figures say nothing of real links.

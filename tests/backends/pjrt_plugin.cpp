@@ -1,5 +1,6 @@
 // A PJRT plug-in over host memory, as strict as a TPU may be. Its work ends on another thread. It
-// has no compiler, and knows the modules `copy` and `patch` by name. PJRT_TEST_FAULT names a fault.
+// has no compiler, and knows the modules `copy` and `digest` by name. PJRT_TEST_FAULT names a
+// fault.
 
 #include <pjrt_c_api.h>
 
@@ -15,6 +16,8 @@
 #include <string>
 #include <thread>
 #include <vector>
+
+#include "core/digest.hpp"
 
 namespace {
 
@@ -83,13 +86,12 @@ struct PJRT_Event : Counted {
 struct PJRT_Buffer : Counted {
   int device;
   bool is_words;
-  /// Null once it is donated.
   std::shared_ptr<Bytes> bytes;
   Outcome ready;
 };
 struct PJRT_LoadedExecutable : Counted {
   int device;
-  bool patches;
+  bool digests;
 };
 
 namespace {
@@ -146,7 +148,6 @@ PJRT_Error* upload(PJRT_Client_BufferFromHostBuffer_Args* args) {
 }
 
 PJRT_Event* download(const PJRT_Buffer& from, void* to, int64_t offset, int64_t size) {
-  require(from.bytes != nullptr, "a donated buffer was read");
   require(offset + size <= std::ssize(*from.bytes), "a copy runs past its buffer");
   // A runtime that keeps an earlier copy on the host would behave so.
   static std::atomic<int> large_copies = 0;
@@ -172,12 +173,12 @@ void download_whole(PJRT_Buffer_ToHostBuffer_Args* args) {
 PJRT_Error* compile(PJRT_Client_Compile_Args* args) {
   require(std::string(args->program->format, args->program->format_size) == "mlir", "not MLIR");
   const std::string text(args->program->code, args->program->code_size);
-  const bool patches = text.starts_with("module @patch ");
-  if (!patches && !text.starts_with("module @copy "))
+  const bool digests = text.starts_with("module @digest ");
+  if (!digests && !text.starts_with("module @copy "))
     return fail(PJRT_Error_Code_UNIMPLEMENTED, "the test plug-in has no compiler");
   // The options end with the id of the assigned device.
   args->executable =
-      new PJRT_LoadedExecutable{{}, args->compile_options[args->compile_options_size - 1], patches};
+      new PJRT_LoadedExecutable{{}, args->compile_options[args->compile_options_size - 1], digests};
   return nullptr;
 }
 
@@ -185,32 +186,32 @@ PJRT_Error* execute(PJRT_LoadedExecutable_Execute_Args* args) {
   static std::atomic<int> executions = 0;
   if (has_fault("halt") && ++executions > 3)
     return fail(PJRT_Error_Code_INTERNAL, "the core halted");
-  const bool patches = args->executable->patches;
-  require(args->num_devices == 1 && args->num_args == (patches ? 3 : 2), "wrong arguments");
+  const bool digests = args->executable->digests;
+  require(args->num_devices == 1 && args->num_args == (digests ? 1 : 2), "wrong arguments");
   std::vector<Outcome> inputs;
   std::vector<std::shared_ptr<Bytes>> data;
   for (size_t i = 0; i < args->num_args; ++i) {
     const PJRT_Buffer& argument = *args->argument_lists[0][i];
-    require(argument.bytes != nullptr, "a donated buffer was used");
     require(argument.device == args->executable->device, "an argument is on another device");
     inputs.push_back(argument.ready);
     data.push_back(argument.bytes);
   }
 
-  PJRT_Buffer& first = *args->argument_lists[0][0];
-  const auto result = patches ? std::move(first.bytes) : std::make_shared<Bytes>(data[0]->size());
+  const PJRT_Buffer& first = *args->argument_lists[0][0];
+  const auto result = std::make_shared<Bytes>(digests ? sizeof(uint32_t) : data[0]->size());
   const Outcome ready = after(inputs, [=] {
-    if (patches) {
-      int32_t word = 0;
-      std::memcpy(&word, data[2]->data(), sizeof word);
-      std::ranges::copy(*data[1], result->begin() + int64_t{word} * 4);
+    if (digests) {
+      const uint32_t digest = accelbench::digest_of(
+          reinterpret_cast<const std::byte*>(data[0]->data()), std::ssize(*data[0]));
+      std::memcpy(result->data(), &digest, sizeof digest);
     } else {
       require(data[1]->front() == 0, "a copy would change its bytes");
       *result = *data[0];
     }
     return true;
   });
-  args->output_lists[0][0] = new PJRT_Buffer{{}, first.device, first.is_words, result, ready};
+  args->output_lists[0][0] =
+      new PJRT_Buffer{{}, first.device, digests || first.is_words, result, ready};
   args->device_complete_events[0] = new PJRT_Event{{}, ready};
   return nullptr;
 }

@@ -94,11 +94,21 @@ def test_the_matrix_has_every_ordered_pair_of_ranks(tool):
     assert tool.call("diagnose", "out").returncode == 0
 
 
-def test_one_rank_needs_no_mpi(tool):
-    tool.run("collective --set size=1000", env={"PATH": ""})
-    statuses = {record["benchmark"]: record["status"] for record in tool.records()}
-    assert statuses.pop("collective.pairs") == "unsupported"
-    assert set(statuses.values()) == {"passed"}
+def test_one_rank_needs_no_mpi_and_clears_no_link(tool):
+    assert (
+        "tests no link" in tool.run("collective --set size=1000", code=3, env={"PATH": ""}).stdout
+    )
+    records = {record["benchmark"]: record for record in tool.records()}
+    assert records.pop("collective.pairs")["status"] == "unsupported"
+    for record in records.values():
+        assert (record["status"], set(record["metrics"])) == (
+            "unverified",
+            {"time", "algorithm_bandwidth"},
+        )
+    tool.out = tool.folder / "alone"
+    tool.run("collective.all_reduce --set size=1000", code=3)
+    done = tool.call("diagnose", "alone", "--json")
+    assert (done.returncode, json.loads(done.stdout)["good_hosts"]) == (3, [])
 
 
 def test_the_suite_sweeps_each_from_8_bytes_and_planning_starts_no_rank(tool):
@@ -115,6 +125,8 @@ def test_the_suite_sweeps_each_from_8_bytes_and_planning_starts_no_rank(tool):
 def test_two_processes_on_one_card_use_nccl_and_share_memory(tool):
     done = conformance("cuda", 2)
     assert done.returncode == 0, done.stdout + done.stderr
-    words = "run collective --backend cuda --devices 0 --ranks 2 --set size=1MiB --out out"
+    words = (
+        "run collective --backend cuda --devices 0 --ranks 2 --emulate --set size=1MiB --out out"
+    )
     subprocess.run([PROGRAM, *words.split()], cwd=tool.folder, timeout=300, check=True)
     assert {(each["status"], each["emulated"]) for each in tool.records()} == {("passed", True)}

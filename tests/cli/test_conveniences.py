@@ -43,7 +43,7 @@ def test_devices_that_are_alike_share_a_line(tool):
 
 
 def test_a_collective_of_one_rank_says_how_to_get_more(tool):
-    assert "add --ranks N" in tool.run("collective.all_reduce --set size=4KiB").stdout
+    assert "add --ranks N" in tool.run("collective.all_reduce --set size=4KiB", code=3).stdout
 
 
 def test_help_names_arguments_as_the_manual_does(tool):

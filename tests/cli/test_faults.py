@@ -84,11 +84,6 @@ def test_a_new_benchmark_passes_and_then_fails_on_a_planted_bit(tool):
     assert set(tool.statuses()) == {"failed"}
 
 
-def test_a_bad_byte_is_named_by_its_offset(tool):
-    tool.run("transfer.h2d --set size=1000 --inject corrupt", code=1)
-    assert "byte 500 is" in tool.records()[0]["reason"]
-
-
 @pytest.mark.parametrize(("fault", "cause"), [("crash", "signal 11"), ("hang@0", "timeout of 2 s")])
 def test_a_crash_or_hang_costs_one_case(tool, fault, cause):
     tool.run(f"{TWO_CASES} --inject {fault} --timeout 2", code=1)

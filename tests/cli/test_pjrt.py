@@ -42,6 +42,13 @@ def test_transfers_pass_in_every_mode(tool, direction):
         assert len(record["ranks"]) == 2
 
 
+def test_more_ranks_than_cards_are_refused_unless_emulation_is_asked_for(tool):
+    assert "has 5 ranks, and only 4 devices" in refusal(tool, "--ranks 5")
+    assert "has 2 ranks, and only 1 device" in refusal(tool, "--ranks 2 --devices 3")
+    run(tool, "kernel.memory --set size=4KiB --ranks 2 --devices 3 --emulate")
+    run(tool, "--resume")
+
+
 def test_a_whole_host_copies_both_ways(tool):
     run(tool, "transfer.duplex --set devices=all --set mode=parallel --set size=4KiB")
     (record,) = tool.records()
@@ -64,9 +71,9 @@ def test_a_kernel_runs_on_its_own_device_and_names_the_clock(tool):
     ("line", "fault", "status", "reason"),
     [
         ("transfer.h2d --set size=1MiB", "flip", "failed", "byte 4096 is"),
-        ("transfer.d2h --set size=1MiB", "stale", "failed", "not those just sent"),
-        ("transfer.h2d --set size=1MiB --inject corrupt", "", "failed", "byte 524288 is"),
-        ("kernel.memory --set size=1MiB --inject corrupt", "", "failed", "byte 0 is"),
+        ("transfer.d2h --set size=1MiB", "stale", "failed", "pinned host memory: byte"),
+        ("transfer.h2d --set size=1MiB --inject corrupt", "", "failed", "device 0 memory: byte"),
+        ("kernel.memory --set size=1MiB --inject corrupt", "", "failed", "the copy in set"),
         ("transfer.h2d --set size=1MiB", "link", "error", "to the device: the link went down"),
         ("kernel.memory --set size=1MiB", "halt", "error", "Execute: the core halted"),
     ],

@@ -3,6 +3,7 @@
 #include "conformance/conformance.hpp"
 #include "core/error.hpp"
 #include "harness/op_check.hpp"
+#include "harness/readback.hpp"
 
 namespace accelbench::conformance {
 namespace {
@@ -189,12 +190,14 @@ TEST_P(Op, MatchesTheReferenceWhenReplayed) {
     sequence->poison_outputs();
     for (const Arguments& arguments : first.arguments)
       variant->launch(sequence->stream(), arguments);
-    EXPECT_EQ(check_outputs(*sequence, kCheckBudget / 16).problem, "")
+    EXPECT_EQ(check_outputs(*sequence, {.budget = ops::Effort{}.budget / 16}).problem, "")
         << variant->implementation().canonical();
   }
 
-  sequence->corrupt();
-  EXPECT_NE(check_outputs(*sequence, 1).problem, "");
+  // The top exponent bit of a first element, which every sample has.
+  const OpSequence::Tensor& last = sequence->tensors().back();
+  flip_bit(sequence->stream(), last.of_call(1).at(size_of(last.operand.dtype) - 1), 6);
+  EXPECT_NE(check_outputs(*sequence, {.budget = 1}).problem, "");
 }
 
 std::string name_of_case(const testing::TestParamInfo<OpCase>& info) { return info.param.name; }

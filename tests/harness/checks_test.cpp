@@ -34,7 +34,7 @@ TEST(MergedChecks, KeepTheWorstErrorInAnyOrder) {
 class GemmCheck : public Checks {
  protected:
   static constexpr int64_t kSide = 256;
-  static constexpr int64_t kSmallBudget = 10'000;
+  static constexpr ops::Effort kSmallBudget{.budget = 10'000};
 
   void SetUp() override {
     sequence_.enqueue(1);
@@ -55,6 +55,32 @@ TEST_F(GemmCheck, ComparesEverythingWhenItCanAndASampleWhenNot) {
   const Check sampled = check_outputs(sequence_, kSmallBudget);
   EXPECT_LT(sampled.compared, kSide);
   EXPECT_EQ(sampled.written, kSide * kSide);
+  EXPECT_EQ(sampled.output_share, 1);
+}
+
+TEST_F(GemmCheck, ChecksumsSeeASmallErrorInAnyElementOutsideTheSample) {
+  for (const int64_t index : {100, 12345, 30001, 65400}) {
+    float right = 0;
+    stream_.read(&right, element(ops::Gemm::kY, index), 4);
+    const float wrong = right + 0.1F;  // a fiftieth of a typical element
+    stream_.write(element(ops::Gemm::kY, index), &wrong, 4);
+    EXPECT_THAT(
+        check_outputs(sequence_, kSmallBudget).problem,
+        HasSubstr("in row " + std::to_string(index / kSide) + " of y of set 0, the checksum"));
+    stream_.write(element(ops::Gemm::kY, index), &right, 4);
+  }
+}
+
+TEST_F(Checks, HealthyChecksumsStayFarFromTheirLimit) {
+  for (const DType dtype : {DType::fp32, DType::fp16, DType::bf16, DType::fp8}) {
+    for (const auto& [m, n, k] :
+         {std::array<int64_t, 3>{300, 4099, 1}, {2000, 65, 3}, {3, 5, 70000}, {129, 1000, 257}}) {
+      OpSequence sequence(*device_, {ops::Gemm{dtype, m, n, k}}, 1);
+      sequence.enqueue(1);
+      const Check check = check_outputs(sequence, {.budget = 1, .seed = m});
+      EXPECT_LT(check.error, 0.5 * check.limit) << name_of(dtype) << " " << m;
+    }
+  }
 }
 
 TEST_F(GemmCheck, SeesAnUnwrittenOutputOutsideItsSample) {
@@ -95,36 +121,36 @@ TEST_F(Checks, AnAttentionMaskThatIsOffByOneFails) {
   EXPECT_THAT(check_outputs(sequence).problem, HasSubstr("against a limit"));
 }
 
-class LaneCheck : public Checks {
+class LaneCheck : public Checks, public testing::WithParamInterface<bool> {
  protected:
-  void sample(int64_t offset, int64_t bytes) {
+  /// A sample that copies only these stretches.
+  std::string problem_of(const std::vector<std::pair<int64_t, int64_t>>& stretches) {
     lane_.begin_sample();
-    if (bytes > 0) lane_.enqueue(lane_.stream(), offset, bytes);
+    for (const auto& [offset, bytes] : stretches) lane_.enqueue(lane_.stream(), offset, bytes);
     lane_.stream().synchronize();
-    lane_.end_sample();
+    Check check;
+    lane_.verify(check);
+    return check.problem;
   }
 
-  transfer::Lane lane_{{.from = device_.get()}, {.size = 1000}, {}, CopyEngine::dma};
+  transfer::Lane lane_{
+      GetParam() ? transfer::Route{.to = device_.get()} : transfer::Route{.from = device_.get()},
+      {.size = 1000},
+      {},
+      CopyEngine::dma};
 };
 
-TEST_F(LaneCheck, ASampleThatLeavesThePreviousDataFails) {
-  sample(0, 1000);
-  EXPECT_EQ(lane_.check().problem, "");
-  sample(0, 0);
-  sample(0, 1000);
-  EXPECT_THAT(lane_.check().problem, HasSubstr("in sample 1"));
+TEST_P(LaneCheck, ASampleThatLeavesThePreviousDataFails) {
+  for (int sample = 0; sample < 3; ++sample) EXPECT_EQ(problem_of({{0, 1000}}), "");
+  EXPECT_THAT(problem_of({}), HasSubstr("byte 0 is"));
 }
 
-TEST_F(LaneCheck, WarmUpCannotPassForTheTimedCopy) {
-  sample(0, 1000);
-  lane_.poison();
-  lane_.begin_sample();
-  lane_.enqueue(lane_.stream(), 0, 400);
-  lane_.enqueue(lane_.stream(), 500, 500);
-  lane_.stream().synchronize();
-  lane_.end_sample();
-  EXPECT_THAT(lane_.check().problem, HasSubstr("byte 400 is 0xff"));
+TEST_P(LaneCheck, AGapInTheMiddleOfALaterSampleFails) {
+  for (int sample = 0; sample < 4; ++sample) EXPECT_EQ(problem_of({{0, 1000}}), "");
+  EXPECT_THAT(problem_of({{0, 400}, {500, 500}}), HasSubstr("byte 400 is"));
 }
+
+INSTANTIATE_TEST_SUITE_P(ToHostAndToDevice, LaneCheck, testing::Bool());
 
 }  // namespace
 }  // namespace accelbench

@@ -31,6 +31,16 @@ TEST(Roster, TellsApartCardsThatEachRankSeesAsItsFirst) {
   EXPECT_EQ(roster.device_of(1).uuid, "GPU-2");
 }
 
+TEST(Roster, RefusesAHostWithMoreRanksThanCards) {
+  const HostReport whole = seeing("a", {"GPU-1", "GPU-2"});
+  const HostReport lacking = seeing("b", {"GPU-3"});
+  EXPECT_NO_THROW(
+      Roster::assemble({whole, whole, lacking}, DeviceList("all")).require_a_card_for_each_rank());
+  const Roster roster = Roster::assemble({whole, whole, lacking, lacking}, DeviceList("all"));
+  EXPECT_THAT(message_of([&] { roster.require_a_card_for_each_rank(); }),
+              HasSubstr("b has 2 ranks, and only 1 device"));
+}
+
 TEST(Roster, NamesTheHostThatLacksADevice) {
   const auto assemble = [] {
     Roster::assemble({seeing("a", {"GPU-1", "GPU-2"}), seeing("b", {"GPU-3"})}, DeviceList("0,1"));

@@ -64,6 +64,31 @@ TEST(Recording, AFigureAboveThePeakIsInvalidUnlessCacheHot) {
   EXPECT_EQ(record_on({.name = kH100}, outcome).status, Status::error);
 }
 
+TEST(Recording, AFigureAboveALooseBoundIsInvalidToo) {
+  Outcome outcome = memory_at(451);
+  outcome.limit.reset();
+  outcome.bounds = {{"bandwidth", "memory"}};
+  EXPECT_EQ(record_on({.name = kH100}, outcome).status, Status::passed);
+  EXPECT_FALSE(record_on({.name = kH100}, outcome).rest.contains("ceiling"));
+  outcome.bounds.push_back({"bandwidth", "peer_link"});
+  EXPECT_THAT(record_on({.name = kH100}, outcome).reason, HasSubstr("peak of 450"));
+}
+
+TEST(Recording, ARateOfZeroIsInvalidAndAWaitOfZeroIsNot) {
+  EXPECT_EQ(record_on({}, memory_at(0)).reason, "invalid measurement: bandwidth is 0");
+  Outcome outcome = memory_at(1);
+  outcome.metrics.push_back(time_metric(0, "wait_time"));
+  EXPECT_EQ(record_on({}, outcome).status, Status::passed);
+  outcome.links = {{0, 1, {bandwidth_metric(0, 1)}}};
+  EXPECT_EQ(record_on({}, outcome).status, Status::error);
+}
+
+TEST(Recording, ALimitOnAFigureThatIsAbsentRatesNothing) {
+  Outcome outcome = memory_at(1);
+  outcome.limit = Limit{"throughput", "bf16"};
+  EXPECT_TRUE(record_on({.name = kH100}, outcome).rest["ceiling"]["value"].is_null());
+}
+
 TEST(Recording, CheckingNothingIsNoPass) {
   Outcome outcome = memory_at(1);
   outcome.check.compared = 0;

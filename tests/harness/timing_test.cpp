@@ -22,15 +22,67 @@ TEST(Timing, ASlowFirstCallIsReportedApart) {
   EXPECT_EQ(timing.stopped_by, "noise_target");
 }
 
-TEST(Timing, OutputsArePoisonedBetweenWarmUpAndTheTimedLoop) {
+/// Notes what it is asked, and finds a problem at one verification.
+class Diary final : public TimedOutputs {
+ public:
+  explicit Diary(int wrong_sample = -1) : wrong_sample_(wrong_sample) {}
+
+  TimedWork work(int64_t calls = 1) {
+    return {.sample =
+                [this](double /*delay*/) {
+                  order += "s";
+                  return 1.0;
+                },
+            .outputs = this,
+            .calls_per_sample = calls,
+            .end_warm_up = [this] { order += "|"; }};
+  }
+
+  void begin_sample() override { order += "p"; }
+  void corrupt(int64_t call, uint64_t /*draw*/) override { order += std::to_string(call); }
+  int64_t verify(Check& check) override {
+    order += "v";
+    if (wrong_sample_-- == 0) check.fail("wrong");
+    return 1;
+  }
+
   std::string order;
-  const auto sample = [&](double) {
-    order += "s";
-    return 1.0;
-  };
-  measure({.sample = sample, .end_warm_up = [&] { order += "P"; }},
-          {.most_samples = 3, .most_seconds = 100, .warm_up_seconds = 0});
-  EXPECT_EQ(order, "ssPsss");
+
+ private:
+  int wrong_sample_;
+};
+
+constexpr StopRule kThreeSamples{.most_samples = 3, .most_seconds = 100, .warm_up_seconds = 0};
+
+TEST(Timing, EverySampleIsPoisonedAndVerifiedAndTheTimedOnesAreCounted) {
+  Diary diary;
+  Context context({}, {}, {});
+  context.measure(diary.work(4), kThreeSamples);
+  EXPECT_EQ(diary.order, "psvpsv|psvpsvpsv");
+  EXPECT_EQ(context.check_of_samples().timed_calls, 12);
+  EXPECT_EQ(context.check_of_samples().verified_calls, 3);
+}
+
+TEST(Timing, AWrongOutputEndsTheSampling) {
+  Diary diary(3);
+  EXPECT_EQ(measure(diary.work(), kPrompt).samples.size(), 2U);
+}
+
+TEST(Timing, CorruptionStrikesOneTimedCallThatChangesWithTheLaunch) {
+  std::set<std::string> orders;
+  for (int launch = 0; launch < 100; ++launch) {
+    Diary diary;
+    Context({}, {}, {.injection = Injection::parse("corrupt"), .launch = launch})
+        .measure(diary.work(4), kThreeSamples);
+    EXPECT_THAT(diary.order, testing::MatchesRegex("psvpsv\\|(psv)*ps[0-3]v(psv)*"));
+    orders.insert(diary.order);
+  }
+  EXPECT_EQ(orders.size(), 3U * 4);
+}
+
+TEST(Timing, QuietWorkGoesOnUntilARareFaultWouldHaveShown) {
+  EXPECT_EQ(measure(Diary().work(), kPrompt).samples.size(), 150U);
+  EXPECT_EQ(measure(Diary().work(50), kPrompt).samples.size(), 10U);
 }
 
 TEST(Timing, NoisyWorkStopsAtALimitAndSaysWhich) {
@@ -39,7 +91,8 @@ TEST(Timing, NoisyWorkStopsAtALimitAndSaysWhich) {
   const Timing counted = measure(noisy, kPrompt);
   EXPECT_EQ(counted.stopped_by, "sample_limit");
   EXPECT_EQ(counted.samples.size(), 1000U);
-  const Timing hurried = measure(noisy, {.most_seconds = 0, .warm_up_seconds = 0});
+  const Timing hurried =
+      measure(noisy, {.seconds_for_calls = 0, .most_seconds = 0, .warm_up_seconds = 0});
   EXPECT_EQ(hurried.stopped_by, "time_limit");
   EXPECT_EQ(hurried.samples.size(), 3U);
 }

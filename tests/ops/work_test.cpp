@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "ops/op.hpp"
 #include "ops/reference.hpp"
@@ -17,7 +18,7 @@ std::vector<double> evaluate(const Op& op, const std::vector<std::vector<float>>
       [&](int slot, int64_t first, int64_t count) {
         return std::vector<float>(&inputs[slot][first], &inputs[slot][first] + count);
       },
-      int64_t{1} << 30, 0);
+      {.budget = int64_t{1} << 30});
   compute_reference(op, reference);
   std::vector<double> values(operands_of(op)[output].elements, NAN);
   for (const Expected& run : reference.expected()) {
@@ -109,11 +110,42 @@ TEST(Reference, AttentionGradientsMatchDifferences) {
   }
 }
 
+/// The first element of each run of `output` that the reference computes, from inputs of ones.
+std::vector<int64_t> sampled(const Op& op, int output, const Effort& effort) {
+  Reference reference(
+      [](int /*slot*/, int64_t /*first*/, int64_t count) { return std::vector<float>(count, 1); },
+      effort);
+  compute_reference(op, reference);
+  std::vector<int64_t> firsts;
+  for (const Expected& run : reference.expected()) {
+    if (run.slot == output) firsts.push_back(run.first);
+  }
+  return firsts;
+}
+
+TEST(Reference, SamplesChangeWithTheSeed) {
+  const RmsNorm norm{DType::bf16, 5000, 8};
+  const auto rows = [&](int64_t seed) { return sampled(norm, RmsNorm::kY, {1, 100, seed}); };
+  EXPECT_EQ(rows(1).size(), 100U);
+  EXPECT_EQ(rows(1), rows(1));
+  EXPECT_NE(rows(1), rows(2));
+}
+
+TEST(Reference, AttentionsSampleHasEveryTileOfEveryHeadAndSample) {
+  const Attention op{.batch = 6, .queries = 256, .keys = 8, .heads = 4, .head_size = 2};
+  std::set<std::array<int64_t, 3>> tiles;
+  for (const int64_t first : sampled(op, Attention::kO, {1, 4096, 7})) {
+    const int64_t row = first / op.head_size;
+    tiles.insert({row / op.heads / op.queries, row % op.heads, row / op.heads % op.queries / 64});
+  }
+  EXPECT_EQ(tiles.size(), 6U * 4 * 4);
+}
+
 TEST(Reference, ASampleIsAscendingAndHasBothEnds) {
   EXPECT_TRUE(rc::check([] {
     const auto count = *rc::gen::inRange<int64_t>(1, 100'000);
     const auto limit = *rc::gen::inRange<int64_t>(2, 300);
-    const std::vector<int64_t> picks = Reference({}, 0, limit).sample(count, limit);
+    const std::vector<int64_t> picks = Reference({}, {.seed = limit}).sample(count, limit);
     RC_ASSERT(std::ssize(picks) == std::min(count, limit));
     RC_ASSERT(picks.front() == 0 && picks.back() == count - 1);
     RC_ASSERT(std::ranges::adjacent_find(picks, std::greater_equal{}) == picks.end());

@@ -20,7 +20,7 @@
 namespace accelbench::gpu::lt {
 
 constexpr const char* kLibrary = "hipBLASLt";
-/// Some of its split-K kernels add with atomics.
+/// It does not promise the same bits.
 constexpr bool kIsReproducible = false;
 
 /// From the file's name: the library tells only the holder of a handle, which opens a device.

@@ -17,9 +17,9 @@ struct alignas(kBlock) Block {
 
 PJRT_Buffer_Type type_of(Element element) {
   constexpr std::array kTypes{
-      PJRT_Buffer_Type_F32,      PJRT_Buffer_Type_F16, PJRT_Buffer_Type_BF16,
-      PJRT_Buffer_Type_F8E4M3FN, PJRT_Buffer_Type_U8,  PJRT_Buffer_Type_U32,
-      PJRT_Buffer_Type_S32,      PJRT_Buffer_Type_S64, PJRT_Buffer_Type_PRED};
+      PJRT_Buffer_Type_F32, PJRT_Buffer_Type_F16, PJRT_Buffer_Type_BF16, PJRT_Buffer_Type_F8E4M3FN,
+      PJRT_Buffer_Type_U8,  PJRT_Buffer_Type_U16, PJRT_Buffer_Type_U32,  PJRT_Buffer_Type_S32,
+      PJRT_Buffer_Type_S64, PJRT_Buffer_Type_PRED};
   return kTypes.at(static_cast<size_t>(element));
 }
 

@@ -5,13 +5,10 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "backends/pjrt/modules.hpp"
-
 namespace accelbench::pjrt {
 namespace {
 
 constexpr int64_t kWord = 4;
-constexpr int64_t kLargestPatch = 64;
 
 }  // namespace
 
@@ -21,10 +18,6 @@ PjrtBuffer::PjrtBuffer(Target target, int64_t bytes)
 void PjrtBuffer::upload(int64_t offset, const std::byte* from, int64_t bytes,
                         Completions& started) {
   if (bytes == 0) return;
-  if (bytes <= kLargestPatch) {
-    const std::vector<Piece> pieces = pieces_in(offset, bytes);
-    if (pieces.size() == 1 && pieces[0].patchable) return patch(pieces[0], from, started);
-  }
   fill(offset, 0, bytes);  // so that the new array can have the old one's memory
   const bool aligned = reinterpret_cast<uintptr_t>(from) % kWord == 0;
   const Shape shape = aligned ? Shape::of_bytes(bytes) : Shape{Element::u8, {bytes}};
@@ -47,17 +40,24 @@ void PjrtBuffer::fill(int64_t offset, uint8_t value, int64_t bytes) {
 }
 
 void PjrtBuffer::bind(int64_t offset, std::shared_ptr<Array> array) {
-  replace(offset, {.bytes = array->shape().bytes(), .array = std::move(array)});
+  const int64_t bytes = array->shape().bytes();
+  bind(offset, std::move(array), bytes);
 }
 
-void PjrtBuffer::bind_to_patch(int64_t offset, std::shared_ptr<Array> array, int64_t bytes) {
-  replace(offset, {.bytes = bytes, .array = std::move(array), .patchable = true});
+void PjrtBuffer::bind(int64_t offset, std::shared_ptr<Array> array, int64_t bytes) {
+  replace(offset, {.bytes = bytes, .array = std::move(array)});
+}
+
+std::shared_ptr<Array> PjrtBuffer::whole_array_at(int64_t offset, int64_t bytes) {
+  const Piece first = pieces_in(offset, bytes).front();
+  const bool is_whole =
+      first.array && first.bytes == bytes && first.array->shape().bytes() == bytes;
+  return is_whole ? first.array : nullptr;
 }
 
 std::shared_ptr<Array> PjrtBuffer::array_at(int64_t offset, const Shape& shape) {
-  if (const Piece first = pieces_in(offset, shape.bytes()).front();
-      first.array && first.bytes == shape.bytes() && first.array->shape() == shape)
-    return first.array;
+  if (auto array = whole_array_at(offset, shape.bytes()); array && array->shape() == shape)
+    return array;
 
   std::vector<std::byte> contents(shape.bytes());
   Completions reads;
@@ -102,29 +102,6 @@ std::vector<PjrtBuffer::Piece> PjrtBuffer::pieces_in(int64_t offset, int64_t byt
     offset += found.back().bytes;
   }
   return found;
-}
-
-void PjrtBuffer::patch(const Piece& piece, const std::byte* from, Completions& started) {
-  const int64_t first = piece.offset_in_array / kWord;
-  const int64_t count = ceil_div(piece.offset_in_array + piece.bytes, kWord) - first;
-  std::vector<std::byte> words(count * kWord);
-  Completions reads;
-  piece.array->download(words.data(), first * kWord, count * kWord, reads);
-  wait_for(reads);
-  std::memcpy(&words[piece.offset_in_array % kWord], from, static_cast<size_t>(piece.bytes));
-
-  const int64_t total = piece.array->shape().sizes[0];
-  const Module module = patch_module(total, count);
-  const std::lock_guard lock(mutex_);
-  const Executable& patcher = patchers_.try_emplace({total, count}, target_, module).first->second;
-  // On a little-endian host the start of `first` serves an index of either width.
-  const Arrays patched =
-      patcher.run({piece.array, Array::holding(target_, module.parameters[1], words.data()),
-                   Array::holding(target_, module.parameters[2], &first)},
-                  started);
-  for (auto& [start, each] : pieces_) {
-    if (each.array == piece.array) each.array = patched[0];
-  }
 }
 
 }  // namespace accelbench::pjrt

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "backends/pjrt/executable.hpp"
+#include "backends/pjrt/array.hpp"
 
 namespace accelbench::pjrt {
 
@@ -21,10 +21,11 @@ class PjrtBuffer final : public Buffer {
   /// Only notes the value. A program's result replaces its range whole, so nothing else needs it.
   void fill(int64_t offset, uint8_t value, int64_t bytes);
   void bind(int64_t offset, std::shared_ptr<Array> array);
-  /// Binds the first `bytes` of a linear array, which small writes then patch rather than split. So
-  /// a copy of the range stays one transfer, of an array that no earlier copy has read.
-  void bind_to_patch(int64_t offset, std::shared_ptr<Array> array, int64_t bytes);
+  /// Binds only the first `bytes` of the array.
+  void bind(int64_t offset, std::shared_ptr<Array> array, int64_t bytes);
 
+  /// The array that is exactly this range, or null.
+  std::shared_ptr<Array> whole_array_at(int64_t offset, int64_t bytes);
   /// The range as one array. If it is not one yet, it is made so through the host, which blocks.
   std::shared_ptr<Array> array_at(int64_t offset, const Shape& shape);
 
@@ -35,10 +36,9 @@ class PjrtBuffer final : public Buffer {
     std::shared_ptr<Array> array;
     int64_t offset_in_array = 0;
     uint8_t value = 0;
-    bool patchable = false;
 
     Piece part(int64_t first, int64_t count) const {
-      return {count, array, offset_in_array + first, value, patchable};
+      return {count, array, offset_in_array + first, value};
     }
   };
 
@@ -46,14 +46,11 @@ class PjrtBuffer final : public Buffer {
   void replace(int64_t offset, const Piece& piece);
   /// In order, and cut to the range.
   std::vector<Piece> pieces_in(int64_t offset, int64_t bytes);
-  void patch(const Piece& piece, const std::byte* from, Completions& started);
 
   Target target_;
   int64_t bytes_;
   std::mutex mutex_;
   std::map<int64_t, Piece> pieces_;  // by offset, with no gaps
-  /// By the words in the array, and in the patch.
-  std::map<std::pair<int64_t, int64_t>, Executable> patchers_;
 };
 
 }  // namespace accelbench::pjrt

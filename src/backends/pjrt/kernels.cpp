@@ -4,13 +4,18 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <optional>
 #include <thread>
 
 #include "backends/pjrt/buffer.hpp"
+#include "backends/pjrt/executable.hpp"
 #include "backends/pjrt/modules.hpp"
 #include "backends/pjrt/stream.hpp"
+#include "core/digest.hpp"
 #include "core/error.hpp"
 #include "core/pages.hpp"
+#include "core/parallel.hpp"
 #include "core/processor.hpp"
 #include "core/thread_team.hpp"
 #include "core/units.hpp"
@@ -84,8 +89,7 @@ class Synthesizer final : public Kernel {
           }
           const Pages values(words.bytes(), PageSize::huge);
           generate(op, values.data());
-          PjrtBuffer::of(to).bind_to_patch(to.offset, Array::holding(target, words, values.data()),
-                                           bytes);
+          PjrtBuffer::of(to).bind(to.offset, Array::holding(target, words, values.data()), bytes);
         });
   }
 
@@ -117,6 +121,62 @@ class Synthesizer final : public Kernel {
   ops::Synthesize op_;
 };
 
+/// A part that is one array is digested where it lies, in the shape that it has. Any other comes to
+/// the host.
+class DigestKernel final : public Kernel {
+ public:
+  DigestKernel(Target target, const ops::Digest& op) : target_(std::move(target)), op_(op) {}
+
+  void launch(Stream& stream, const Arguments& arguments) override {
+    static_cast<PjrtStream&>(stream).submit([this, arguments](Completions& started) {
+      const View digests = arguments[ops::Digest::kDigests];
+      for (int64_t part = 0; part < op_.parts; ++part) {
+        PjrtBuffer::of(digests).bind(
+            digests.offset + part * kWord,
+            digest(arguments[ops::Digest::kData].at(part * op_.stride), started));
+      }
+    });
+  }
+
+  Fields implementation() const override { return {{"kernel", "StableHLO"}}; }
+
+ private:
+  static constexpr int64_t kWord = 4;
+
+  std::shared_ptr<Array> digest(View part, Completions& started) {
+    const std::shared_ptr<Array> array =
+        PjrtBuffer::of(part).whole_array_at(part.offset, op_.bytes);
+    // The module numbers the words in 32 bits.
+    if (!array || op_.bytes % kWord != 0 || op_.bytes / kWord > INT32_MAX) return on_host(part);
+    if (!executable_ || array->shape() != shape_) {
+      shape_ = array->shape();
+      executable_.emplace(target_, digest_module(shape_));
+    }
+    return executable_->run({array}, started).front();
+  }
+
+  std::shared_ptr<Array> on_host(View part) const {
+    const Pages piece(std::min(op_.bytes, 32 * kMiB), PageSize::huge);
+    std::atomic<uint32_t> sum = 0;
+    for (int64_t done = 0; done < op_.bytes; done += 32 * kMiB) {
+      const int64_t bytes = std::min(op_.bytes - done, 32 * kMiB);
+      Completions reads;
+      PjrtBuffer::of(part).download(piece.data(), part.offset + done, bytes, reads);
+      wait_for(reads);
+      for_stretches(bytes, [&](int64_t first, int64_t count) {
+        sum += digest_of(piece.data() + first, count, (done + first) / kWord);
+      });
+    }
+    const uint32_t total = sum;
+    return Array::holding(target_, Shape::of_bytes(kWord), &total);
+  }
+
+  Target target_;
+  ops::Digest op_;
+  Shape shape_;
+  std::optional<Executable> executable_;
+};
+
 template <typename Op>
 std::unique_ptr<Kernel> plan(const Target& target, const Op& op) {
   if constexpr (requires { module_for(op); }) {
@@ -134,6 +194,10 @@ std::unique_ptr<Kernel> plan(const Target& target, const ops::Gemm& op) {
 
 std::unique_ptr<Kernel> plan(const Target& target, const ops::Synthesize& op) {
   return std::make_unique<Synthesizer>(target, op);
+}
+
+std::unique_ptr<Kernel> plan(const Target& target, const ops::Digest& op) {
+  return std::make_unique<DigestKernel>(target, op);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <limits>
 #include <numbers>
 
+#include "core/digest.hpp"
 #include "core/error.hpp"
 
 namespace accelbench::pjrt {
@@ -62,9 +63,10 @@ Tensor attend(ModuleWriter& hlo, const ops::Attention& op, const Tensor& q, cons
   }
 
   const Axes of_query{0, 1, 2, 3};
-  const Tensor largest = hlo.broadcast(hlo.reduce("maximum", scores, kLowest), sizes, of_query);
+  const Tensor largest =
+      hlo.broadcast(hlo.reduce("maximum", scores, hlo.scalar(kLowest)), sizes, of_query);
   const Tensor weights = hlo.map("exponential", {hlo.map("subtract", {scores, largest})});
-  const Tensor total = hlo.broadcast(hlo.reduce("add", weights, 0), sizes, of_query);
+  const Tensor total = hlo.broadcast(hlo.reduce("add", weights, hlo.scalar(0)), sizes, of_query);
   const Element element = q.shape.element;
   return hlo.dot({hlo.convert(hlo.map("divide", {weights, total}), element), 4, {0, 1}},
                  {hlo.slice(v, 1, 0, keys), 1, {0, 2}}, element);
@@ -107,8 +109,9 @@ Module module_for(const ops::RmsNorm& op) {
     results.push_back(hlo.convert(s, element));
   }
   const Tensor gain = hlo.map("add", widened_parameter(hlo, op.dtype, {op.cols}), op.gain_offset());
-  const Tensor mean_square = hlo.map("divide", hlo.reduce("add", hlo.map("multiply", {s, s}), 0),
-                                     static_cast<float>(op.cols));
+  const Tensor mean_square =
+      hlo.map("divide", hlo.reduce("add", hlo.map("multiply", {s, s}), hlo.scalar(0)),
+              static_cast<float>(op.cols));
   const Tensor factor = hlo.map("rsqrt", {hlo.map("add", mean_square, op.epsilon)});
   const Tensor normal = hlo.map("multiply", {s, hlo.broadcast(factor, sizes, {0})});
   results.push_back(
@@ -146,14 +149,31 @@ Module module_for(const ops::Attention& op) {
   return hlo.finish(ops::Attention::kName, {hlo.reshape(o, of_queries.sizes)});
 }
 
-Module patch_module(int64_t total, int64_t count) {
+Module digest_module(const Shape& shape) {
   ModuleWriter hlo;
-  const Tensor whole = hlo.parameter({Element::u32, {total}}, /*donated=*/true);
-  const Tensor part = hlo.parameter({Element::u32, {count}});
-  // A TPU only emulates 64-bit integers.
-  const Tensor index =
-      hlo.parameter({total > std::numeric_limits<int32_t>::max() ? Element::i64 : Element::i32});
-  return hlo.finish("patch", {hlo.update(whole, part, index)});
+  const int64_t size = shape.element_bytes();
+  const int64_t count = shape.bytes() / size;
+  const Sizes words{shape.bytes() / 4};
+  const auto with = [&](const char* operation, const Tensor& x, uint32_t constant) {
+    return hlo.map(operation, {x, hlo.broadcast(hlo.word(constant), words, {})});
+  };
+  const Element unsigned_alike = size == 1 ? Element::u8 : size == 2 ? Element::u16 : Element::u32;
+  const Tensor bits = hlo.reshape(hlo.bitcast(hlo.parameter(shape), unsigned_alike), {count});
+
+  // Narrow elements are gathered by strides, because a TPU would pad a last axis of two or four.
+  Tensor mixed = with("multiply", hlo.bitcast(hlo.iota(words, 0), Element::u32), kDigestStride);
+  for (int64_t place = 0; place < 4 / size; ++place) {
+    const Tensor part = hlo.convert(hlo.slice(bits, 0, place, count, 4 / size), Element::u32);
+    mixed =
+        hlo.map("add", {mixed, with("shift_left", part, static_cast<uint32_t>(8 * size * place))});
+  }
+  const auto folded = [&](const Tensor& x, uint32_t shift) {
+    return hlo.map("xor", {x, with("shift_right_logical", x, shift)});
+  };
+  mixed = with("multiply", folded(mixed, 16), kDigestFactors[0]);
+  mixed = with("multiply", folded(mixed, 13), kDigestFactors[1]);
+  return hlo.finish("digest",
+                    {hlo.reshape(hlo.reduce("add", folded(mixed, 16), hlo.word(0)), {1})});
 }
 
 }  // namespace accelbench::pjrt

@@ -18,7 +18,7 @@ Module module_for(const ops::RmsNorm& op);
 Module module_for(const ops::GatedActivation& op);
 Module module_for(const ops::Attention& op);
 
-/// Takes an array of `total` words, `count` words to write into it, and the index of the first.
-Module patch_module(int64_t total, int64_t count);
+/// The digest of an array whose bytes are whole words, as an array of one word.
+Module digest_module(const Shape& shape);
 
 }  // namespace accelbench::pjrt

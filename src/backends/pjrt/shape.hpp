@@ -5,7 +5,7 @@
 
 namespace accelbench::pjrt {
 
-enum class Element { f32, f16, bf16, f8, u8, u32, i32, i64, boolean };
+enum class Element { f32, f16, bf16, f8, u8, u16, u32, i32, i64, boolean };
 
 /// The type of an array. On the host its elements are in row-major order.
 struct Shape {
@@ -26,7 +26,6 @@ struct Shape {
   }
   bool operator==(const Shape&) const = default;
 
- private:
   int64_t element_bytes() const {
     switch (element) {
       case Element::i64:
@@ -37,6 +36,7 @@ struct Shape {
         return 4;
       case Element::f16:
       case Element::bf16:
+      case Element::u16:
         return 2;
       default:
         return 1;

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 
+#include "core/portable.hpp"
 #include "core/text.hpp"
 
 namespace accelbench::pjrt {
@@ -23,7 +24,8 @@ std::string bracketed(const std::vector<int64_t>& numbers) {
 }
 
 std::string type_of(const Shape& shape) {
-  constexpr std::array kNames{"f32", "f16", "bf16", "f8E4M3FN", "ui8", "ui32", "i32", "i64", "i1"};
+  constexpr std::array kNames{"f32",  "f16",  "bf16", "f8E4M3FN", "ui8",
+                              "ui16", "ui32", "i32",  "i64",      "i1"};
   std::string type = "tensor<";
   for (const int64_t size : shape.sizes) type += std::to_string(size) + "x";
   return type + kNames.at(static_cast<size_t>(shape.element)) + ">";
@@ -37,10 +39,9 @@ std::string types_of(const std::vector<Tensor>& tensors) {
 
 }  // namespace
 
-Tensor ModuleWriter::parameter(Shape shape, bool donated) {
+Tensor ModuleWriter::parameter(Shape shape) {
   const std::string name = fmt::format("%arg{}", parameters_.size());
-  declarations_.push_back(name + ": " + type_of(shape) +
-                          (donated ? " {tf.aliasing_output = 0 : i32}" : ""));
+  declarations_.push_back(name + ": " + type_of(shape));
   parameters_.push_back(shape);
   return {name, std::move(shape)};
 }
@@ -72,6 +73,10 @@ Tensor ModuleWriter::scalar(float value) {
   return define(fmt::format("constant dense<0x{:08X}> :", std::bit_cast<uint32_t>(value)), {});
 }
 
+Tensor ModuleWriter::word(uint32_t value) {
+  return define(fmt::format("constant dense<{}> :", value), {Element::u32});
+}
+
 Tensor ModuleWriter::integers(const std::vector<int64_t>& values) {
   return define("constant dense<" + bracketed(values) + "> :",
                 {Element::i32, {std::ssize(values)}});
@@ -93,6 +98,11 @@ Tensor ModuleWriter::convert(const Tensor& x, Element element) {
   return x.shape.element == element ? x : apply("convert", {x}, "", {element, x.shape.sizes});
 }
 
+Tensor ModuleWriter::bitcast(const Tensor& x, Element element) {
+  return x.shape.element == element ? x
+                                    : apply("bitcast_convert", {x}, "", {element, x.shape.sizes});
+}
+
 Tensor ModuleWriter::round_to_bf16(const Tensor& x) {
   return apply("reduce_precision", {x}, ", format = e8m7", x.shape);
 }
@@ -104,13 +114,12 @@ Tensor ModuleWriter::where_below(const Tensor& position, const Tensor& limit, co
   return apply("select", {below, x, broadcast(scalar(otherwise), x.shape.sizes, {})}, "", x.shape);
 }
 
-Tensor ModuleWriter::reduce(const char* operation, const Tensor& x, float start) {
-  const Tensor initial = scalar(start);
+Tensor ModuleWriter::reduce(const char* operation, const Tensor& x, const Tensor& start) {
   Shape folded = x.shape;
   folded.sizes.pop_back();
   return define(
       fmt::format("reduce({} init: {}) applies stablehlo.{} across dimensions = [{}] : ({}) ->",
-                  x.name, initial.name, operation, folded.sizes.size(), types_of({x, initial})),
+                  x.name, start.name, operation, folded.sizes.size(), types_of({x, start})),
       folded);
 }
 
@@ -128,12 +137,13 @@ Tensor ModuleWriter::transpose(const Tensor& x, const Axes& order) {
   return apply("transpose", {x}, ", dims = " + bracketed(order), shape);
 }
 
-Tensor ModuleWriter::slice(const Tensor& x, int64_t axis, int64_t first, int64_t end) {
+Tensor ModuleWriter::slice(const Tensor& x, int64_t axis, int64_t first, int64_t end,
+                           int64_t step) {
   std::vector<std::string> ranges;
   for (const int64_t size : x.shape.sizes) ranges.push_back(fmt::format("0:{}", size));
-  ranges[axis] = fmt::format("{}:{}", first, end);
+  ranges[axis] = fmt::format("{}:{}:{}", first, end, step);
   Shape shape = x.shape;
-  shape.sizes[axis] = end - first;
+  shape.sizes[axis] = ceil_div(end - first, step);
   return apply("slice", {x}, " [" + join(ranges, ", ") + "]", shape);
 }
 
@@ -142,10 +152,6 @@ Tensor ModuleWriter::concatenate(const std::vector<Tensor>& parts, int64_t axis)
   shape.sizes[axis] = 0;
   for (const Tensor& part : parts) shape.sizes[axis] += part.shape.sizes[axis];
   return apply("concatenate", parts, fmt::format(", dim = {}", axis), shape);
-}
-
-Tensor ModuleWriter::update(const Tensor& x, const Tensor& part, const Tensor& index) {
-  return apply("dynamic_update_slice", {x, part, index}, "", x.shape);
 }
 
 Tensor ModuleWriter::dot(const Factor& left, const Factor& right, Element result,

@@ -25,11 +25,11 @@ struct Tensor {
 /// Writes a module, one StableHLO operation for each call.
 class ModuleWriter {
  public:
-  /// The first result may take the memory of a `donated` argument, which is then spent.
-  Tensor parameter(Shape shape, bool donated = false);
+  Tensor parameter(Shape shape);
   Module finish(const std::string& name, const std::vector<Tensor>& results) const;
 
   Tensor scalar(float value);
+  Tensor word(uint32_t value);
   Tensor integers(const std::vector<int64_t>& values);
   /// Each element's position along `axis`.
   Tensor iota(const Sizes& sizes, int64_t axis);
@@ -38,21 +38,21 @@ class ModuleWriter {
   Tensor map(const char* operation, const std::vector<Tensor>& operands);
   Tensor map(const char* operation, const Tensor& left, float right);
   Tensor convert(const Tensor& x, Element element);
+  /// The same bits, as another element of the same width.
+  Tensor bitcast(const Tensor& x, Element element);
   /// Rounds fp32 to bf16's precision, which a compiler may skip for a pair of conversions.
   Tensor round_to_bf16(const Tensor& x);
   /// `x` where `position < limit`, and `otherwise` elsewhere.
   Tensor where_below(const Tensor& position, const Tensor& limit, const Tensor& x, float otherwise);
-  /// Folds the last axis of fp32 values.
-  Tensor reduce(const char* operation, const Tensor& x, float start);
+  /// Folds the last axis.
+  Tensor reduce(const char* operation, const Tensor& x, const Tensor& start);
 
   /// `axes` says where each of `x`'s axes goes.
   Tensor broadcast(const Tensor& x, const Sizes& sizes, const Axes& axes);
   Tensor reshape(const Tensor& x, const Sizes& sizes);
   Tensor transpose(const Tensor& x, const Axes& order);
-  Tensor slice(const Tensor& x, int64_t axis, int64_t first, int64_t end);
+  Tensor slice(const Tensor& x, int64_t axis, int64_t first, int64_t end, int64_t step = 1);
   Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis);
-  /// `x` with `part` written from `index` on.
-  Tensor update(const Tensor& x, const Tensor& part, const Tensor& index);
 
   struct Factor {
     Tensor tensor;

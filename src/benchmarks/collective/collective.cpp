@@ -18,6 +18,10 @@ void describe(const Communicator& communicator, Outcome& outcome) {
   }
 }
 
+bool has_only_peer_links(const ranks::Group& group) {
+  return group.size() > 1 && group.node_count() == 1 && !group.is_emulated();
+}
+
 Outcome measure(Context& context, const Call& call) {
   const ranks::Group& group = context.group();
   Communicator& communicator = context.communicator();
@@ -32,26 +36,36 @@ Outcome measure(Context& context, const Call& call) {
   };
   Outcome outcome{.timing = measure_together(context, *stream,
                                              {.steps = {{.enqueue = enqueue_calls}},
-                                              .poison = [&] { slots.poison(); },
+                                              .outputs = &slots.expect(call.output),
                                               .calls_per_sample = slots.calls(),
                                               .communicator = &communicator})};
   outcome.timing.cache_hot = slots.fit_in_cache();
-  outcome.check = slots.check(call.output);
 
   const auto bytes = static_cast<double>(std::max(call.input_bytes, output_bytes));
   const double seconds = outcome.timing.median();
   outcome.metrics = {bandwidth_metric(bytes, seconds, "algorithm_bandwidth")};
-  // One rank has no bus, and its figure is that of a copy.
-  outcome.metrics.insert(group.size() > 1 ? outcome.metrics.begin() : outcome.metrics.end(),
-                         bandwidth_metric(bytes * call.bus_factor, seconds, "bus_bandwidth"));
+  if (group.size() > 1) {
+    outcome.metrics.insert(outcome.metrics.begin(),
+                           bandwidth_metric(bytes * call.bus_factor, seconds, "bus_bandwidth"));
+  } else {
+    outcome.check.inconclusive = "one rank tests no link, and only copies; add --ranks N";
+  }
   outcome.own_metrics = own_metrics(outcome.timing);
   outcome.work = {{"bytes", bytes},
                   {"bus_factor", call.bus_factor},
                   {"byte_convention",
                    "nccl-tests: size over time is the algorithm bandwidth, and times bus_factor "
                    "the bus bandwidth"}};
-  if (call.bounded_by_link && group.size() > 1 && group.node_count() == 1 && !group.is_emulated())
-    outcome.limit = {"bus_bandwidth", "peer_link"};
+  // However the ranks are joined, each reads or writes all these bytes in its own memory.
+  outcome.bounds = {{"algorithm_bandwidth", "memory"}};
+  if (has_only_peer_links(group)) {
+    if (call.bounded_by_link) {
+      outcome.limit = {"bus_bandwidth", "peer_link"};
+    } else {
+      // Even where a switch adds, each rank must receive the whole sum.
+      outcome.bounds.push_back({"algorithm_bandwidth", "peer_link"});
+    }
+  }
   describe(communicator, outcome);
   return outcome;
 }

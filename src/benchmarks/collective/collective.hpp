@@ -3,6 +3,7 @@
 #include "benchmarks/collective/payload.hpp"
 #include "device/communicator.hpp"
 #include "harness/benchmark.hpp"
+#include "ranks/group.hpp"
 
 namespace accelbench::collective {
 
@@ -20,6 +21,9 @@ struct Call {
 
 /// Times and checks the call on every rank.
 Outcome measure(Context& context, const Call& call);
+
+/// Whether all traffic goes from card to card within one host.
+bool has_only_peer_links(const ranks::Group& group);
 
 Parameter size_parameter(std::string help);
 

@@ -9,13 +9,17 @@
 namespace accelbench::collective {
 namespace {
 
-/// There are two passes for each rank, so each is brief.
-constexpr StopRule kPassRule{.fewest_samples = 5,
-                             .most_samples = 20,
-                             .most_seconds = 0.25,
-                             .samples_for_noise = 5,
-                             .seconds_for_noise = 0,
-                             .warm_up_seconds = 0};
+/// There are two passes for each rank, so each is brief, and they share the fewest calls.
+StopRule pass_rule(int ranks) {
+  return {.fewest_samples = 5,
+          .most_samples = 50,
+          .fewest_calls = ceil_div<int64_t>(StopRule{}.fewest_calls, ranks),
+          .seconds_for_calls = StopRule{}.seconds_for_calls / ranks,
+          .most_seconds = 0.25,
+          .samples_for_noise = 5,
+          .seconds_for_noise = 0,
+          .warm_up_seconds = 0};
+}
 
 class Matrix {
  public:
@@ -38,15 +42,16 @@ class Matrix {
                                    {&message, receives ? 1U : 0U});
       }
     };
+    std::vector<Stretch> expected;
+    if (receives) expected.push_back({partner, 0, size_});
     const Timing timing = measure_together(context_, *stream_,
                                            {.steps = {{.enqueue = enqueue}},
-                                            .poison = [&] { slots_.poison(); },
+                                            .outputs = &slots_.expect(expected),
                                             .calls_per_sample = slots_.calls(),
                                             .communicator = &communicator_},
-                                           kPassRule);
+                                           pass_rule(context_.group().size()));
     outcome_.timing.add_in_series(timing);
     if (!receives) return;
-    outcome_.check.add(slots_.check({{partner, 0, size_}}));
     const double seconds = median(timing.own_samples);
     seconds_receiving_ += seconds;
     outcome_.links.push_back(
@@ -64,6 +69,10 @@ class Matrix {
                             bandwidth_metric(bytes_to_each, seconds_receiving_)};
     outcome_.work = {{"bytes", bytes_to_each * ranks},
                      {"byte_convention", "payload, over all ordered pairs"}};
+    // In a pass, half of the ranks receive.
+    outcome_.bounds = {{"bandwidth", "memory", ranks / 2}};
+    if (has_only_peer_links(context_.group()))
+      outcome_.bounds.push_back({"bandwidth", "peer_link", ranks / 2});
     describe(communicator_, outcome_);
     return std::move(outcome_);
   }

@@ -22,15 +22,17 @@ constexpr int64_t kSampleBytes = 256 * kMiB;
 constexpr int64_t kHostSampleBytes = 8 * kMiB;
 constexpr int64_t kStagingBytes = 32 * kMiB;
 constexpr int64_t kBlock = 4096;
+/// From the first window to the second.
+constexpr int64_t kShift = 4096;
 
 Synthetic sequence_of(int64_t call, int rank) {
   return Synthetic::named("collective", rank * kMostCalls + call);
 }
 
-std::string describe_difference(const Payload& payload, int64_t call, int source, int64_t offset,
-                                const std::byte* found) {
+std::string describe_difference(const Payload& payload, int64_t call, int source, int64_t window,
+                                int64_t offset, const std::byte* found) {
   std::array<std::byte, 4> expected{};
-  payload.write(call, source, offset, expected.data(), size_of(payload.dtype));
+  payload.write(call, source, window + offset, expected.data(), size_of(payload.dtype));
   if (payload.dtype == DType::byte)
     return fmt::format("byte {} from rank {} is {:#04x}, expected {:#04x}", offset, source,
                        static_cast<int>(*found), static_cast<int>(expected[0]));
@@ -79,24 +81,31 @@ Slots::Slots(Context& context, Stream& stream, Payload payload, int64_t input_by
                                   std::max(input_bytes, output_bytes),
                               1, kMostCalls)) {
   context.require_memory(
-      static_cast<double>(calls_ * (stride_of(input_bytes) + stride_of(output_bytes))),
+      static_cast<double>(calls_ * (stride_of(input_bytes + kShift) + stride_of(output_bytes))),
       kStagingBytes);
   context.group().agree([&] {
-    inputs_ = context.device().allocate(calls_ * stride_of(input_bytes));
+    inputs_ = context.device().allocate(calls_ * stride_of(input_bytes + kShift));
     outputs_ = context.device().allocate(calls_ * stride_of(output_bytes));
     fill_inputs();
   });
 }
 
+int64_t Slots::window() const { return verified_ ? verified_->payload() * kShift : 0; }
+
+View Slots::whole_input(int64_t call) const {
+  return {inputs_.get(), call * stride_of(input_bytes_ + kShift)};
+}
+
 void Slots::fill_inputs() {
-  const Pages staging(std::min(input_bytes_, kStagingBytes), PageSize::huge);
+  const int64_t bytes = input_bytes_ + kShift;
+  const Pages staging(std::min(bytes, kStagingBytes), PageSize::huge);
   for (int64_t call = 0; call < calls_; ++call) {
-    for (int64_t at = 0; at < input_bytes_; at += kStagingBytes) {
-      const int64_t piece = std::min(kStagingBytes, input_bytes_ - at);
+    for (int64_t at = 0; at < bytes; at += kStagingBytes) {
+      const int64_t piece = std::min(kStagingBytes, bytes - at);
       for_stretches(piece, [&](int64_t first, int64_t count) {
         payload_.write(call, context_.group().rank(), at + first, staging.data() + first, count);
       });
-      stream_.write(input(call).at(at), staging.data(), piece);
+      stream_.write(whole_input(call).at(at), staging.data(), piece);
     }
   }
 }
@@ -105,33 +114,40 @@ bool Slots::fit_in_cache() const {
   return calls_ * (input_bytes_ + output_bytes_) < 2 * context_.device().info().cache_bytes;
 }
 
-void Slots::poison() {
-  stream_.fill(output(0), kPoisonByte, calls_ * stride_of(output_bytes_));
-  stream_.synchronize();
+TimedOutputs& Slots::expect(std::vector<Stretch> stretches) {
+  const int64_t bytes = stretches.empty() ? 0 : output_bytes_;
+  return verified_.emplace(
+      context_.device(),
+      std::vector<DeviceOutputs::Output>{
+          {"the output", &stream_, output(0), bytes, stride_of(output_bytes_)}},
+      DeviceOutputs::Calls{.count = calls_,
+                           .input_sets = calls_,
+                           .payloads = 2,
+                           .verify = [this, expected = std::move(stretches)](int64_t call) {
+                             return check(call, expected);
+                           }});
 }
 
-Check Slots::check(const std::vector<Stretch>& expected) {
-  if (context_.must_corrupt()) flip_bit(stream_, output(calls_ - 1).at(output_bytes_ / 2), 0);
-  Check check{.method = "every byte of every call's output, bit for bit"};
+Check Slots::check(int64_t call, const std::vector<Stretch>& expected) const {
+  Check check{.method = "every byte, bit for bit; later calls by digest", .output_share = 1};
+  if (expected.empty()) return check;
   Readback readback(context_.device(), stream_, output_bytes_);
-  for (int64_t call = 0; call < calls_; ++call) {
-    int64_t start = 0;
-    for (const Stretch& stretch : expected) {
-      const auto compare = [&](int64_t at, const std::byte* data, int64_t bytes) {
-        const int64_t offset = stretch.offset + at;
-        int64_t bad =
-            first_difference(data, bytes, [&](int64_t first, std::byte* to, int64_t count) {
-              payload_.write(call, stretch.source, offset + first, to, count);
-            });
-        check.compared += bytes;
-        if (bad == bytes) return;
-        bad -= bad % size_of(payload_.dtype);
-        check.error = 1;
-        check.fail(describe_difference(payload_, call, stretch.source, offset + bad, data + bad));
-      };
-      readback.visit(output(call).at(start), stretch.bytes, compare);
-      start += stretch.bytes;
-    }
+  int64_t start = 0;
+  for (const Stretch& stretch : expected) {
+    const auto compare = [&](int64_t at, const std::byte* data, int64_t bytes) {
+      const int64_t offset = stretch.offset + at;
+      int64_t bad = first_difference(data, bytes, [&](int64_t first, std::byte* to, int64_t count) {
+        payload_.write(call, stretch.source, window() + offset + first, to, count);
+      });
+      check.compared += bytes;
+      if (bad == bytes) return;
+      bad -= bad % size_of(payload_.dtype);
+      check.error = 1;
+      check.fail(
+          describe_difference(payload_, call, stretch.source, window(), offset + bad, data + bad));
+    };
+    readback.visit(output(call).at(start), stretch.bytes, compare);
+    start += stretch.bytes;
   }
   return check;
 }

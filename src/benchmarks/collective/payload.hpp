@@ -3,8 +3,7 @@
 #include <vector>
 
 #include "core/dtype.hpp"
-#include "device/stream.hpp"
-#include "harness/outcome.hpp"
+#include "harness/device_outputs.hpp"
 
 namespace accelbench {
 class Context;
@@ -36,6 +35,7 @@ struct Stretch {
 };
 
 /// A rank's input and output for each call of a sample, apart, so that every call is checked.
+/// Samples take turns between two payloads, which are two overlapping windows on each input.
 class Slots {
  public:
   /// Collective. It fills the inputs.
@@ -43,17 +43,21 @@ class Slots {
         int64_t output_bytes);
 
   int64_t calls() const { return calls_; }
-  View input(int64_t call) const { return {inputs_.get(), call * stride_of(input_bytes_)}; }
+  /// In the current sample.
+  View input(int64_t call) const { return whole_input(call).at(window()); }
   View output(int64_t call) const { return {outputs_.get(), call * stride_of(output_bytes_)}; }
   bool fit_in_cache() const;
 
-  void poison();
-  /// Every output should be these stretches, one after another. It plants `--inject corrupt`.
-  Check check(const std::vector<Stretch>& expected);
+  /// From now on every output should be these stretches, one after another. Without any, this rank
+  /// receives nothing.
+  TimedOutputs& expect(std::vector<Stretch> stretches);
 
  private:
   static int64_t stride_of(int64_t bytes);
+  int64_t window() const;
+  View whole_input(int64_t call) const;
   void fill_inputs();
+  Check check(int64_t call, const std::vector<Stretch>& expected) const;
 
   Context& context_;
   Stream& stream_;
@@ -63,6 +67,7 @@ class Slots {
   int64_t calls_;
   std::unique_ptr<Buffer> inputs_;
   std::unique_ptr<Buffer> outputs_;
+  std::optional<DeviceOutputs> verified_;
 };
 
 }  // namespace accelbench::collective

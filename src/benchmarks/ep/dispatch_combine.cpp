@@ -1,130 +1,46 @@
-#include <algorithm>
-
-#include "benchmarks/ep/fabric.hpp"
 #include "benchmarks/ep/figures.hpp"
+#include "benchmarks/ep/rounds.hpp"
 #include "core/units.hpp"
 #include "device/communicator.hpp"
-#include "experts/verify.hpp"
 #include "harness/benchmark.hpp"
 #include "harness/group_timing.hpp"
-#include "harness/readback.hpp"
 
 namespace accelbench::ep {
 namespace {
 
-using experts::LocalRanks;
-
-/// One epoch's tokens on the devices, taken once through dispatch, the experts and combine.
-class Epoch {
- public:
-  Epoch(Context& context, const Fabric& fabric, int number)
-      : ranks_(fabric.ranks()), tokens_(fabric.shape(), number), batches_(ranks_.load(tokens_)) {
-    // No rank may write to an inbox that is still being checked.
-    context.group().idle_barrier();
-    dispatch();
-    ranks_.answer();
-    combine();
-    ranks_.wait();
-  }
-
-  const experts::Tokens& tokens() const { return tokens_; }
-  void dispatch() const { ranks_.dispatch(batches_); }
-  void combine() const { ranks_.combine(batches_); }
-
-  void poison() const {
-    for_each_rank([](const experts::Rank& rank, const experts::Batch& batch) {
-      rank.poison();
-      batch.poison(rank.stream());
-      rank.stream().synchronize();
-    });
-  }
-
-  /// In the result of a token, or on a rank with none, in a row that it received.
-  void corrupt(const Injection& injection) const {
-    for_each_rank([&](const experts::Rank& rank, const experts::Batch& batch) {
-      if (!injection.strikes(rank.number())) return;
-      if (tokens_.shape().tokens_of(rank.index()) > 0)
-        return flip_bit(rank.stream(), batch.rows().sums, 0);
-      const std::vector<experts::Run> runs = rank.delivered();
-      const auto longest = std::ranges::max(runs, {}, &experts::Run::rows);
-      flip_bit(rank.stream(), rank.inbox().at(longest.first * tokens_.shape().format.bytes()), 0);
-    });
-  }
-
-  void verify(Check& check) const {
-    for_each_rank([&](const experts::Rank& rank, const experts::Batch& batch) {
-      for (const experts::Verdict& verdict :
-           {verify_dispatch(rank, tokens_), verify_combine(rank, batch, tokens_)}) {
-        check.compared += verdict.bytes;
-        if (verdict.problem.empty()) continue;
-        check.error = 1;
-        check.fail(verdict.problem);
-      }
-    });
-  }
-
- private:
-  template <typename Use>
-  void for_each_rank(Use use) const {
-    for (size_t local = 0; local < batches_.size(); ++local)
-      use(*ranks_.all()[local], batches_[local]);
-  }
-
-  LocalRanks& ranks_;
-  experts::Tokens tokens_;
-  LocalRanks::Batches batches_;
-};
-
 /// One timing for each rank of this process.
-std::vector<Timing> measure(Context& context, const Fabric& fabric, const Epoch& epoch) {
-  const LocalRanks& ranks = fabric.ranks();
+std::vector<Timing> measure(Context& context, const Fabric& fabric, Rounds& rounds) {
   std::vector<Stream*> streams;
-  for (const auto& rank : ranks.all()) streams.push_back(&rank->stream());
-
-  // The rows of a call may fit in the cache, and their buffers cannot be rotated.
-  const DeviceInfo& info = context.device().info();
-  const int64_t flushed = info.is_host ? 0 : 2 * info.cache_bytes;
-  const std::unique_ptr<Buffer> scratch =
-      flushed > 0 ? context.device().allocate(flushed) : nullptr;
-  const auto flush = [&] {
-    if (scratch) streams.front()->fill({scratch.get()}, 0, flushed);
-    streams.front()->synchronize();
-  };
-  return measure_lanes(
-      context, streams,
-      {.steps = {{"dispatch", [&] { epoch.dispatch(); }}, {"combine", [&] { epoch.combine(); }}},
-       .poison = [&] { epoch.poison(); },
-       .held = fabric.communicator() == nullptr,
-       .communicator = fabric.communicator(),
-       .between_samples =
-           [&] {
-             ranks.wait();
-             flush();
-           }},
-      {.samples_for_noise = 100});
+  for (const auto& rank : fabric.ranks().all()) streams.push_back(&rank->stream());
+  return measure_lanes(context, streams,
+                       {.steps = {{"dispatch", [&] { rounds.epoch().dispatch(); }},
+                                  {"combine", [&] { rounds.epoch().combine(); }}},
+                        .outputs = &rounds,
+                        .held = fabric.communicator() == nullptr,
+                        .communicator = fabric.communicator()},
+                       {.samples_for_noise = 100});
 }
 
 Outcome run(Context& context, const experts::Shape& shape) {
   const Fabric fabric(context, shape);
   Outcome outcome{.implementation = fabric.implementation()};
-  outcome.check.method = "every row delivered once, and every combined value, bit for bit";
   context.enter_phase("checked epochs");
   const auto epochs = static_cast<int>(context.params().integer("epochs"));
-  for (int number = 0; number < epochs; ++number)
-    Epoch(context, fabric, number).verify(outcome.check);
+  for (int number = 0; number < epochs; ++number) {
+    const Epoch epoch(context, fabric, {shape, number});
+    epoch.run();
+    outcome.check.add(epoch.verify());
+  }
 
-  const Epoch timed(context, fabric, epochs);
-  const std::vector<Timing> timings = measure(context, fabric, timed);
-  fabric.ranks().wait();
-  if (context.must_corrupt()) timed.corrupt(context.injection());
-  timed.verify(outcome.check);
+  Rounds rounds(context, fabric, epochs);
+  const std::vector<Timing> timings = measure(context, fabric, rounds);
 
   const Device& device = context.device();
   const int64_t arena_bytes = fabric.ranks().all().front()->plan().arena_bytes;
   outcome.timing = timings.front();
   outcome.timing.cache_hot =
       device.info().is_host && experts::Batch::bytes(shape) < device.info().cache_bytes;
-  add_figures(timed.tokens(), fabric.is_on_one_device(), outcome);
+  add_figures(rounds.epoch().tokens(), fabric.is_on_one_device(), outcome);
   const std::vector<Metric> steps = step_metrics(outcome.timing);
   outcome.metrics.insert(outcome.metrics.begin() + 1, steps.begin(), steps.end());
   outcome.metrics.push_back(
@@ -161,7 +77,7 @@ Benchmark benchmark(const char* name, const char* summary) {
            integer_parameter("sms", "all", "multiprocessors that move the rows", 1, 1024)
                .or_word("all"),
            integer_parameter("epochs", "1",
-                             "checked rounds, each of new tokens, before the timed one", 0,
+                             "checked rounds, each of new tokens, before the timed ones", 0,
                              1'000'000),
            integer_parameter("seed", "0", "of the tokens and their routes", 0)},
       .resolve =

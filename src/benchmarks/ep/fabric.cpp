@@ -53,7 +53,7 @@ Fabric::Fabric(Context& context, const experts::Shape& shape)
   const experts::RankPlan plan(shape_, transport_, 0);
   const auto batch = static_cast<double>(experts::Batch::bytes(shape_));
   const double played = is_on_one_device() ? shape_.ranks : 1;
-  context.require_memory(played * (static_cast<double>(plan.arena_bytes) + batch), batch);
+  context.require_memory(played * (static_cast<double>(plan.arena_bytes) + 2 * batch), batch);
 
   if (is_on_one_device() && !plan.uses(Carrier::messages)) {
     ranks_ = std::make_unique<experts::LocalRanks>(device, shape_, transport_);

@@ -43,7 +43,7 @@ void add_figures(const experts::Tokens& tokens, bool on_one_device, Outcome& out
       outcome.work.set(direction.name + "_" + kind + "_bytes", bytes);
       // MoRI's rates have the plain names, as in its imported logs and its published figures.
       const std::string rate = kind.starts_with("mori") ? kind.substr(4) : "_" + kind;
-      if (has_rate)
+      if (has_rate && bytes > 0)
         outcome.metrics.push_back(
             bandwidth_metric(bytes, seconds, direction.name + rate + "_bandwidth"));
     };

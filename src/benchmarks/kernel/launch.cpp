@@ -5,12 +5,43 @@
 #include "device/stream_timer.hpp"
 #include "harness/benchmark.hpp"
 #include "harness/context.hpp"
-#include "harness/readback.hpp"
+#include "harness/device_outputs.hpp"
 
 namespace accelbench {
 namespace {
 
 constexpr int kLaunchesPerSample = 200;
+
+/// The counter began as poison, which is -1.
+Check check_count(Stream& stream, View counter) {
+  uint32_t value = 0;
+  stream.read(&value, counter, sizeof value);
+  const int64_t counted = value + 1;
+  Check check{.method = "each launch adds one to a counter",
+              .compared = kLaunchesPerSample,
+              .error = std::abs(static_cast<double>(counted - kLaunchesPerSample)),
+              .output_share = 1};
+  if (counted != kLaunchesPerSample) {
+    check.fail(fmt::format("{} kernels were launched, and the device counted {}",
+                           kLaunchesPerSample, counted));
+  }
+  return check;
+}
+
+/// All the launches of a sample share one output.
+class Counter final : public DeviceOutputs {
+ public:
+  Counter(Device& device, Stream& stream, View counter)
+      : DeviceOutputs(device, {{"the counter", &stream, counter, sizeof(uint32_t)}},
+                      {.verify = [&stream, counter](int64_t /*call*/) {
+                        return check_count(stream, counter);
+                      }}) {}
+
+  void corrupt(int64_t /*call*/, uint64_t draw) override { DeviceOutputs::corrupt(0, draw); }
+  int64_t verify(Check& check) override {
+    return DeviceOutputs::verify(check) * kLaunchesPerSample;
+  }
+};
 
 Outcome run(Context& context) {
   Device& device = context.device();
@@ -45,26 +76,12 @@ Outcome run(Context& context) {
     stream->synchronize();
     return clock.seconds();
   };
-  const auto reset = [&] {
-    stream->fill(counter[0], 0, sizeof(uint32_t));
-    stream->synchronize();
-  };
 
-  Outcome outcome{.timing = context.measure({sample, nullptr, kLaunchesPerSample, reset}),
+  Counter outputs(device, *stream, counter[0]);
+  Outcome outcome{.timing = context.measure({sample, &outputs, kLaunchesPerSample}),
                   .implementation = kernel->implementation()};
   outcome.timing.cold_start = cold_start;
   outcome.timing.timer = round_trip ? "host clock" : timer.description();
-
-  if (context.must_corrupt()) flip_bit(*stream, counter[0], 0);
-  uint32_t counted = 0;
-  stream->read(&counted, counter[0], sizeof counted);
-  const int64_t launched = std::ssize(outcome.timing.samples) * kLaunchesPerSample;
-  outcome.check = {.method = "each launch adds one to a counter",
-                   .compared = launched,
-                   .error = std::abs(static_cast<double>(counted - launched))};
-  if (counted != launched)
-    outcome.check.fail(
-        fmt::format("{} kernels were launched, and the device counted {}", launched, counted));
   return outcome;
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/clock.hpp"
+#include "core/units.hpp"
 #include "device/stream_timer.hpp"
 #include "harness/op_check.hpp"
 #include "results/run.hpp"
@@ -18,8 +19,10 @@ constexpr double kMostSets = 512;
 // A program is long enough to hide its own start.
 constexpr double kShortestProgram = 2e-3;
 constexpr double kMostProgramCalls = 1024;
-// A held stream's queue is finite.
-constexpr double kMostReplays = 128;
+// A card's power cap settles within a second, so the median sample of these has settled.
+constexpr double kSustainedSeconds = 2;
+// For the calls' outputs. On an accelerator they may take half of what is free.
+constexpr double kOutputBytesOnHost = 256.0 * kMiB;
 
 /// How many sets of tensors it takes for every op's inputs to pass twice the cache, and all its
 /// operands four times.
@@ -42,9 +45,15 @@ double total(const Ops& ops, double (*amount)(const ops::Op&)) {
   return sum;
 }
 
+/// How long a sample should be: `calls`, or as many as fit in `seconds` on a slow device.
+struct SampleLength {
+  double calls;
+  double seconds;
+};
+
 class OpBenchmark {
  public:
-  OpBenchmark(Context& context, const Ops& ops, Order order)
+  OpBenchmark(Context& context, const Ops& ops, Order order, SampleLength length)
       : context_(context),
         ops_(ops),
         cache_hot_(sets_to_defeat_cache(context.device(), ops) > kMostSets),
@@ -57,40 +66,22 @@ class OpBenchmark {
 
     context.enter_phase("tuning");
     sequence_.tune();
-    constexpr double kTooSlowToRepeat = 2;
-    seconds_per_call_ =
-        cold_start_ > kTooSlowToRepeat ? cold_start_ : timer_.time([&] { sequence_.enqueue(1); });
-    const double calls =
-        std::clamp(kShortestProgram / seconds_per_call_, calls_within(8, 0.1), kMostProgramCalls);
-    const auto rounds =
-        static_cast<int64_t>(std::ceil(calls / static_cast<double>(sequence_.sets())));
-    program_calls_ = rounds * sequence_.sets();
-    program_ = sequence_.stream().capture([&] {
-      for (int64_t round = 0; round < rounds; ++round) sequence_.enqueue(sequence_.sets(), order);
-    });
+    calls_ = calls_in(length);
+    sequence_.set_calls(calls_);
+    program_ = sequence_.stream().capture([&] { sequence_.enqueue(calls_, order); });
+    outputs_ = outputs_of(sequence_, context.seed());
   }
 
-  /// `calls`, or as many as fit in `seconds` on a slow device.
-  double calls_within(double calls, double seconds) const {
-    return std::min(calls, seconds / seconds_per_call_);
-  }
-
-  /// Each sample is the whole number of programs that comes nearest to `calls`.
-  Outcome measure(double calls, const StopRule& rule) {
-    const auto replays = static_cast<int64_t>(
-        std::clamp(std::round(calls / static_cast<double>(program_calls_)), 1.0, kMostReplays));
+  /// Each sample replays the program once.
+  Outcome measure(const StopRule& rule) {
     Stream& stream = sequence_.stream();
     const auto sample = [&](double delay) {
       return timer_.time([&] {
-        for (int64_t replay = 0; replay < replays; ++replay) stream.replay(*program_);
+        stream.replay(*program_);
         if (delay > 0) stream.pause(delay);
       });
     };
-    Outcome outcome{.timing = context_.measure({sample, nullptr, program_calls_ * replays,
-                                                [&] { sequence_.poison_outputs(); }},
-                                               rule)};
-    if (context_.must_corrupt()) sequence_.corrupt();
-    outcome.check = check_outputs(sequence_);
+    Outcome outcome{.timing = context_.measure({sample, outputs_.get(), calls_}, rule)};
     outcome.timing.cold_start = cold_start_;
     outcome.timing.timer = timer_.description();
     outcome.timing.cache_hot = cache_hot_;
@@ -103,6 +94,24 @@ class OpBenchmark {
   }
 
  private:
+  /// Whole turns through the sets. There are fewer if memory cannot hold every call's outputs.
+  int64_t calls_in(SampleLength length) {
+    constexpr double kTooSlowToRepeat = 2;
+    const double each =
+        cold_start_ > kTooSlowToRepeat ? cold_start_ : timer_.time([&] { sequence_.enqueue(1); });
+    const double wanted = std::clamp(
+        kShortestProgram / each, std::min(length.calls, length.seconds / each), kMostProgramCalls);
+    Device& device = context_.device();
+    const double half_of_free = static_cast<double>(device.free_memory()) / 2;
+    const double room =
+        device.info().is_host ? std::min(kOutputBytesOnHost, half_of_free) : half_of_free;
+    const auto sets = static_cast<double>(sequence_.sets());
+    const double turns_that_fit =
+        std::floor(room / static_cast<double>(sequence_.output_bytes_of_call()) / sets);
+    return static_cast<int64_t>(sets *
+                                std::max(1.0, std::min(std::ceil(wanted / sets), turns_that_fit)));
+  }
+
   int64_t reserve_sets() const {
     const auto sets =
         static_cast<int64_t>(cache_hot_ ? 1 : sets_to_defeat_cache(context_.device(), ops_));
@@ -116,16 +125,17 @@ class OpBenchmark {
   OpSequence sequence_;
   StreamTimer timer_;
   double cold_start_ = 0;
-  double seconds_per_call_ = 0;
-  int64_t program_calls_ = 0;
+  int64_t calls_ = 0;
   std::unique_ptr<Program> program_;
+  std::unique_ptr<DeviceOutputs> outputs_;
 };
 
 }  // namespace
 
 Outcome measure_bandwidth(Context& context, const Ops& ops) {
   // Bytes that a backward op found in the cache would be counted as the memory's.
-  Outcome outcome = OpBenchmark(context, ops, Order::op_by_op).measure(1, {});
+  Outcome outcome =
+      OpBenchmark(context, ops, Order::op_by_op, {.calls = 8, .seconds = 0.1}).measure({});
   outcome.metrics = {bandwidth_metric(total(ops, ops::bytes_of), outcome.timing.median())};
   outcome.limit = {.metric = "bandwidth", .peak = "memory"};
   return outcome;
@@ -133,33 +143,31 @@ Outcome measure_bandwidth(Context& context, const Ops& ops) {
 
 Outcome measure_throughput(Context& context, const Ops& ops, DType arithmetic) {
   const double flops = total(ops, ops::flops_of);
-  OpBenchmark benchmark(context, ops, Order::set_by_set);
-
+  const bool on_host = context.device().info().is_host;
   // A card's power cap cuts its clock about 0.1 s into heavy arithmetic, so a figure repeats only
   // if every sample is the same burst, begun from rest.
-  constexpr double kBurstCalls = 96;
-  const bool on_host = context.device().info().is_host;
-  const StopRule rule = on_host ? StopRule{} : StopRule::bursts();
-  Outcome outcome = benchmark.measure(benchmark.calls_within(kBurstCalls, on_host ? 0.1 : 1), rule);
+  OpBenchmark benchmark(context, ops, Order::set_by_set,
+                        {.calls = 96, .seconds = on_host ? 0.1 : 1});
+  Outcome outcome = benchmark.measure(on_host ? StopRule{} : StopRule::bursts());
   outcome.metrics = {flops_metric(flops, outcome.timing.median())};
   outcome.work.merge({{"flops", flops}, {"flop_convention", "unmasked-products-v1"}});
-  outcome.limit = {.metric = "throughput", .peak = std::string(name_of(arithmetic))};
+  const std::string peak(name_of(arithmetic));
+  outcome.limit = {.metric = "throughput", .peak = peak};
 
-  if (const double duration = results::number_in(context.params(), "duration").value_or(0);
-      duration > 0) {
-    const double sample_seconds = std::max(duration / 1000, std::min(duration / 10, 0.2));
-    const Outcome sustained = benchmark.measure(benchmark.calls_within(INFINITY, sample_seconds),
-                                                StopRule::sustained(duration));
-    outcome.metrics.push_back(
-        flops_metric(flops, sustained.timing.median(), "sustained_throughput"));
-    outcome.check.add(sustained.check);
+  double duration = results::number_in(context.params(), "duration").value_or(0);
+  if (duration == 0 && !on_host) duration = kSustainedSeconds;
+  if (duration > 0 && context.check_of_samples().problem.empty()) {
+    const Timing sustained = benchmark.measure(StopRule::sustained(duration)).timing;
+    outcome.metrics.push_back(flops_metric(flops, sustained.median(), "sustained_throughput"));
+    outcome.bounds = {{.metric = "sustained_throughput", .peak = peak}};
   }
   return outcome;
 }
 
 Parameter duration_parameter() {
-  return seconds_parameter("duration", "0",
-                           "also run without rest for this long, for sustained_throughput");
+  return seconds_parameter(
+      "duration", "0",
+      "how long to run without rest, for sustained_throughput; 0 is 2 s, or on cpu not at all");
 }
 
 Parameter pass_parameter() {

@@ -5,14 +5,14 @@
 #include "ops/op.hpp"
 
 // Both measures time a sequence of ops as batches replayed from a recorded program, over rotating
-// tensors, and check what the timed batches wrote. One call is the whole sequence.
+// inputs, and verify what every call wrote. One call is the whole sequence.
 namespace accelbench {
 
 /// Gives `bandwidth`, against the memory's peak.
 Outcome measure_bandwidth(Context& context, const std::vector<ops::Op>& ops);
 
-/// Gives `throughput` against the peak of `arithmetic`, over bursts of about 100 calls. If the
-/// parameter `duration` is above zero, it also gives `sustained_throughput`.
+/// Gives `throughput` against the peak of `arithmetic`, over rested bursts of about 100 calls, and
+/// `sustained_throughput`, over the parameter `duration` without rest.
 Outcome measure_throughput(Context& context, const std::vector<ops::Op>& ops, DType arithmetic);
 
 Parameter duration_parameter();

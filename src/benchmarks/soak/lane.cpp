@@ -1,39 +1,32 @@
 #include "benchmarks/soak/lane.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
-#include "harness/op_check.hpp"
 #include "harness/readback.hpp"
 
 namespace accelbench::soak {
 
-Lane::Lane(Device& device, const Recipe& recipe, const Source& source, int64_t first_block,
-           int64_t blocks, int64_t all_blocks)
+Lane::Lane(Device& device, const Recipe& recipe, const Source& source, const Arithmetic& arithmetic,
+           int number, int64_t all_blocks)
     : recipe_(recipe),
       source_(source),
-      first_block_(first_block),
-      blocks_(blocks),
+      arithmetic_(arithmetic),
+      number_(number),
+      first_block_(all_blocks * number / recipe.lanes),
+      blocks_(all_blocks * (number + 1) / recipe.lanes - first_block_),
       all_blocks_(all_blocks),
-      memory_(device.allocate(blocks * recipe.block_bytes)),
+      memory_(device.allocate(blocks_ * recipe.block_bytes)),
       spare_(device.allocate(recipe.block_bytes)),
       copy_(device.prepare(ops::Copy{recipe.block_bytes})),
-      landings_{{{device, recipe.downloaded_bytes()}, {device, recipe.downloaded_bytes()}}},
-      first_product_(recipe.product_bytes()),
+      landings_{{{device, recipe.block_bytes + arithmetic.result_bytes()},
+                 {device, recipe.block_bytes + arithmetic.result_bytes()}}},
       tally_{.device = device.info().index},
-      product_(device, {recipe.gemm}, 1) {
-  Stream& stream = product_.stream();
+      stream_(device.create_stream()) {
+  for (const Arithmetic::Part& part : arithmetic.parts())
+    kernels_.push_back(device.prepare(part.kernel.op));
   for (int64_t visit = 0; visit < blocks_; ++visit)
-    stream.upload(block_of(visit), filling_of(visit), recipe_.block_bytes, CopyEngine::dma);
-  product_.enqueue(1);
-  stream.read(first_product_.data(), product_.steps().front().arguments.front()[ops::Gemm::kY],
-              recipe_.product_bytes());
-  if (const Check first = check_outputs(product_); !first.problem.empty()) {
-    tally_.first_wrong_iteration = 0;
-    tally_.check.fail(fmt::format("device {}, before the first iteration: {}", device.info().index,
-                                  first.problem));
-  }
+    stream_->upload(block_of(visit), filling_of(visit), recipe_.block_bytes, CopyEngine::dma);
+  stream_->synchronize();
 }
 
 Lane::~Lane() = default;
@@ -48,16 +41,16 @@ View Lane::block_of(int64_t visit) const {
 
 int64_t Lane::covered_bytes() const { return std::min(finished_, blocks_) * recipe_.block_bytes; }
 
-void Lane::start(int64_t iteration, bool corrupt) {
+void Lane::start(int64_t iteration, Strike strike) {
   const int64_t visit = started_++;
   Landing& landing = landings_[visit % landings_.size()];
   landing.iteration = iteration;
   std::byte* arrivals = landing.buffer.pages.data();
-  Stream& stream = product_.stream();
+  Stream& stream = *stream_;
   const int64_t bytes = recipe_.block_bytes;
   const View block = block_of(visit);
   const View spare{spare_.get()};
-  if (corrupt) flip_bit(stream, block.at(bytes / 3), 0);
+  if (strike) flip_random_bit(stream, block, bytes, *strike);
   stream.fill(spare, kPoisonByte, bytes);
   for (int64_t trip = 0; trip < recipe_.round_trips; ++trip) {
     copy_->launch(stream, {block, spare});
@@ -66,13 +59,19 @@ void Lane::start(int64_t iteration, bool corrupt) {
   stream.download(arrivals, block, bytes, CopyEngine::dma);
   stream.upload(block, filling_of(visit + blocks_), bytes, CopyEngine::dma);
 
-  const View product = product_.steps().front().arguments.front()[ops::Gemm::kY];
-  for (int64_t i = 0; i < recipe_.products; ++i) {
-    stream.fill(product, kPoisonByte, recipe_.product_bytes());
-    product_.enqueue(1);
-    if (corrupt && i == 0) flip_bit(stream, product, 0);
-    stream.download(arrivals + bytes + i * recipe_.product_bytes(), product,
-                    recipe_.product_bytes(), CopyEngine::dma);
+  arrivals += bytes;
+  int64_t calls_to_strike = strike ? static_cast<int64_t>(*strike % arithmetic_.calls()) : -1;
+  for (size_t i = 0; i < kernels_.size(); ++i) {
+    const Arithmetic::Part& part = arithmetic_.parts()[i];
+    const View result = part.output(number_);
+    const int64_t result_bytes = std::ssize(part.first_result);
+    for (int64_t call = 0; call < part.kernel.calls; ++call, arrivals += result_bytes) {
+      stream.fill(result, kPoisonByte, result_bytes);
+      kernels_[i]->launch(stream, part.arguments(number_));
+      if (calls_to_strike-- == 0)
+        flip_random_bit(stream, result, result_bytes, *strike / arithmetic_.calls());
+      stream.download(arrivals, result, result_bytes, CopyEngine::dma);
+    }
   }
   stream.record(*landing.full);
 }
@@ -89,10 +88,13 @@ void Lane::finish() {
                       (first_block_ + visit % blocks_) * recipe_.block_bytes))
     ++tally_.wrong_blocks;
   found += recipe_.block_bytes;
-  for (int64_t i = 0; i < recipe_.products; ++i, found += recipe_.product_bytes()) {
-    if (!tally_.matches(found, first_product_.data(), recipe_.product_bytes(), iteration,
-                        "a matrix product"))
-      ++tally_.wrong_products;
+  for (const Arithmetic::Part& part : arithmetic_.parts()) {
+    const int64_t bytes = std::ssize(part.first_result);
+    for (int64_t call = 0; call < part.kernel.calls; ++call, found += bytes) {
+      if (!tally_.matches(found, part.first_result.data(), bytes, iteration,
+                          part.kernel.name.c_str(), 0, [&] { return part.tolerates(found); }))
+        ++tally_.wrong_products;
+    }
   }
 }
 

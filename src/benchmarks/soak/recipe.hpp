@@ -1,7 +1,7 @@
 #pragma once
 
 #include "device/device_info.hpp"
-#include "ops/gemm.hpp"
+#include "ops/op.hpp"
 
 namespace accelbench::soak {
 
@@ -9,9 +9,21 @@ namespace accelbench::soak {
 /// the host need to move and compare the results, so that neither leaves it idle. Shuttles fill
 /// the rest of the link.
 struct Recipe {
+  struct Kernel {
+    /// For the record's `implementation`, and for messages.
+    std::string key;
+    std::string name;
+    ops::Op op;
+    /// In each iteration.
+    int64_t calls = 0;
+    /// Whether a device may lack it.
+    bool optional = false;
+
+    ops::Operand result() const;
+  };
+
   int lanes = 0;
-  ops::Gemm gemm;
-  int64_t products = 0;
+  std::vector<Kernel> kernels;
   int64_t block_bytes = 0;
   /// Each copies the block to a spare and back.
   int64_t round_trips = 0;
@@ -24,15 +36,12 @@ struct Recipe {
   static Recipe for_device(const DeviceInfo& device);
 
   // Of one iteration of a lane.
-  int64_t product_bytes() const { return gemm.m * gemm.n * size_of(gemm.output_dtype()); }
-  double flops() const { return gemm.flops() * static_cast<double>(products); }
   /// Read plus written, by the copies.
   int64_t copied_bytes() const { return 4 * round_trips * block_bytes; }
-  int64_t downloaded_bytes() const { return block_bytes + products * product_bytes(); }
 
-  /// What the whole load needs, beside the memory under test.
-  double device_bytes() const;
-  double host_bytes() const;
+  /// What the whole load on each of so many devices needs, beside the memory under test.
+  double device_bytes(int devices) const;
+  double host_bytes(int devices) const;
 };
 
 }  // namespace accelbench::soak

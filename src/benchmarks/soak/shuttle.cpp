@@ -21,7 +21,7 @@ Shuttle::Shuttle(Device& device, const Recipe& recipe, const Source& source)
       tally_{.device = device.info().index},
       stream_(device.create_stream()) {}
 
-void Shuttle::start(int64_t iteration, bool corrupt) {
+void Shuttle::start(int64_t iteration, Strike strike) {
   const int64_t voyage = started_++;
   Landing& landing = landings_[voyage % landings_.size()];
   landing.iteration = iteration;
@@ -30,7 +30,8 @@ void Shuttle::start(int64_t iteration, bool corrupt) {
     const View on_device{berth_.get(), crossing * kShift};
     std::byte* on_host = landing.buffer.pages.data() + crossing * kShift;
     stream_->upload(on_device, from, recipe_.cargo_bytes, CopyEngine::dma);
-    if (corrupt && crossing == 1) flip_bit(*stream_, on_device, 0);
+    if (strike && crossing == 1 + static_cast<int64_t>(*strike % recipe_.crossings))
+      flip_random_bit(*stream_, on_device, recipe_.cargo_bytes, *strike / recipe_.crossings);
     stream_->download(on_host, on_device, recipe_.cargo_bytes, CopyEngine::dma);
     from = on_host;
   }

@@ -14,9 +14,9 @@ class Shuttle {
  public:
   Shuttle(Device& device, const Recipe& recipe, const Source& source);
 
-  /// Queues a voyage, which belongs to the lanes' `iteration`; two may be in flight. `corrupt`
+  /// Queues a voyage, which belongs to the lanes' `iteration`; two may be in flight. A `strike`
   /// flips one bit of the cargo, in the device's memory.
-  void start(int64_t iteration, bool corrupt);
+  void start(int64_t iteration, Strike strike);
   /// Waits for the oldest voyage, and compares its cargo.
   void finish();
 

@@ -1,242 +1,190 @@
-#include <algorithm>
-#include <atomic>
-#include <cmath>
-#include <deque>
+#include <fmt/core.h>
 
-#include "benchmarks/soak/lane.hpp"
-#include "benchmarks/soak/shuttle.hpp"
-#include "core/clock.hpp"
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "benchmarks/soak/all_to_all.hpp"
+#include "benchmarks/soak/load.hpp"
 #include "core/error.hpp"
-#include "core/statistics.hpp"
-#include "core/thread_team.hpp"
 #include "core/units.hpp"
 #include "harness/benchmark.hpp"
 #include "harness/context.hpp"
-#include "harness/telemetry.hpp"
 
 namespace accelbench::soak {
 namespace {
 
 constexpr double kShareOfFreeMemory = 0.95;
+/// A compiler such as XLA keeps attention's scores in memory of its own.
+constexpr double kLeastLeftFree = 3.0 * kGiB;
 constexpr int64_t kAutoSizeOnHost = 256 * kMiB;
+constexpr double kLeastCoverage = 0.75;
 constexpr double kFewestSlices = 4;
 constexpr double kMostSlices = 200;
 
-using Series = std::map<std::string, std::vector<double>>;
-
-int64_t blocks_for(const Fields& params, Device& device, const Recipe& recipe) {
+int64_t blocks_for(const Context& context, const Recipe& recipe) {
   int64_t bytes = kAutoSizeOnHost;
-  if (!params.is("size", "auto")) {
-    bytes = params.integer("size");
-  } else if (!device.info().is_host) {
-    bytes = static_cast<int64_t>(kShareOfFreeMemory * static_cast<double>(device.free_memory()) -
-                                 recipe.device_bytes());
+  if (!context.params().is("size", "auto")) {
+    bytes = context.params().integer("size");
+  } else if (!context.device().info().is_host) {
+    double free = INFINITY;
+    for (Device* device : context.devices())
+      free = std::min(free, static_cast<double>(device->free_memory()));
+    bytes = static_cast<int64_t>(std::min(kShareOfFreeMemory * free, free - kLeastLeftFree) -
+                                 recipe.device_bytes(static_cast<int>(context.devices().size())));
   }
   return std::max<int64_t>(bytes / recipe.block_bytes, recipe.lanes);
 }
 
-/// Everything that runs on one device, and its history.
-class Load {
+/// A sample is one slice of the time. Each stream poisons and compares its own outputs as it goes,
+/// and the load goes on after a mismatch, so that they can be counted.
+class Soak final : public TimedOutputs {
  public:
-  Load(Device& device, const Recipe& recipe, int64_t blocks)
-      : device_(device),
-        recipe_(recipe),
-        source_(device, recipe.block_bytes),
-        team_(recipe.lanes + recipe.shuttles) {
-    for (int lane = 0; lane < recipe.lanes; ++lane) {
-      const int64_t first = blocks * lane / recipe.lanes;
-      lanes_.emplace_back(device, recipe, source_, first,
-                          blocks * (lane + 1) / recipe.lanes - first, blocks);
-    }
-    for (int i = 0; i < recipe.shuttles; ++i) shuttles_.emplace_back(device, recipe, source_);
-    // From here on each stream has work queued while the host compares, and between slices.
-    for (Shuttle& shuttle : shuttles_) shuttle.start(0, false);
-    for (Lane& lane : lanes_) lane.start(iterations_++, false);
+  explicit Soak(Context& context)
+      : recipe_(Recipe::for_device(context.device().info())),
+        blocks_(blocks_for(context, recipe_)),
+        devices_(static_cast<int>(context.devices().size())),
+        team_(devices_ + 1) {
+    context.require_memory(static_cast<double>(asked_bytes()) + recipe_.device_bytes(devices_),
+                           devices_ * recipe_.host_bytes(devices_));
+    connect(context.devices());
+    for (Device* device : context.devices())
+      loads_.emplace_back(*device, recipe_, blocks_, context.seed());
   }
 
-  /// Each stream iterates until the time is up, and at least once. Returns an iteration's seconds,
-  /// with `delay` spent for each.
-  double run_slice(double seconds, double delay, bool corrupt) {
-    const Stopwatch clock;
-    const int64_t before = iterations_;
-    team_.run([&](int thread) {
-      bool strikes = corrupt && (thread == 0 || thread == recipe_.lanes);
-      if (thread >= recipe_.lanes) {
-        Shuttle& shuttle = shuttles_[thread - recipe_.lanes];
-        do {
-          shuttle.start(iterations_, std::exchange(strikes, false));
-          shuttle.finish();
-        } while (clock.seconds() < seconds);
+  /// Returns the slowest device's seconds for an iteration.
+  double run_slice(double seconds, double delay) {
+    const Strike strike = std::exchange(strike_, {});
+    std::vector<double> each(devices_);
+    team_.run([&](int i) {
+      if (i == devices_) {
+        if (all_to_all_) all_to_all_->run_slice(is_warm_ ? seconds : 0, strike);
         return;
       }
-      do {
-        lanes_[thread].start(iterations_++, std::exchange(strikes, false));
-        lanes_[thread].finish();
-        if (delay > 0) wait_seconds(delay * recipe_.lanes);
-      } while (clock.seconds() < seconds);
+      const Strike own = strike && *strike % devices_ == static_cast<uint64_t>(i)
+                             ? Strike(*strike / devices_)
+                             : Strike{};
+      each[i] =
+          is_warm_ ? loads_[i].record_slice(seconds, delay, own) : loads_[i].run_slice(0, 0, {});
     });
-    return clock.seconds() / static_cast<double>(iterations_ - before);
+    return std::ranges::max(each);
   }
 
-  /// The same, as a point of the timeline.
-  double record_slice(double seconds, double delay, bool corrupt) {
-    std::optional<TelemetrySampler> sampler;
-    if (sensors_) sampler.emplace(sensors_).await_baseline();
-    const int64_t before = transferred_bytes();
-    const Stopwatch clock;
-    const double each = run_slice(seconds, delay, corrupt);
-    transfer_rates_.push_back(static_cast<double>(transferred_bytes() - before) / clock.seconds());
-    Conditions conditions;
-    if (sampler) sampler->finish(conditions);
-    // Sensors that have blocked once would hold up every slice.
-    if (!conditions.problem.empty()) sensors_.reset();
-
-    const size_t point = timeline_["iteration_time"].size();
-    const auto note = [&](const std::string& name, double value) {
-      timeline_[name].resize(point, NAN);
-      timeline_[name].push_back(value);
-    };
-    note("iteration_time", each);
-    note("seconds", host_seconds() - start_);
-    note("mismatches", mismatches());
-    for (const auto& [name, values] : conditions.gauges) note(name, median(values));
-    for (const auto& [name, rise] : conditions.counters) note(name, rise);
-    return each;
+  void end_warm_up() {
+    is_warm_ = true;
+    for (Load& load : loads_) load.start_timeline();
   }
 
-  /// Compares what is still in flight.
-  void drain() {
-    for (Lane& lane : lanes_) lane.finish();
-    for (Shuttle& shuttle : shuttles_) shuttle.finish();
-    timeline_.at("mismatches").back() = mismatches();
-  }
+  void begin_sample() override {}
+  /// The bits are flipped in the next iterations to be queued.
+  void corrupt(int64_t /*call*/, uint64_t draw) override { strike_ = draw; }
+  int64_t verify(Check& /*check*/) override { return 1; }
 
-  void start_timeline() {
-    start_ = host_seconds();
-    try {
-      sensors_ = device_.sensors();
-    } catch (const Unsupported&) {  // NOLINT(bugprone-empty-catch)
-      // The record's telemetry gives the reason.
-    }
+  void finish(Outcome& outcome) {
+    if (strike_) run_slice(0, 0);
+    for (Load& load : loads_) load.drain();
+    add_figures(outcome);
+    outcome.check = check();
+    outcome.implementation.merge(implementation_);
+    outcome.implementation.merge(loads_.front().arithmetic().implementation());
+    outcome.implementation.set("streams", int64_t{recipe_.lanes + recipe_.shuttles});
+    outcome.timing.timer = "host clock";
   }
-
-  Tally tally() const {
-    Tally all;
-    for (const Lane& lane : lanes_) all.add(lane.tally());
-    for (const Shuttle& shuttle : shuttles_) all.add(shuttle.tally());
-    return all;
-  }
-  const Source& source() const { return source_; }
-
-  std::vector<Metric> metrics() const {
-    const double seconds = median(timeline_.at("iteration_time"));
-    double covered = 0;
-    for (const Lane& lane : lanes_) covered += static_cast<double>(lane.covered_bytes());
-    return {
-        flops_metric(recipe_.flops(), seconds),
-        bandwidth_metric(static_cast<double>(recipe_.copied_bytes()), seconds, "memory_bandwidth"),
-        bandwidth_metric(median(transfer_rates_), 1, "transfer_bandwidth"),
-        {"memory_covered", covered / kGiB, "GiB"},
-        {"memory_share", 100 * covered / static_cast<double>(device_.info().memory_bytes), "%"}};
-  }
-
-  int device_index() const { return device_.info().index; }
-  int64_t iterations() const { return iterations_; }
-  const Series& timeline() const { return timeline_; }
-  Fields implementation() const { return lanes_.front().implementation(); }
 
  private:
-  double mismatches() const { return static_cast<double>(tally().mismatches()); }
+  int64_t asked_bytes() const { return blocks_ * recipe_.block_bytes; }
 
-  int64_t transferred_bytes() const {
-    int64_t bytes = iterations_ * (recipe_.downloaded_bytes() + recipe_.block_bytes);
-    for (const Shuttle& shuttle : shuttles_) bytes += shuttle.carried_bytes();
-    return bytes;
+  void connect(const std::vector<Device*>& devices) {
+    if (devices_ == 1) return;
+    try {
+      all_to_all_.emplace(devices, recipe_.block_bytes);
+      implementation_.set("all_to_all", "peer copies");
+    } catch (const DoesNotFit&) {
+      throw;
+    } catch (const Unsupported& problem) {
+      implementation_.set("all_to_all.left_out", problem.what());
+    }
   }
 
-  Device& device_;
+  void add_figures(Outcome& outcome) const {
+    int64_t iterations = 0;
+    for (size_t i = 0; i < loads_.size(); ++i) {
+      const Load& load = loads_[i];
+      iterations += load.iterations();
+      for (const auto& [name, values] : load.timeline()) {
+        outcome.outputs[name].resize(loads_.size());
+        outcome.outputs[name][i] = values;
+      }
+      const std::vector<Metric> own = load.metrics();
+      if (devices_ > 1) outcome.members.push_back({load.device_index(), own});
+      if (i == 0) outcome.metrics = own;
+      // A group has its weakest device's figures, so that they read alike for any number of them.
+      for (size_t m = 0; m < own.size(); ++m)
+        outcome.metrics[m].value = std::min(outcome.metrics[m].value, own[m].value);
+    }
+    if (all_to_all_)
+      outcome.metrics.push_back(bandwidth_metric(all_to_all_->rate(), 1, "all_to_all_bandwidth"));
+    outcome.work = {{"flops", loads_.front().arithmetic().flops()},
+                    {"flop_convention", "unmasked products: bf16, fp8 and attention together"},
+                    {"copied_bytes", recipe_.copied_bytes()},
+                    {"downloaded_bytes", loads_.front().downloaded_bytes()},
+                    {"uploaded_bytes", recipe_.block_bytes},
+                    {"iterations", iterations}};
+  }
+
+  Check check() const {
+    Check check{.method =
+                    "every block, result and transfer, bit for bit; each kernel's first result "
+                    "against float64"};
+    Tally tally;
+    for (const Load& load : loads_) {
+      check.fail(load.arithmetic().check().problem);
+      tally.add(load.tally());
+    }
+    if (all_to_all_) tally.add(all_to_all_->tally());
+    check.add(tally.check);
+    for (const Load& load : loads_) load.source().verify(check);
+    check.error = static_cast<double>(tally.mismatches());
+    check.errors = {{"blocks", tally.wrong_blocks},
+                    {"products", tally.wrong_products},
+                    {"transfers", tally.wrong_transfers}};
+    if (all_to_all_) check.errors.set("messages", tally.wrong_messages);
+
+    const Load& least = *std::ranges::min_element(loads_, {}, &Load::covered_bytes);
+    check.output_share =
+        1 - least.arithmetic().unreferenced_bytes() / static_cast<double>(least.downloaded_bytes());
+    const auto covered = static_cast<double>(least.covered_bytes());
+    if (const auto asked = static_cast<double>(asked_bytes()); covered < kLeastCoverage * asked) {
+      check.inconclusive = fmt::format(
+          "the time was up when {} of {} had been covered, which is {:.0f}%; give it a longer "
+          "duration",
+          format_capacity(covered), format_capacity(asked), 100 * covered / asked);
+    }
+    return check;
+  }
+
   Recipe recipe_;
-  Source source_;
-  std::deque<Lane> lanes_;
-  std::deque<Shuttle> shuttles_;
+  int64_t blocks_;
+  int devices_;
+  Fields implementation_;
+  std::optional<AllToAll> all_to_all_;
+  std::deque<Load> loads_;
+  /// A member for each device, and one for the all-to-all.
   ThreadTeam team_;
-  std::atomic<int64_t> iterations_ = 0;
-  std::shared_ptr<Sensors> sensors_;
-  double start_ = 0;
-  Series timeline_;
-  std::vector<double> transfer_rates_;
+  bool is_warm_ = false;
+  Strike strike_;
 };
 
-void summarise(const std::deque<Load>& loads, const Recipe& recipe, Outcome& outcome) {
-  Tally tally;
-  int64_t iterations = 0;
-  for (size_t i = 0; i < loads.size(); ++i) {
-    const Load& load = loads[i];
-    tally.add(load.tally());
-    iterations += load.iterations();
-    for (const auto& [name, values] : load.timeline()) {
-      outcome.outputs[name].resize(loads.size());
-      outcome.outputs[name][i] = values;
-    }
-    const std::vector<Metric> own = load.metrics();
-    if (loads.size() > 1) outcome.members.push_back({load.device_index(), own});
-    if (i == 0) outcome.metrics = own;
-    // A group has its weakest device's figures, so that they read alike for any number of them.
-    for (size_t m = 0; m < own.size(); ++m)
-      outcome.metrics[m].value = std::min(outcome.metrics[m].value, own[m].value);
-  }
-  outcome.check = tally.check;
-  for (const Load& load : loads) load.source().verify(outcome.check);
-  outcome.check.method =
-      "every block, product and transfer, bit for bit; the first product against float64";
-  outcome.check.error = static_cast<double>(tally.mismatches());
-  outcome.check.errors = {{"blocks", tally.wrong_blocks},
-                          {"products", tally.wrong_products},
-                          {"transfers", tally.wrong_transfers}};
-  outcome.implementation = loads.front().implementation();
-  outcome.implementation.set("streams", int64_t{recipe.lanes + recipe.shuttles});
-  outcome.work = {{"flops", recipe.flops()},
-                  {"copied_bytes", recipe.copied_bytes()},
-                  {"downloaded_bytes", recipe.downloaded_bytes()},
-                  {"uploaded_bytes", recipe.block_bytes},
-                  {"iterations", iterations}};
-  outcome.timing.timer = "host clock";
-}
-
 Outcome run(Context& context) {
-  const Recipe recipe = Recipe::for_device(context.device().info());
-  int64_t blocks = INT64_MAX;
-  for (Device* device : context.devices())
-    blocks = std::min(blocks, blocks_for(context.params(), *device, recipe));
-  const auto devices = static_cast<int>(context.devices().size());
-  context.require_memory(static_cast<double>(blocks * recipe.block_bytes) + recipe.device_bytes(),
-                         devices * recipe.host_bytes());
-  std::deque<Load> loads;
-  for (Device* device : context.devices()) loads.emplace_back(*device, recipe, blocks);
-
+  Soak soak(context);
   const double duration = context.params().number("duration");
   const double slice = std::clamp(1.0, duration / kMostSlices, duration / kFewestSlices);
-  bool is_warm = false;
-  bool must_corrupt = context.must_corrupt();
-  ThreadTeam team(devices);
-  const auto sample = [&](double delay) {
-    const bool corrupt = is_warm && std::exchange(must_corrupt, false);
-    std::vector<double> seconds(loads.size());
-    team.run([&](int i) {
-      seconds[i] = is_warm ? loads[i].record_slice(slice, delay, corrupt && i == devices - 1)
-                           : loads[i].run_slice(0, 0, false);
-    });
-    return std::ranges::max(seconds);
-  };
-  // Every iteration poisons its own outputs, which leaves only the timeline to start here.
-  const auto end_warm_up = [&] {
-    is_warm = true;
-    for (Load& load : loads) load.start_timeline();
-  };
-  Outcome outcome{.timing = context.measure({.sample = sample, .end_warm_up = end_warm_up},
-                                            StopRule::sustained(duration))};
-  for (Load& load : loads) load.drain();
-  summarise(loads, recipe, outcome);
+  Outcome outcome{.timing = context.measure(
+                      {.sample = [&](double delay) { return soak.run_slice(slice, delay); },
+                       .outputs = &soak,
+                       .end_warm_up = [&] { soak.end_warm_up(); }},
+                      StopRule::sustained(duration))};
+  soak.finish(outcome);
   return outcome;
 }
 

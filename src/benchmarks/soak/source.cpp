@@ -25,7 +25,7 @@ const std::byte* Source::for_filling(int64_t number) const {
 }
 
 void Source::verify(Check& check) const {
-  compare_with_pattern(pattern(), 0, buffer_.pages.data(), buffer_.pages.bytes(), 0,
+  compare_with_pattern(pattern(), 0, buffer_.pages.data(), buffer_.pages.bytes(),
                        "the host's copy of the pattern", check);
 }
 

@@ -1,10 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 
 #include "harness/outcome.hpp"
 
 namespace accelbench::soak {
+
+/// For `--inject corrupt`: the random draw that picks the bit, if there is to be one.
+using Strike = std::optional<uint64_t>;
 
 /// What one thread's comparisons have found.
 struct Tally {
@@ -15,13 +19,16 @@ struct Tally {
   int64_t wrong_blocks = 0;
   int64_t wrong_products = 0;
   int64_t wrong_transfers = 0;
+  int64_t wrong_messages = 0;
 
-  /// `origin` is where `found` lay in `what`.
+  /// `origin` is where `found` lay in `what`. Bytes that differ pass if `tolerates` says so.
   bool matches(const std::byte* found, const std::byte* expected, int64_t bytes, int64_t iteration,
-               const char* what, int64_t origin = 0);
+               const char* what, int64_t origin = 0, const std::function<bool()>& tolerates = {});
   /// Keeps the earlier problem.
   void add(const Tally& other);
-  int64_t mismatches() const { return wrong_blocks + wrong_products + wrong_transfers; }
+  int64_t mismatches() const {
+    return wrong_blocks + wrong_products + wrong_transfers + wrong_messages;
+  }
 };
 
 }  // namespace accelbench::soak

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <cstring>
+#include <map>
 
 #include "core/text.hpp"
 #include "core/thread_team.hpp"
+#include "device/digester.hpp"
 #include "harness/pattern.hpp"
 #include "harness/readback.hpp"
 
@@ -33,20 +35,27 @@ class DeviceEndpoint final : public Endpoint {
     stream_->synchronize();
   }
 
-  void write(int64_t offset, const std::byte* from, int64_t bytes) override {
-    stream_->write(device_view().at(offset), from, bytes);
-  }
-  void read(int64_t offset, std::byte* to, int64_t bytes) override {
-    stream_->read(to, device_view().at(offset), bytes);
+  void flip_random_bit(int64_t offset, int64_t bytes, uint64_t draw) override {
+    accelbench::flip_random_bit(*stream_, device_view().at(offset), bytes, draw);
   }
 
-  void compare(const Synthetic& pattern, int64_t offset, int64_t bytes, int64_t origin,
-               const std::string& what, Check& check) override {
-    if (!readback_) readback_.emplace(device_, *stream_, bytes);
+  /// The bytes come to the host only if their digest is not one that this pattern has had before.
+  void compare(const Synthetic& pattern, int64_t offset, int64_t bytes, const std::string& what,
+               Check& check) override {
+    if (!digester_) {
+      digester_.emplace(device_, ops::Digest{bytes});
+      readback_.emplace(device_, *stream_, bytes);
+    }
+    const uint32_t digest = digester_->of(*stream_, device_view().at(offset)).front();
+    const auto [verified, is_first] = digests_.try_emplace(pattern.key, digest);
+    if (!is_first && verified->second == digest) return;
     readback_->visit(device_view().at(offset), bytes,
                      [&](int64_t at, const std::byte* data, int64_t count) {
-                       compare_with_pattern(pattern, offset + at, data, count, origin, what, check);
+                       compare_with_pattern(pattern, at, data, count, what, check);
                      });
+    if (is_first) return;
+    check.error = 1;
+    check.fail(what + ": the device gave two digests for the same bytes");
   }
 
   std::string name() const override {
@@ -59,6 +68,9 @@ class DeviceEndpoint final : public Endpoint {
   std::unique_ptr<Buffer> buffer_;
   std::unique_ptr<Stream> stream_;
   std::optional<Readback> readback_;
+  std::optional<Digester> digester_;
+  /// By the pattern's key.
+  std::map<uint64_t, uint32_t> digests_;
 };
 
 class HostEndpoint final : public Endpoint {
@@ -89,16 +101,13 @@ class HostEndpoint final : public Endpoint {
     });
   }
 
-  void write(int64_t offset, const std::byte* from, int64_t bytes) override {
-    std::memcpy(memory_.data() + offset, from, bytes);
-  }
-  void read(int64_t offset, std::byte* to, int64_t bytes) override {
-    std::memcpy(to, memory_.data() + offset, bytes);
+  void flip_random_bit(int64_t offset, int64_t bytes, uint64_t draw) override {
+    memory_.data()[offset + draw / 8 % bytes] ^= std::byte{1} << draw % 8;
   }
 
-  void compare(const Synthetic& pattern, int64_t offset, int64_t bytes, int64_t origin,
-               const std::string& what, Check& check) override {
-    compare_with_pattern(pattern, offset, memory_.data() + offset, bytes, origin, what, check);
+  void compare(const Synthetic& pattern, int64_t offset, int64_t bytes, const std::string& what,
+               Check& check) override {
+    compare_with_pattern(pattern, 0, memory_.data() + offset, bytes, what, check);
   }
 
   std::string name() const override { return pin_ ? "pinned host memory" : "pageable host memory"; }

@@ -31,10 +31,10 @@ class Endpoint : public Handle {
 
   virtual void fill(const Synthetic& pattern) = 0;
   virtual void poison() = 0;
-  virtual void write(int64_t offset, const std::byte* from, int64_t bytes) = 0;
-  virtual void read(int64_t offset, std::byte* to, int64_t bytes) = 0;
-  /// As `compare_with_pattern` does.
-  virtual void compare(const Synthetic& pattern, int64_t offset, int64_t bytes, int64_t origin,
+  virtual void flip_random_bit(int64_t offset, int64_t bytes, uint64_t draw) = 0;
+  /// Whether the bytes from `offset` on, a multiple of 4 KiB, are the pattern's first. A failure
+  /// names `what`. Every call has the same `bytes`.
+  virtual void compare(const Synthetic& pattern, int64_t offset, int64_t bytes,
                        const std::string& what, Check& check) = 0;
 
   /// "device 0 memory" or "pinned host memory".

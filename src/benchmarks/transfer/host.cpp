@@ -93,7 +93,6 @@ Outcome run(Context& context, const std::vector<Direction>& directions) {
   const Figures figures(measured, directions, size, in_turn);
   Outcome outcome{
       .timing = measured.timing,
-      .check = measured.check,
       .metrics = {bandwidth_metric(bytes, measured.timing.median())},
       .work = {{"bytes", bytes}, {"byte_convention", "payload, over all devices and directions"}},
       .implementation = measured.implementation,

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "benchmarks/transfer/endpoint.hpp"
 #include "device/stream_timer.hpp"
 
@@ -44,27 +42,21 @@ class Lane {
   View device_view(int64_t offset) const;
   void enqueue(Stream& on, int64_t offset, int64_t bytes) const;
 
-  /// Moves to the next slot and stamps both ends of its source with new bytes, so that a sample
-  /// that moved nothing, or stale data, is caught.
+  /// Moves to the next slot. From one turn through the slots to the next, the copies start at the
+  /// other of two places in the source. So what an earlier copy left behind is wrong data, and
+  /// nothing has to be written between samples, which would leave it in a cache.
   void begin_sample();
-  void end_sample();
-
-  /// Spoils the destination, and forgets the samples so far.
+  /// Spoils the whole destination, after copies that were not verified.
   void poison();
-  void corrupt();
-  /// Compares every slot that has been used since `poison`.
-  Check check();
+  void corrupt(uint64_t draw);
+  /// Every byte of the current slot.
+  void verify(Check& check);
 
   Fields placement() const;
 
  private:
-  using Stamp = std::array<std::byte, 8>;
-
-  int64_t slot_offset() const { return slot_ * slots_.stride(); }
-  int64_t stamp_bytes() const;
-  Stamp stamp() const;
-  void check_stamps();
-  std::string name() const;
+  int64_t destination_offset() const { return sample_ % slots_.count * slots_.stride(); }
+  int64_t source_offset() const;
 
   Route route_;
   Slots slots_;
@@ -75,10 +67,7 @@ class Lane {
   std::unique_ptr<Endpoint> destination_;
   std::unique_ptr<Stream> stream_;
   StreamTimer timer_;
-  int64_t slot_ = 0;
-  int64_t samples_ = 0;  // since `poison`
-  int64_t stamps_ = 0;
-  Check check_;
+  int64_t sample_ = 0;
 };
 
 }  // namespace accelbench::transfer

@@ -25,7 +25,6 @@ Outcome run(Context& context) {
     for (size_t i = 0; i < count; ++i) routes.push_back({devices[i], devices[(i + round) % count]});
     const Measurement measured = measure_routes(context, routes);
     outcome.timing.add_in_series(measured.timing);
-    outcome.check.add(measured.check);
     outcome.implementation = measured.implementation;
     for (size_t i = 0; i < count; ++i) {
       const double seconds = median(measured.samples_of_route[i]);

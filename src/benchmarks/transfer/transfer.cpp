@@ -30,6 +30,34 @@ std::unique_ptr<Mover> mover_for(Context& context, Lanes& lanes) {
   return chunked_mover(lanes);
 }
 
+/// A sample is one copy along each lane.
+class Copies final : public TimedOutputs {
+ public:
+  explicit Copies(const Lanes& lanes) : lanes_(lanes) {
+    for (const auto& lane : lanes_) lane->poison();
+  }
+
+  int payloads() const override { return 2; }
+
+  void begin_sample() override {
+    for (const auto& lane : lanes_) lane->begin_sample();
+  }
+
+  void corrupt(int64_t /*call*/, uint64_t draw) override {
+    lanes_[draw % lanes_.size()]->corrupt(draw / lanes_.size());
+  }
+
+  int64_t verify(Check& check) override {
+    check.method = "every byte, bit for bit; on a device, later copies by digest";
+    check.output_share = 1;
+    for (const auto& lane : lanes_) lane->verify(check);
+    return 1;
+  }
+
+ private:
+  const Lanes& lanes_;
+};
+
 }  // namespace
 
 Measurement measure_routes(Context& context, const std::vector<Route>& routes) {
@@ -48,28 +76,22 @@ Measurement measure_routes(Context& context, const std::vector<Route>& routes) {
 
   Measurement measured{.samples_of_route = std::vector<std::vector<double>>(routes.size())};
   const auto sample = [&](double delay) {
-    for (const auto& lane : lanes) lane->begin_sample();
     const Sample moved = mover->move(delay);
-    for (size_t i = 0; i < lanes.size(); ++i) {
-      lanes[i]->end_sample();
+    for (size_t i = 0; i < lanes.size(); ++i)
       measured.samples_of_route[i].push_back(moved.of_lane[i]);
-    }
     return moved.seconds;
   };
-  const auto poison = [&] {
-    for (const auto& lane : lanes) lane->poison();
+  const auto forget_warm_up = [&] {
     for (std::vector<double>& samples : measured.samples_of_route) samples.clear();
   };
-  measured.timing = context.measure({.sample = sample, .end_warm_up = poison});
+  Copies copies(lanes);
+  measured.timing =
+      context.measure({.sample = sample, .outputs = &copies, .end_warm_up = forget_warm_up});
   measured.timing.timer = mover->timer();
   measured.timing.cache_hot = slots.cache_hot;
   measured.implementation = mover->implementation();
 
-  if (context.must_corrupt()) lanes.front()->corrupt();
-  for (const auto& lane : lanes) {
-    measured.check.add(lane->check());
-    measured.placement_of_route.push_back(lane->placement());
-  }
+  for (const auto& lane : lanes) measured.placement_of_route.push_back(lane->placement());
   return measured;
 }
 

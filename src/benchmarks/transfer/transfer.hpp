@@ -9,7 +9,6 @@ namespace accelbench::transfer {
 /// Timed and checked copies along some routes.
 struct Measurement {
   Timing timing;
-  Check check;
   Fields implementation;
   /// For each route, its own time in each sample.
   std::vector<std::vector<double>> samples_of_route;
