@@ -128,13 +128,16 @@ class DigestKernel final : public Kernel {
   DigestKernel(Target target, const ops::Digest& op) : target_(std::move(target)), op_(op) {}
 
   void launch(Stream& stream, const Arguments& arguments) override {
-    static_cast<PjrtStream&>(stream).submit([this, arguments](Completions& started) {
+    static_cast<PjrtStream&>(stream).submit([this, arguments](Completions&) {
       const View digests = arguments[ops::Digest::kDigests];
+      Completions started;
       for (int64_t part = 0; part < op_.parts; ++part) {
         PjrtBuffer::of(digests).bind(
             digests.offset + part * kWord,
             digest(arguments[ops::Digest::kData].at(part * op_.stride), started));
       }
+      // XLA's CPU plug-in crashes on a raw copy of a result that is not ready yet.
+      wait_for(started);
     });
   }
 
