@@ -1,5 +1,7 @@
 #include "conformance/chains.hpp"
 
+#include <cstdlib>
+
 #include "core/synthetic.hpp"
 #include "device/floats.hpp"
 #include "device/loader.hpp"
@@ -9,24 +11,34 @@ namespace {
 
 using ops::Linear;
 
-void write(Stream& stream, View to, const Synthetic& formula, int64_t count, DType dtype) {
+std::vector<float> values_of(const Synthetic& formula, int64_t count) {
   std::vector<float> values(count);
   for (int64_t i = 0; i < count; ++i) values[i] = formula.value(i);
-  write_floats(stream, to, dtype, values);
+  return values;
+}
+
+/// A whole H100 or H200 has a kernel for every chain here. Smaller Hopper cards have some.
+bool has_every_fusion(const DeviceInfo& info) {
+  const char* kernels = std::getenv("ACCELBENCH_CUDA_KERNELS");
+  return info.details.is("compute_capability", "9.0") &&
+         info.details.integer("multiprocessors") >= 132 &&
+         (kernels == nullptr || kernels != std::string_view("portable"));
 }
 
 }  // namespace
 
 View ChainCalls::filled(const std::string& name, int64_t count, float scale, DType dtype) {
   const View view{buffers_.emplace_back(device_.allocate(count * size_of(dtype))).get()};
-  write(*stream_, view, Synthetic::named(name, 0, scale), count, dtype);
+  write_floats(*stream_, view, dtype, values_of(Synthetic::named(name, 0, scale), count));
   return view;
 }
 
-View ChainCalls::input(int64_t count, float centre) {
+View ChainCalls::input(int64_t count, const Centres& centres) {
   const View view = filled("input", count, 1);
   fill_input_ = [=, this](const std::string& name) {
-    write(*stream_, view, Synthetic::named(name, 0, 1, centre), count, DType::bf16);
+    std::vector<float> values = values_of(Synthetic::named(name), count);
+    for (int64_t i = 0; i < count; ++i) values[i] += centres(i);
+    write_floats(*stream_, view, DType::bf16, values);
   };
   return view;
 }
@@ -56,7 +68,9 @@ void Chain::SetUp() {
   if (device().info().is_host || is_forward_only()) GTEST_SKIP() << "the back end has no chains";
   GetParam().build(calls_);
   chain_ = device().prepare_chain(calls_.calls());
-  if (!chain_) GTEST_SKIP() << "the device runs these calls one by one";
+  if (chain_) return;
+  ASSERT_FALSE(has_every_fusion(device().info())) << "the device no longer fuses these calls";
+  GTEST_SKIP() << "the device runs these calls one by one";
 }
 
 std::vector<std::vector<float>> Chain::run(const std::string& input) {

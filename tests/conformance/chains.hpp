@@ -5,14 +5,19 @@
 
 namespace accelbench::conformance {
 
+using Centres = std::function<float(int64_t element)>;
+
 /// Calls and their tensors, on one device.
 class ChainCalls {
  public:
   explicit ChainCalls(Device& device) : device_(device), stream_(device.create_stream()) {}
 
   View filled(const std::string& name, int64_t count, float scale, DType dtype = DType::bf16);
-  /// The first call's input, which each run fills anew.
-  View input(int64_t count, float centre);
+  /// The first call's input, which each run fills anew: uniform within one of each centre.
+  View input(int64_t count, const Centres& centres);
+  View input(int64_t count, float centre) {
+    return input(count, [=](int64_t /*element*/) { return centre; });
+  }
   /// A tensor that the chain must write.
   void expect(View result, int64_t count, DType dtype = DType::bf16) {
     results_.push_back({result, count, dtype});

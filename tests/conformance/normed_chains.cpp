@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "conformance/chains.hpp"
 
 namespace accelbench::conformance {
@@ -5,9 +7,13 @@ namespace {
 
 using ops::Linear;
 
-/// The rows' mean is far from zero, so that a LayerNorm must take it out.
-void add_norm_and_linear(ChainCalls& chain, const Linear& op) {
-  const View x = chain.input(op.m * op.k, 0.5F);
+/// Where a value is centred, in standard deviations of the spread about that centre.
+using Offset = std::function<float(int64_t row, int64_t col)>;
+
+void add_norm_and_linear(ChainCalls& chain, const Linear& op, const Offset& offset) {
+  const View x = chain.input(op.m * op.k, [=](int64_t element) {
+    return offset(element / op.k, element % op.k) * std::numbers::inv_sqrt3_v<float>;
+  });
   const View gain = chain.filled("gain", op.k, 1);
   const View normed = chain.filled("normed", op.m * op.k, 1);
   if (op.positions > 0) {
@@ -28,8 +34,11 @@ void add_norm_and_linear(ChainCalls& chain, const Linear& op) {
   chain.add(op, arguments);
 }
 
-NamedChain normed(const char* name, const Linear& op) {
-  return {name, [=](ChainCalls& chain) { add_norm_and_linear(chain, op); }, 4};
+/// By default the rows' mean is far enough from zero that a LayerNorm must take it out.
+NamedChain normed(
+    const char* name, const Linear& op,
+    const Offset& offset = [](int64_t /*row*/, int64_t /*col*/) { return 1.0F; }) {
+  return {name, [=](ChainCalls& chain) { add_norm_and_linear(chain, op, offset); }, 4};
 }
 
 Linear heads(int64_t m, int64_t n, int64_t k) {
@@ -49,6 +58,30 @@ INSTANTIATE_TEST_SUITE_P(
         normed("rotated", heads(816, 2560, 512)), normed("rotated_longer", heads(968, 2560, 128)),
         normed("rotated_shorter", heads(560, 2560, 192)),
         normed("keys_only", heads(816, 512, 2048))),
+    [](const auto& each) { return each.param.name; });
+
+/// The sign changes from row to row, so that no row can borrow another's mean.
+Offset mean_of(float deviations) {
+  return [=](int64_t row, int64_t /*col*/) { return row % 3 == 0 ? -deviations : deviations; };
+}
+
+Offset in_first_columns(int64_t cols, float deviations) {
+  return [=](int64_t /*row*/, int64_t col) { return col < cols ? deviations : 0; };
+}
+
+const Linear kVision{.m = 256, .n = 1152, .k = 1152, .bias = true};
+
+// Trained models have rows whose mean dwarfs their spread, and channels that dwarf the rest. A norm
+// that is folded into a product must lose nothing to cancellation on either.
+INSTANTIATE_TEST_SUITE_P(
+    OffCentre, Chain,
+    testing::Values(normed("mean_of_8_deviations", kVision, mean_of(8)),
+                    normed("mean_of_16_deviations", kVision, mean_of(16)),
+                    normed("mean_of_64_deviations", kVision, mean_of(64)),
+                    normed("mean_of_256_deviations", kVision, mean_of(256)),
+                    normed("huge_first_channel", kVision, in_first_columns(1, 1000)),
+                    normed("first_tile_apart", kVision, in_first_columns(64, 100)),
+                    normed("rms_mean_of_64_deviations", heads(256, 1024, 2048), mean_of(64))),
     [](const auto& each) { return each.param.name; });
 
 }  // namespace

@@ -117,6 +117,10 @@ class Block {
     typename Tokens::Operands operands = {};
     RingPosition position;
     int previous = 0;
+    if constexpr (kNorm == Norm::layer) {
+      shared_.ring.full[position.stage].wait(position.parity);
+      tokens.choose_pivots();
+    }
 #pragma unroll 1
     for (int step = 0; step < ring_.steps();
          ++step, previous = position.stage, position.advance(p_.stages)) {
