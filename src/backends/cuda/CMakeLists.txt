@@ -4,6 +4,11 @@ set(ACCELBENCH_CUDA_ARCHITECTURES "" CACHE STRING
 set(ACCELBENCH_HEADERS "${PROJECT_SOURCE_DIR}/build/nvidia/include" CACHE PATH
     "Where tools/setup.sh puts the NVIDIA headers that a toolkit may lack")
 
+# Which of Hopper's kernels an op or a chain gets. It needs no CUDA, so the tests can ask anywhere.
+set(hopper_choices hopper/fusions.cpp hopper/attention_tilings.cpp hopper/linear_tilings.cpp hopper/rows/tiles.cpp)
+add_library(hopper-choices STATIC ${hopper_choices})
+target_link_libraries(hopper-choices PUBLIC device)
+
 find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda PATH_SUFFIXES bin)
 if(NOT ACCELBENCH_CUDA OR NOT CMAKE_CUDA_COMPILER)
   message(STATUS "Building without the cuda back end: it is switched off, or nvcc was not found")
@@ -45,7 +50,8 @@ if(NOT NVML_INCLUDE)
   message(FATAL_ERROR "The cuda back end needs nvml.h: run tools/setup.sh, or pass -DACCELBENCH_CUDA=OFF")
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp hopper/*.cpp hopper/*/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp hopper/*.cpp hopper/*/*.cpp)
+list(REMOVE_ITEM sources ${hopper_choices})
 file(GLOB hopper_sources CONFIGURE_DEPENDS hopper/*.cu hopper/*/*.cu)
 set_source_files_properties(${gpu_kernel_sources} PROPERTIES COMPILE_OPTIONS "${gencode}")
 set_source_files_properties(${hopper_sources} PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
@@ -54,7 +60,7 @@ set_property(SOURCE ../gpu/training/adamw.cu APPEND PROPERTY COMPILE_OPTIONS -pr
 list(FILTER sources EXCLUDE REGEX "_module\\.cpp$")
 include_directories("${CMAKE_CURRENT_SOURCE_DIR}")
 add_plugin(cuda SOURCES ${sources} ${gpu_host_sources} ../gpu/lt/gemm.cpp ${gpu_kernel_sources} ${hopper_sources}
-           USES CUDA::cudart CUDA::cublasLt)
+           USES hopper-choices CUDA::cudart CUDA::cublasLt)
 target_include_directories(plugin-cuda SYSTEM PRIVATE "${NVML_INCLUDE}")
 target_compile_options(plugin-cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
 set_source_files_properties(backend.cpp PROPERTIES

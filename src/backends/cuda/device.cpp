@@ -2,6 +2,7 @@
 
 #include "backends/cuda/hopper/decoder/chain.hpp"
 #include "backends/cuda/hopper/flow_step/chain.hpp"
+#include "backends/cuda/hopper/fusions.hpp"
 #include "backends/cuda/hopper/rows/chain.hpp"
 #include "backends/cuda/hopper_kernels.hpp"
 #include "backends/cuda/modules.hpp"
@@ -29,9 +30,17 @@ class CudaDevice final : public gpu::GpuDevice {
   std::shared_ptr<Sensors> sensors() override { return card_sensors(info_.pci_address); }
 
   std::unique_ptr<Kernel> prepare_chain(const std::vector<OpCall>& calls) override {
-    if (auto normed_linear = hopper::rows::plan_chain(calls, card_)) return normed_linear;
-    if (auto flow_step = hopper::flow_step::plan_chain(calls, card_)) return flow_step;
-    return hopper::decoder::plan_chain(calls, card_);
+    switch (hopper::fusion_for(calls, card_)) {
+      case hopper::Fusion::normed_linear:
+        return hopper::rows::plan_chain(calls, card_);
+      case hopper::Fusion::flow_step:
+        return hopper::flow_step::plan_chain(calls);
+      case hopper::Fusion::decoder:
+        return hopper::decoder::plan_chain(calls, card_);
+      case hopper::Fusion::none:
+        break;
+    }
+    return nullptr;
   }
 
   DeviceParts divide() override {

@@ -12,6 +12,7 @@
 #include "backends/cuda/hopper/softmax.cuh"
 #include "backends/cuda/hopper/split.cuh"
 #include "backends/cuda/hopper/tensor_map.hpp"
+#include "backends/gpu/kernels.hpp"
 #include "backends/gpu/packet.cuh"
 
 namespace accelbench::hopper {

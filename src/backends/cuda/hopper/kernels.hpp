@@ -3,7 +3,12 @@
 #include <string>
 #include <vector>
 
-#include "backends/gpu/kernels.hpp"
+#include "ops/op.hpp"
+
+// Only named here, so that the code that chooses kernels compiles without CUDA.
+namespace accelbench::gpu {
+struct Call;
+}
 
 /// Kernels for compute capability 9.0. Each op has several ways to run, of which tuning keeps one.
 namespace accelbench::hopper {

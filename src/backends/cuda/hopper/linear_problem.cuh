@@ -3,6 +3,7 @@
 #include "backends/cuda/hopper/async.cuh"
 #include "backends/cuda/hopper/linear_tiles.hpp"
 #include "backends/cuda/hopper/tensor_map.hpp"
+#include "backends/gpu/kernels.hpp"
 
 namespace accelbench::hopper {
 

@@ -5,8 +5,7 @@
 
 namespace accelbench::hopper::decoder {
 
-/// Null unless the calls are decoder layers of the sizes in problem.hpp, and the card can hold
-/// them.
+/// The calls must be `Fusion::decoder`.
 std::unique_ptr<Kernel> plan_chain(const std::vector<OpCall>& calls, const gpu::Card& card);
 
 }  // namespace accelbench::hopper::decoder

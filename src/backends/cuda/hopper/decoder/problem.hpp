@@ -7,27 +7,12 @@
 #include <cuda.h>
 #include <vector_types.h>
 
+#include "backends/cuda/hopper/decoder/sizes.hpp"
 #include "backends/gpu/runtime/queue.hpp"
 #include "ops/attention.hpp"
 #include "ops/sigmoid_form.hpp"
 
 namespace accelbench::hopper::decoder {
-
-constexpr int kWidth = 1024;
-constexpr int kHeads = 8;
-constexpr int kHeadSize = 256;
-constexpr int kMlp = 4096;
-constexpr int kMostTokens = 64;
-
-constexpr int kBlocks = 128;
-/// The blocks that share each sum of `out` and `down`.
-constexpr int kSplits = 8;
-/// A head's attention is in parts, a block to each: tiles of the prefix, then of the new tokens.
-constexpr int kMostParts = kBlocks / kHeads;
-constexpr int kPrefixTile = 64;
-constexpr int kTokenTile = 32;
-
-enum Stage { kQkv, kAttention, kOut, kGateUp, kDown, kStages };
 
 /// What the copy engine reads, in the order of use.
 enum Matrix { kQkvWeights, kKeys, kValues, kOutWeights, kGateUpWeights, kDownWeights, kMatrices };

@@ -6,13 +6,11 @@
 
 #include <cstddef>
 
+#include "backends/cuda/hopper/flow_step/sizes.hpp"
 #include "backends/gpu/runtime/queue.hpp"
 #include "ops/sigmoid_form.hpp"
 
 namespace accelbench::hopper::flow_step {
-
-constexpr int kWidth = 1024;
-constexpr int kActions = 32;
 
 struct Problem {
   int tokens;

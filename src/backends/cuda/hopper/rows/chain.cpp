@@ -1,6 +1,7 @@
 #include "backends/cuda/hopper/rows/chain.hpp"
 
 #include "backends/cuda/hopper/rows/tiles.hpp"
+#include "backends/gpu/kernels.hpp"
 #include "backends/gpu/runtime/memory.hpp"
 #include "backends/gpu/runtime/stream.hpp"
 
@@ -15,24 +16,15 @@ struct NormCall {
   NormBefore norm;
   std::byte* x = nullptr;
   const std::byte* bias = nullptr;
-  const std::byte* y = nullptr;
 };
 
-/// Of the kind `none` unless the kernel can do it for this op.
-NormCall norm_of(const OpCall& call, const Linear& op) {
+NormCall norm_of(const OpCall& call) {
   const auto at = [&](int slot) { return gpu::address(call.arguments.at(slot)); };
-  if (const auto* layer = std::get_if<LayerNorm>(&call.op);
-      layer != nullptr && *layer == LayerNorm{op.dtype, op.m, op.k, layer->epsilon})
+  if (const auto* layer = std::get_if<LayerNorm>(&call.op))
     return {{Norm::layer, at(LayerNorm::kWeight), layer->epsilon},
             at(LayerNorm::kX),
-            at(LayerNorm::kBias),
-            at(LayerNorm::kY)};
-  if (const auto* rms = std::get_if<RmsNorm>(&call.op);
-      rms != nullptr &&
-      *rms == RmsNorm{op.dtype, op.m, op.k, ops::Gain::one_plus, false, rms->epsilon})
-    return {
-        {Norm::rms, at(RmsNorm::kWeight), rms->epsilon}, at(RmsNorm::kX), nullptr, at(RmsNorm::kY)};
-  return {};
+            at(LayerNorm::kBias)};
+  return {{Norm::rms, at(RmsNorm::kWeight), std::get<RmsNorm>(call.op).epsilon}, at(RmsNorm::kX)};
 }
 
 class NormedLinear final : public Kernel {
@@ -71,17 +63,10 @@ class NormedLinear final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> plan_chain(const std::vector<OpCall>& calls, const gpu::Card& card) {
-  if (card.capability != 90 || card.portable_only || calls.size() != 2) return nullptr;
-  const OpCall& linear = calls.back();
-  const auto* op = std::get_if<Linear>(&linear.op);
-  if (op == nullptr) return nullptr;
-  const NormCall norm = norm_of(calls.front(), *op);
-  const auto at = [&](int slot) { return gpu::address(linear.arguments.at(slot)); };
-  // Some blocks write their results while others still read the tokens.
-  if (norm.norm.kind == Norm::none || norm.y != at(Linear::kX) || norm.x == at(Linear::kY))
-    return nullptr;
-  const auto tiling = tiling_for(*op, norm.norm.kind, 1, card.multiprocessors);
-  return tiling ? std::make_unique<NormedLinear>(norm, linear, *tiling, card) : nullptr;
+  const NormCall norm = norm_of(calls.front());
+  const auto tiling =
+      tiling_for(std::get<Linear>(calls.back().op), norm.norm.kind, 1, card.multiprocessors);
+  return std::make_unique<NormedLinear>(norm, calls.back(), tiling.value(), card);
 }
 
 }  // namespace accelbench::hopper::rows

@@ -1,4 +1,5 @@
 #include "backends/cuda/hopper/rows/tiles.hpp"
+#include "backends/gpu/kernels.hpp"
 #include "backends/gpu/reduce.cuh"
 
 namespace accelbench::hopper::rows {
