@@ -1,4 +1,5 @@
 import json
+import re
 import time
 
 import numpy as np
@@ -6,8 +7,10 @@ import pi0_files
 import pytest
 from conftest import ROOT
 from pi0_files import EXPERT, PALIGEMMA, PREFIX, VISION, save
+from planting import run_with_fault
 
 TINY = "pi0.infer --set model=tiny cameras=2 prompt=13 horizon=10"
+SMALLEST = "pi0.infer --set model=tiny dtype=fp32 cameras=1 prompt=0 horizon=2 steps=1"
 FROM_FILES = "pi0.infer --set dtype=fp32 weights=Model inputs=in.safetensors"
 KNOWN = np.array(json.loads((ROOT / "data/pi0_answers.json").read_text())["answers"][0]["actions"])
 NOISE = pi0_files.inputs()["noise"][0]
@@ -21,6 +24,24 @@ def weights():
 
 def error_of(record):
     return np.linalg.norm(record["outputs"]["actions"] - KNOWN) / np.linalg.norm(KNOWN - NOISE)
+
+
+def tiny_flops(cameras, prompt, horizon):
+    """Two for each multiply-add of a product, from the sizes of the tiny model."""
+    prefix, suffix = 256 * cameras + prompt, 1 + horizon
+
+    def gemma_layer(width, mlp):
+        return width * (2 * 8 * 256 + 2 * 256 + 3 * mlp)
+
+    vision_layer = 144 * (4 * 144 + 2 * 272) + 2 * 256 * 144
+    vision = cameras * 256 * (588 * 144 + 2 * vision_layer + 144 * 256)
+    # The prefix's last layer gives only its keys and values.
+    of_prefix = prefix * (2 * (gemma_layer(256, 512) + 2 * prefix * 2048) + 256 * 512)
+    # The state does not see the actions.
+    scores = suffix * (prefix + suffix) - horizon
+    expert = 3 * (suffix * gemma_layer(128, 256) + 2 * scores * 2048)
+    step = horizon * (32 + 128) * 128 + expert + suffix * 128 * 32
+    return 2 * (vision + of_prefix + 32 * 128 + 10 * step)
 
 
 def renamed(name, beginnings):
@@ -43,6 +64,10 @@ def test_the_tiny_model_gives_the_known_answer(tool):
             error_of(record), abs=1e-5
         )
         assert 0 < error_of(record) < limit
+        check = record["check"]
+        assert check["verified_calls"] == check["timed_calls"] == len(record["samples"])
+        assert check["output_share"] == 1
+        assert record["work"]["flops"] == pytest.approx(tiny_flops(2, 13, 10), rel=1e-9)
         metrics = {name: metric["value"] for name, metric in record["metrics"].items()}
         assert metrics["rate"] == pytest.approx(1 / metrics["time"])
         assert 0 < metrics["expert_time"] < metrics["time"]
@@ -57,13 +82,41 @@ def test_masked_inputs_and_other_samples_change_nothing(tool, change):
     assert error_of(tool.records()[0]) < 0.001
 
 
-def test_a_shape_with_no_known_answer_is_still_checked(tool):
-    line = "pi0.infer --set model=tiny cameras=1 prompt=0 horizon=1 steps=2"
-    tool.run(line)
+def test_one_action_passes_at_a_seed_whose_rounding_adds_up(tool):
+    tool.run("pi0.infer --set model=tiny cameras=1 prompt=0 horizon=1 seed=9")
     assert "known" not in tool.records()[0]["check"]["method"]
-    tool.out = tool.folder / "corrupt"
-    tool.run(line + " --inject corrupt", code=1)
-    assert "step 1" in tool.records()[0]["reason"]
+
+
+def test_an_injected_fault_strikes_another_place_in_each_launch(tool):
+    tool.run(SMALLEST + " batch=2 calls=6 --inject corrupt --launches 3", code=1)
+    assert tool.statuses() == ["failed"] * 3
+    places = {re.search(r"sample \d: element \d+", r["reason"]).group() for r in tool.records()}
+    assert len(places) == 3
+    assert len({record["check"]["timed_calls"] for record in tool.records()}) > 1
+
+
+def test_nan_for_two_of_the_three_input_sets_fails(tool):
+    record = run_with_fault(tool, TINY + " calls=12", "other-images")
+    assert "input set 1" in record["reason"]
+    assert "not finite" in record["reason"]
+    assert record["check"]["verified_calls"] == 0
+
+
+def test_a_slight_fault_in_one_timed_call_fails(tool):
+    record = run_with_fault(tool, SMALLEST + " calls=60 rest=50", "one-call")
+    assert "element 63 of the actions" in record["reason"]
+    assert 1 < record["check"]["timed_calls"] < 60
+
+
+def test_a_fault_in_one_sample_is_not_lost_in_its_batch(tool):
+    record = run_with_fault(tool, SMALLEST + " batch=8", "last-sample")
+    assert "sample 7: the velocity of step 0" in record["reason"]
+    # Over the whole batch it would have been within the limit.
+    assert record["check"]["errors"]["velocity"] / np.sqrt(8) < 0.001
+
+
+def test_a_fault_that_the_plain_ops_share_misses_the_known_answer(tool):
+    assert "known answer" in run_with_fault(tool, TINY, "every-velocity")["reason"]
 
 
 NAMINGS = {

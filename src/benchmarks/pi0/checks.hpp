@@ -1,16 +1,41 @@
 #pragma once
 
+#include <span>
+
 #include "harness/outcome.hpp"
-#include "models/pi0/policy.hpp"
+#include "models/pi0/config.hpp"
 
 namespace accelbench::pi0 {
 
-/// Compares what `policy` left on the device in its last call, on `input`, with the plain op
-/// sequence: the embedded prefix, each layer's prefix and state keys and values, and each step.
-/// Every plain stage starts from `policy`'s own input to it, so rounding does not build up and the
-/// limits can be tight.
-void check_against_plain(Device& device, const Weights& weights, const Policy& policy,
-                         const PinnedObservation& input, Check& check);
+/// The most that each kind of result may differ by, as `compare` measures it.
+struct Limits {
+  double known_answer;
+  double embedded_prefix;
+  double prefix_cache;
+  double state_cache;
+  double action_features;
+  /// One product: the expert's embedding, or a layer's queries, keys or values.
+  double expert_projection;
+  /// The rest of a layer, which rounds about ten times.
+  double expert_output;
+  /// A step's velocity, or all the layers that one kernel runs.
+  double step;
+};
+
+Limits limits_for(DType precision);
+
+struct Comparison {
+  /// Its name among the check's `errors`.
+  const char* kind;
+  /// For the reason of a failure.
+  std::string what;
+  double limit;
+};
+
+/// The error is `|got - expected| / |expected - origin|` in the L2 norm; an empty origin is zero.
+/// A value that is not finite fails.
+void compare(const Comparison& comparison, std::span<const float> got,
+             std::span<const float> expected, std::span<const float> origin, Check& check);
 
 /// The actions that transformers computes in fp32 from the synthetic weights and input set 0, for
 /// the first sample; empty if this case has no stored answer.

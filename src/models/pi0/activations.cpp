@@ -66,6 +66,12 @@ Activations::Activations(Device* device, const Sizes& sizes, const CallShape& sh
   of_expert =
       take_workspace(dtype, suffix * sizes.expert.width,
                      suffix * sizes.expert.heads * kGemmaHeadSize, suffix * sizes.expert.mlp);
+  for (int64_t layer = 0; layer + 1 < sizes.expert.layers; ++layer) {
+    expert_queries.push_back(varying_.take(dtype, suffix * sizes.expert.heads * kGemmaHeadSize));
+    expert_outputs.push_back(varying_.take(dtype, suffix * sizes.expert.width));
+  }
+  expert_queries.push_back(of_expert.q);
+  expert_outputs.push_back(of_expert.x);
   vision_keys = varying_.take(dtype, patches * sizes.vision.width);
   vision_values = varying_.take(dtype, patches * sizes.vision.width);
   rounded_state = varying_.take(dtype, shape.batch * kActionSize);

@@ -50,11 +50,16 @@ class Activations {
   std::vector<View> actions;
   /// For each step, `[batch, horizon, width]`: the actions mixed with the time.
   std::vector<View> action_features;
+  /// For each of the expert's layers in the latest step, `[batch, suffix, heads x head size]` and
+  /// `[batch, suffix, width]`. A kernel that runs several layers writes only its last output.
+  std::vector<View> expert_queries;
+  std::vector<View> expert_outputs;
   /// For each step, `[batch, suffix, 32]`; the state token's row means nothing.
   std::vector<View> velocities;
 
   /// The vision tower's too.
   Workspace of_prefix;
+  /// Its `x` and `q` are the last layer's.
   Workspace of_expert;
   View vision_keys;
   View vision_values;

@@ -139,7 +139,15 @@ void Model::begin_step(OpList& stage, int64_t step) const {
 
 /// The state token comes along in every step: one more row is free, and a pass of its own is not.
 void Model::expert_layer(OpList& stage, size_t layer) const {
+  expert_heads(stage, layer);
+  expert_output(stage, layer);
+}
+
+void Model::expert_heads(OpList& stage, size_t layer) const {
   project_heads(stage, expert(), layer, w_.expert[layer].qkv);
+}
+
+void Model::expert_output(OpList& stage, size_t layer) const {
   attend_and_mix(stage, expert(), layer);
 }
 
@@ -157,7 +165,7 @@ void Model::finish_step(OpList& stage, int64_t step, size_t first_layer) const {
 
 void Model::update_actions(OpList& stage, int64_t step) const {
   const auto layer = layers_of(stage, a_.of_expert);
-  layer(w_.action_out, a_.of_expert.x, shape_.batch * shape_.suffix())
+  layer(w_.action_out, a_.expert_outputs.back(), shape_.batch * shape_.suffix())
       .after_norm(w_.expert_norm)
       .into(a_.velocities[step]);
 
@@ -178,7 +186,7 @@ void Model::project_heads(OpList& stage, const Gemma& gemma, size_t index,
       .with_keys_and_values(row_of(a_.keys[index], gemma.first, kGemmaHeadSize),
                             row_of(a_.values[index], gemma.first, kGemmaHeadSize), kGemmaHeadSize,
                             Rows::within(gemma.count, shape_.sequence(), kGemmaHeadSize))
-      .into(gemma.work.q);
+      .into(gemma.queries_of(index));
 }
 
 void Model::attend_and_mix(OpList& stage, const Gemma& gemma, size_t index) const {
@@ -199,11 +207,12 @@ void Model::attend_and_mix(OpList& stage, const Gemma& gemma, size_t index) cons
                                  .prefix = is_suffix ? gemma.first + 1 : 0,
                                  .spare_keys = shape_.sequence() - keys,
                                  .settled_keys = gemma.first};
-  stage.add(attention, {work.q, a_.keys[index], a_.values[index], work.mixed, {}});
-  layer(weights.out, work.mixed, rows).plus(gemma.input_of(index)).into(work.x);
+  stage.add(attention, {gemma.queries_of(index), a_.keys[index], a_.values[index], work.mixed, {}});
+  const View x = gemma.output_of(index);
+  layer(weights.out, work.mixed, rows).plus(gemma.input_of(index)).into(x);
 
-  layer(weights.gate_up, work.x, rows).after_norm(weights.mlp_norm).gated().into(work.hidden);
-  layer(weights.down, work.hidden, rows).plus(work.x).into(work.x);
+  layer(weights.gate_up, x, rows).after_norm(weights.mlp_norm).gated().into(work.hidden);
+  layer(weights.down, work.hidden, rows).plus(x).into(x);
 }
 
 }  // namespace accelbench::pi0

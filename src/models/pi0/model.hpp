@@ -44,6 +44,10 @@ class Model {
   void step_input(models::OpList& stage, int64_t step) const;
   void begin_step(models::OpList& stage, int64_t step) const;
   void expert_layer(models::OpList& stage, size_t layer) const;
+  /// Its two halves: as far as the queries, keys and values, and from there to its output.
+  void expert_heads(models::OpList& stage, size_t layer) const;
+  void expert_output(models::OpList& stage, size_t layer) const;
+  void update_actions(models::OpList& stage, int64_t step) const;
   /// The expert's layers from this one on, and the update of the actions.
   void finish_step(models::OpList& stage, int64_t step, size_t first_layer) const;
 
@@ -55,13 +59,19 @@ class Model {
     int64_t count;
     View embedded;
     const Workspace& work;
+    /// Empty where every layer reuses the workspace's.
+    std::span<const View> queries;
+    std::span<const View> outputs;
 
-    View input_of(size_t layer) const { return layer == 0 ? embedded : work.x; }
+    View queries_of(size_t layer) const { return queries.empty() ? work.q : queries[layer]; }
+    View output_of(size_t layer) const { return outputs.empty() ? work.x : outputs[layer]; }
+    View input_of(size_t layer) const { return layer == 0 ? embedded : output_of(layer - 1); }
   };
 
   Gemma prefix() const { return {w_.prefix, 0, shape_.prefix(), a_.embedded_prefix, a_.of_prefix}; }
   Gemma expert() const {
-    return {w_.expert, shape_.prefix(), shape_.suffix(), a_.embedded_suffix, a_.of_expert};
+    return {w_.expert,    shape_.prefix(),   shape_.suffix(),  a_.embedded_suffix,
+            a_.of_expert, a_.expert_queries, a_.expert_outputs};
   }
   View row_of(View matrix, int64_t row, int64_t cols) const {
     return matrix.at(row * cols * size_of(dtype_));
@@ -71,8 +81,7 @@ class Model {
   void vision_layer(models::OpList& stage, const VisionLayer& weights, int64_t images) const;
   void embed_state_and_noise(models::OpList& stage) const;
   void mix_actions_and_time(models::OpList& stage, int64_t step) const;
-  void update_actions(models::OpList& stage, int64_t step) const;
-  /// Leaves the queries in `q`, and the keys and values at their positions in the layer's cache.
+  /// Leaves the layer's queries, and its keys and values at their positions in its cache.
   void project_heads(models::OpList& stage, const Gemma& gemma, size_t index,
                      const Matrix& qkv) const;
   /// The rest of that layer.

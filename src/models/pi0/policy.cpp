@@ -132,7 +132,7 @@ void Policy::upload(const PinnedObservation& input) {
   stream_->upload(activations_.small_inputs, staging_.data(), layout_.bytes, CopyEngine::dma);
 }
 
-std::span<const float> Policy::infer(const PinnedObservation& input, double delay) {
+std::span<float> Policy::infer(const PinnedObservation& input, double delay) {
   upload(input);
   stream_->record(*marks_[0]);
   for (size_t stage = 0; stage < programs_.size(); ++stage) {
@@ -142,7 +142,7 @@ std::span<const float> Policy::infer(const PinnedObservation& input, double dela
   if (delay > 0) stream_->pause(delay);
   std::byte* actions = staging_.data() + layout_.bytes;
   stream_->read(actions, activations_.actions.back(), action_bytes(shape_));
-  return {reinterpret_cast<const float*>(actions), static_cast<size_t>(shape_.action_values())};
+  return {reinterpret_cast<float*>(actions), static_cast<size_t>(shape_.action_values())};
 }
 
 std::array<double, 3> Policy::stage_seconds() const {
@@ -156,6 +156,25 @@ void Policy::poison() {
   activations_.poison(*stream_);
   stream_->synchronize();
   std::memset(staging_.data(), kPoisonByte, static_cast<size_t>(staging_.bytes()));
+}
+
+void Policy::poison_actions() {
+  stream_->fill(activations_.actions.back(), kPoisonByte, action_bytes(shape_));
+  stream_->synchronize();
+  std::memset(staging_.data() + layout_.bytes, kPoisonByte,
+              static_cast<size_t>(action_bytes(shape_)));
+}
+
+void Policy::repeat_step(int64_t step) const {
+  if (step > 0 || !head_start_) return stages_.steps[step].enqueue(*stream_);
+  stream_->replay(*programs_[1]);
+  head_start_->enqueue_rest_of_step(*stream_);
+}
+
+void Policy::enqueue(const std::function<void(const Model&, models::OpList&)>& add) {
+  models::OpList ops(kernels_);
+  add(model_, ops);
+  ops.enqueue(*stream_);
 }
 
 }  // namespace accelbench::pi0

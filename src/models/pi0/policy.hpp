@@ -29,13 +29,21 @@ class Policy {
 
   /// From host memory to host memory: `[batch, horizon, 32]`, valid until the next call. The
   /// device also spends `delay` seconds.
-  std::span<const float> infer(const PinnedObservation& input, double delay = 0);
+  std::span<float> infer(const PinnedObservation& input, double delay = 0);
   /// The device's time in vision, prefix and expert during the last call.
   std::array<double, 3> stage_seconds() const;
 
   /// Queues the copies of the valid cameras and tokens, the state and the noise.
   void upload(const PinnedObservation& input);
+  /// All that a call writes, or only the actions, on the device and on the host.
   void poison();
+  void poison_actions();
+
+  /// Queues one step of the last call again, on the same kernels, to leave what its layers
+  /// computed.
+  void repeat_step(int64_t step) const;
+  /// Queues the ops that `add` takes from the model.
+  void enqueue(const std::function<void(const Model&, models::OpList&)>& add);
 
   const CallShape& shape() const { return shape_; }
   const Stages& stages() const { return stages_; }
