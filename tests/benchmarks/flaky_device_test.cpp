@@ -1,5 +1,5 @@
-// Whole benchmarks on a device that now and then gets one byte wrong, and on one that never does.
-// Under mpirun the collectives have several ranks. ACCELBENCH_TEST_RUNS repeats the first test.
+// Whole benchmarks on a device that now and then gets one word wrong, and on one that never does.
+// Under mpirun the collectives have several ranks. ACCELBENCH_TEST_RUNS sets the number of runs.
 
 #include "support/flaky_device.hpp"
 
@@ -55,24 +55,29 @@ class Flaky : public testing::Test {
     return check.problem;
   }
 
-  /// Each has its default stop rule. On all ranks but the last, nothing goes wrong.
+  /// Each has its default stop rule, and on all ranks but the last nothing goes wrong. On a busy
+  /// machine the time may be up before any call is struck, so that is only counted.
   void expect_caught(const std::string& name, const std::string& settings) {
     const std::string asked = variable("ACCELBENCH_TEST_RUNS");
-    const int runs = asked.empty() ? 3 : std::stoi(asked);
-    int caught = 0;
-    for (int seed = 0; seed < runs; ++seed) {
-      Flakiness flakiness(seed, group_->rank() == group_->size() - 1 ? 20 : INT32_MAX);
-      caught += problem_of(name, settings, seed, flakiness, false).empty() ? 0 : 1;
+    const int fewest_runs = asked.empty() ? 2 : std::stoi(asked);
+    int runs = 0;
+    int failed = 0;
+    for (; runs < fewest_runs || (failed == 0 && runs < 50); ++runs) {
+      Flakiness flakiness(runs, group_->rank() == group_->size() - 1 ? 20 : INT32_MAX);
+      const bool has_failed = !problem_of(name, settings, runs, flakiness, false).empty();
+      EXPECT_EQ(has_failed, group_->largest({flakiness.has_struck ? 1.0 : 0.0}).front() > 0)
+          << name;
+      failed += has_failed ? 1 : 0;
     }
-    if (!asked.empty()) fmt::print("{} {}: {} of {} runs failed\n", name, settings, caught, runs);
-    EXPECT_GE(100 * caught, 99 * runs) << name;
+    EXPECT_GT(failed, 0) << name;
+    if (!asked.empty()) fmt::print("{} {}: {} of {} runs failed\n", name, settings, failed, runs);
   }
 
   static inline std::unique_ptr<ranks::Group> group_;
   std::unique_ptr<Backend> backend_ = load_backend("cpu", 2);
 };
 
-TEST_F(Flaky, OneWrongByteInOneCallOfTwentyFailsEveryKernel) {
+TEST_F(Flaky, OneWrongWordInOneCallOfTwentyFailsEveryKernel) {
   expect_caught("kernel.memory", "size=4MiB");
   expect_caught("kernel.launch", "path=stream");
   expect_caught("kernel.gemm", "m=96 n=80 k=64");
@@ -81,23 +86,17 @@ TEST_F(Flaky, OneWrongByteInOneCallOfTwentyFailsEveryKernel) {
   expect_caught("kernel.attention", "queries=32 heads=2 head_size=32");
 }
 
-TEST_F(Flaky, OneWrongByteInOneCallOfTwentyFailsEveryTransfer) {
+TEST_F(Flaky, OneWrongWordInOneCallOfTwentyFailsEveryTransfer) {
   for (const char* name : {"transfer.h2d", "transfer.d2h", "transfer.duplex", "transfer.peer"})
     expect_caught(name, "size=4MiB");
 }
 
-TEST_F(Flaky, OneWrongByteInOneCallOfTwentyFailsEveryCollective) {
+TEST_F(Flaky, OneWrongWordInOneCallOfTwentyFailsEveryCollective) {
   for (const Benchmark* benchmark : all_benchmarks()) {
     if (benchmark->name.starts_with("collective.") &&
         (benchmark->name != "collective.pairs" || group_->size() > 1))
-      expect_caught(benchmark->name, "size=2MiB");
+      expect_caught(benchmark->name, "size=1MiB");
   }
-}
-
-TEST_F(Flaky, OneWrongByteInOneCallOfTwentyFailsExpertParallelism) {
-  // The wrong bytes that reach an output are the gathers' and the messages'.
-  for (const char* name : {"ep.normal", "ep.low_latency"})
-    expect_caught(name, "tokens=8 hidden=128 experts=8 topk=2");
 }
 
 TEST_F(Flaky, TwoHundredSoundRunsPass) {

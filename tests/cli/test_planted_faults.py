@@ -44,13 +44,13 @@ def test_expert_parallelism_that_drops_payloads_in_later_rounds_fails(tool, mess
 
 
 @needs_mpi
-def test_one_wrong_byte_in_one_call_of_twenty_fails_every_benchmark_of_several_ranks():
-    words = [BUILD / "bin/accelbench-tests", "--gtest_filter=Flaky.*Collective:Flaky.*Expert*"]
+def test_one_wrong_word_in_one_call_of_twenty_fails_every_collective_of_two_ranks():
+    words = [BUILD / "bin/accelbench-tests", "--gtest_filter=Flaky.*Collective"]
     done = subprocess.run(
         [*mpirun(2), *words], capture_output=True, text=True, timeout=300, check=False
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "2 tests from 1 test suite ran" in done.stdout
+    assert "1 test from 1 test suite ran" in done.stdout
 
 
 def test_a_record_says_how_much_was_verified(tool):

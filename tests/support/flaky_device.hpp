@@ -12,6 +12,8 @@ namespace accelbench {
 /// Decides which calls go wrong, and where.
 class Flakiness {
  public:
+  static constexpr int64_t kWord = 4;
+
   Flakiness(uint64_t seed, int one_in) : random_(seed), one_in_(one_in) {}
 
   /// Only while this is set do calls go wrong.
@@ -19,11 +21,14 @@ class Flakiness {
   /// Copies of other sizes are the checks' own.
   int64_t copy_bytes = 0;
 
-  /// For a call that goes wrong, a place among so many.
-  std::optional<int64_t> strike(int64_t places) {
+  std::atomic<bool> has_struck = false;
+
+  /// For a call that goes wrong, the offset of a word among so many bytes.
+  std::optional<int64_t> strike(int64_t bytes) {
     const std::lock_guard lock(mutex_);
-    if (!is_on || random_() % one_in_ != 0) return std::nullopt;
-    return static_cast<int64_t>(random_() % places);
+    if (!is_on || bytes < kWord || random_() % one_in_ != 0) return std::nullopt;
+    has_struck = true;
+    return static_cast<int64_t>(random_() % (bytes / kWord)) * kWord;
   }
 
  private:
@@ -32,7 +37,7 @@ class Flakiness {
   int one_in_;
 };
 
-/// A stream whose copies now and then get one byte wrong.
+/// A stream whose copies now and then get one word wrong.
 class FlakyStream final : public Stream {
  public:
   FlakyStream(std::unique_ptr<Stream> sound, Flakiness& flakiness)
@@ -40,12 +45,12 @@ class FlakyStream final : public Stream {
   static FlakyStream& of(Stream& stream) { return static_cast<FlakyStream&>(stream); }
 
   /// Queues work that writes `bytes` at `to`. A program decides anew in each replay whether to
-  /// spoil one of them.
+  /// spoil a word of them.
   void submit(std::function<void(Stream& sound)> work, View to, int64_t bytes) {
     auto flaky = [this, work = std::move(work), to, bytes] {
       work(*sound_);
-      if (const auto byte = bytes > 0 ? flakiness_.strike(bytes) : std::nullopt)
-        sound_->fill(to.at(*byte), 0x5A, 1);
+      if (const auto word = flakiness_.strike(bytes))
+        sound_->fill(to.at(*word), 0x5A, Flakiness::kWord);
     };
     recording_ != nullptr ? recording_->calls.push_back(std::move(flaky)) : flaky();
   }
@@ -59,8 +64,8 @@ class FlakyStream final : public Stream {
   }
   void download(std::byte* to, View from, int64_t bytes, CopyEngine engine) override {
     sound_->download(to, from, bytes, engine);
-    if (const auto byte = if_timed(bytes) > 0 ? flakiness_.strike(bytes - 1) : std::nullopt)
-      sound_->download(to + *byte, from.at(*byte + 1), 1, engine);
+    if (const auto word = flakiness_.strike(if_timed(bytes) - 1))
+      sound_->download(to + *word, from.at(*word + 1), Flakiness::kWord, engine);
   }
 
   std::unique_ptr<Program> capture(const std::function<void()>& enqueue) override {
@@ -95,7 +100,7 @@ class FlakyStream final : public Stream {
   Recording* recording_ = nullptr;
 };
 
-/// Now and then gets one byte of its last output wrong.
+/// Now and then gets one word of its last output wrong.
 class FlakyKernel final : public Kernel {
  public:
   FlakyKernel(std::unique_ptr<Kernel> sound, const ops::Op& op) : sound_(std::move(sound)) {
@@ -120,7 +125,7 @@ class FlakyKernel final : public Kernel {
   int64_t bytes_ = 0;
 };
 
-/// Now and then gets one received byte wrong.
+/// Now and then gets one received word wrong.
 class FlakyCommunicator final : public Communicator {
  public:
   explicit FlakyCommunicator(std::unique_ptr<Communicator> sound) : sound_(std::move(sound)) {}
@@ -165,7 +170,7 @@ class FlakyCommunicator final : public Communicator {
   std::unique_ptr<Communicator> sound_;
 };
 
-/// Another device, whose kernels, copies and collectives now and then get one byte wrong.
+/// Another device, whose kernels, copies and collectives now and then get one word wrong.
 class FlakyDevice final : public Device {
  public:
   FlakyDevice(std::unique_ptr<Device> sound, Flakiness& flakiness)

@@ -9,12 +9,13 @@
 namespace accelbench::collective {
 namespace {
 
-/// There are two passes for each rank, so each is brief, and they share the fewest calls.
+/// There are two passes for each rank, so each is brief, and a receiver's passes share the fewest
+/// calls.
 StopRule pass_rule(int ranks) {
   return {.fewest_samples = 5,
-          .most_samples = 50,
-          .fewest_calls = ceil_div<int64_t>(StopRule{}.fewest_calls, ranks),
-          .seconds_for_calls = StopRule{}.seconds_for_calls / ranks,
+          .most_samples = 150,
+          .fewest_calls = ceil_div<int64_t>(StopRule{}.fewest_calls, ranks - 1),
+          .seconds_for_calls = StopRule{}.seconds_for_calls / (ranks - 1),
           .most_seconds = 0.25,
           .samples_for_noise = 5,
           .seconds_for_noise = 0,
