@@ -53,12 +53,17 @@ Layers::Layers(Schedule& schedule, WeightStore& weights, DType precision)
       dtype_(precision == DType::fp8 ? DType::bf16 : precision),
       fp8_(precision == DType::fp8) {}
 
+Layers::Cast& Layers::cast_of(const Tensor& tensor) {
+  return casts_[{tensor.place.buffer, tensor.planned, tensor.place.offset, tensor.rows,
+                 tensor.cols}];
+}
+
 Tensor Layers::largest_slot(const Tensor& tensor) {
-  return fp8_ ? casts_[tensor.planned].largest = schedule_.tensor(DType::fp32, 1, 1) : Tensor{};
+  return fp8_ ? cast_of(tensor).largest = schedule_.tensor(DType::fp32, 1, 1) : Tensor{};
 }
 
 const Layers::Cast& Layers::cast(const Tensor& tensor, DType format) {
-  Cast& made = casts_[tensor.planned];
+  Cast& made = cast_of(tensor);
   if (made.plain) return made;
   if (!made.largest) {
     schedule_.add(ops::Reduce{dtype_, tensor.elements(), ops::Reduce::Kind::largest},

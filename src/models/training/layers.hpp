@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 
 #include "models/training/catalogue.hpp"
 #include "models/training/schedule.hpp"
@@ -116,6 +117,10 @@ class Layers {
     Tensor transposed;
   };
 
+  /// Which tensor: its buffer or planned storage, its offset there, and its shape.
+  using Identity = std::tuple<const Buffer*, int, int64_t, int64_t, int64_t>;
+
+  Cast& cast_of(const Tensor& tensor);
   /// Made once for each tensor. The schedule drops a layout that is never read.
   const Cast& cast(const Tensor& tensor, DType format);
   void multiply(ops::Gemm product, const Quantised& x, const Quantised& w, const Tensor& y,
@@ -125,7 +130,7 @@ class Layers {
   WeightStore& weights_;
   DType dtype_;
   bool fp8_;
-  std::map<int, Cast> casts_;
+  std::map<Identity, Cast> casts_;
 };
 
 }  // namespace accelbench::models

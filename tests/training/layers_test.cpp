@@ -1,0 +1,56 @@
+#include "models/training/layers.hpp"
+
+#include <gtest/gtest.h>
+
+#include "training/parallel_store.hpp"
+
+namespace accelbench::training {
+namespace {
+
+/// One layer that runs in fp8.
+struct OneLayer : models::Trainable {
+  std::vector<models::Input> inputs() const override { return {{.rows = 16, .cols = 16}}; }
+  std::vector<double> frequencies() const override { return {}; }
+  int64_t sequence() const override { return 16; }
+  double flops() const override { return 0; }
+  Tensor differentiate(models::Layers& /*layers*/, const models::Batch& /*batch*/) const override {
+    return {};
+  }
+
+  models::Dense layer = models::Dense::declare(
+      catalogue_, catalogue_.add_unit(/*quantisable=*/true), {{"layer", 16}}, {16}, false);
+};
+
+TEST(Layers, CastEachPartOfATensorToFp8OnceAndOnItsOwn) {
+  const OneLayer model;
+  const Settings settings{.precision = DType::fp8};
+  const State state(nullptr, model, settings);
+  Stage stage(nullptr, settings.mesh);
+  ParallelStore store(stage, state, model.catalogue(), settings, {});
+  models::Layers layers(stage.schedule, store, DType::fp8);
+  const auto factor_for = [&](const Tensor& x) {
+    layers.linear(model.layer, x);
+    const Tensor factor = stage.schedule.steps().back().tensors[ops::Gemm::kX];
+    EXPECT_EQ(factor.elements(), x.elements());
+    return factor.planned;
+  };
+
+  const Tensor whole = layers.tensor(32, 16);
+  Buffer first;
+  Buffer second;
+  const std::vector<Tensor> inputs{whole,
+                                   whole.rows_from(0, 16),
+                                   whole.rows_from(16, 16),
+                                   {DType::bf16, 16, 16, {&first}},
+                                   {DType::bf16, 16, 16, {&second}}};
+  std::set<int> factors;
+  for (const Tensor& x : inputs) {
+    const int factor = factor_for(x);
+    EXPECT_EQ(factor_for(x), factor);
+    factors.insert(factor);
+  }
+  EXPECT_EQ(factors.size(), inputs.size());
+}
+
+}  // namespace
+}  // namespace accelbench::training
