@@ -5,10 +5,10 @@ namespace accelbench::training {
 BoundSchedule::BoundSchedule(const models::Schedule& schedule, models::KernelSet& kernels,
                              View buffer) {
   for (const models::Schedule::Step& step : schedule.steps()) {
-    Call call{.action = std::get_if<models::Schedule::Action>(&step.work),
+    Call call{.op = std::get_if<ops::Op>(&step.work),
+              .action = std::get_if<models::Schedule::Action>(&step.work),
               .places = schedule.places_of(step, buffer)};
-    if (call.action == nullptr)
-      call.kernel = &kernels.kernel_for(std::get<ops::Op>(step.work), call.places);
+    if (call.op != nullptr) call.kernel = &kernels.kernel_for(*call.op, call.places);
     calls_.push_back(std::move(call));
   }
 }
@@ -23,6 +23,16 @@ void BoundSchedule::enqueue(Stream& stream) const {
   for (const Call& call : calls_) call.launch(stream);
 }
 
+void BoundSchedule::enqueue(Stream& stream, const Watcher& watcher) const {
+  for (const Call& call : calls_) {
+    if (call.op == nullptr) {
+      call.launch(stream);
+    } else {
+      watcher(*call.op, call.places, [&] { call.launch(stream); });
+    }
+  }
+}
+
 void BoundSchedule::tune(Stream& stream, std::set<const Kernel*>& tuned) const {
   for (const Call& call : calls_) {
     if (call.kernel != nullptr && tuned.insert(call.kernel).second) {
@@ -34,7 +44,15 @@ void BoundSchedule::tune(Stream& stream, std::set<const Kernel*>& tuned) const {
 }
 
 void BoundSchedule::record(Stream& stream) {
-  recording_ = stream.capture([&] { enqueue(stream); });
+  if (!recording_) recording_ = stream.capture([&] { enqueue(stream); });
+}
+
+std::vector<ops::Op> BoundSchedule::irreproducible_ops() const {
+  std::vector<ops::Op> found;
+  for (const Call& call : calls_) {
+    if (call.op != nullptr && !call.kernel->is_reproducible()) found.push_back(*call.op);
+  }
+  return found;
 }
 
 void run_once(Device& device, Stream& stream, const ops::Op& op, const Arguments& arguments) {

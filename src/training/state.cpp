@@ -16,7 +16,7 @@ State::State(Device* device, const models::Trainable& model, const Settings& set
   variances = take(settings.state, 1, own);
   progress = take(DType::byte, 1, sizeof(ops::AdamW::Progress));
   squares = take(DType::fp32, 1, 1);
-  loss = take(DType::fp32, 1, 1);
+  loss = take(DType::fp32, 1, 2);
   // Libraries want each scale on a 16-byte boundary.
   maxima = take(DType::fp32, model.catalogue().weight_count(), 4);
   rotation = take(DType::fp32, model.sequence(), 2 * std::ssize(model.frequencies()));

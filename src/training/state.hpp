@@ -38,7 +38,7 @@ class State {
   /// As ops::AdamW takes them.
   Tensor remainders, means, variances, progress, squares;
   Tensor maxima;
-  /// The sum of the latest pass's losses.
+  /// Two words about the latest pass's losses: their sum, then their digest.
   Tensor loss;
   Tensor rotation;
   /// One pass's inputs lie together, so that one copy brings them.

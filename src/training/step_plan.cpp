@@ -46,20 +46,21 @@ void StepPlan::add_pass(const models::Trainable& model, const Settings& settings
   losses_in_pass = losses.elements();
   stage.schedule.add(ops::Reduce{DType::fp32, losses_in_pass, ops::Reduce::Kind::sum},
                      {losses, {}, state.loss});
+  stage.schedule.add(ops::Digest{losses.bytes()}, {losses, state.loss.part(1, 1, 1)});
   store.close();
   stage.schedule.plan();
   passes.push_back(std::move(stage));
 }
 
 void StepPlan::add_update(const Settings& settings, const State& state) {
-  const ops::AdamW adamw{.weight_dtype = state.weights.dtype,
-                         .gradient_dtype = state.gradients.dtype,
-                         .moment_dtype = settings.state,
-                         .elements = state.weights.elements(),
-                         .beta1 = Optimiser::kBeta1,
-                         .beta2 = settings.optimiser.beta2,
-                         .decay = settings.optimiser.decay,
-                         .clip = settings.optimiser.clip};
+  adamw = {.weight_dtype = state.weights.dtype,
+           .gradient_dtype = state.gradients.dtype,
+           .moment_dtype = settings.state,
+           .elements = state.weights.elements(),
+           .beta1 = Optimiser::kBeta1,
+           .beta2 = settings.optimiser.beta2,
+           .decay = settings.optimiser.decay,
+           .clip = settings.optimiser.clip};
   const auto add_up_squares = [&] {
     if (settings.mesh.shards > 1)
       update.await(update.all_reduce(state.squares, Stage::Among::shards));

@@ -30,6 +30,8 @@ struct StepPlan {
   /// Forward and backward passes. The first, the middle ones and the last of a step differ.
   std::vector<Stage> passes;
   Stage update;
+  /// The op that changes the weights.
+  ops::AdamW adamw;
   /// How many values `State::loss` sums.
   int64_t losses_in_pass = 0;
 

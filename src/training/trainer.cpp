@@ -1,8 +1,8 @@
 #include "training/trainer.hpp"
 
 #include <cmath>
-#include <numeric>
 
+#include "core/digest.hpp"
 #include "models/rotation.hpp"
 
 namespace accelbench::training {
@@ -13,6 +13,7 @@ using Progress = ops::AdamW::Progress;
 // Places among the floats that follow the staged inputs.
 constexpr int64_t kSquares = sizeof(Progress) / sizeof(float);
 constexpr int64_t kLosses = kSquares + 1;
+constexpr int64_t kWordsOfLoss = 2;
 
 std::byte* bytes_at(float* place) { return reinterpret_cast<std::byte*>(place); }
 
@@ -28,11 +29,12 @@ Progress progress_of(const Task& task, int64_t update) {
 
 int64_t Trainer::host_bytes(const State& state, const Settings& settings) {
   return 2 * settings.accumulate * state.input_block.bytes() +
-         (kLosses + settings.accumulate) * size_of(DType::fp32);
+         (kLosses + kWordsOfLoss * settings.accumulate) * size_of(DType::fp32);
 }
 
 Trainer::Trainer(Device& device, Communicators communicators, Task task)
-    : task_(std::move(task)),
+    : device_(device),
+      task_(std::move(task)),
       state_(&device, *task_.model, task_.settings),
       staging_(host_bytes(state_, task_.settings), PageSize::ordinary),
       pin_(device.pin(staging_.data(), staging_.bytes())),
@@ -44,8 +46,19 @@ Trainer::Trainer(Device& device, Communicators communicators, Task task)
   for (const Stage& pass : plan_.passes)
     passes_.emplace_back(pass.schedule, kernels_, View{planned_.get()});
   update_.emplace(plan_.update.schedule, kernels_, View{});
+  start();
+}
 
-  initialise(device, *stream_, state_, task_.model->catalogue(), task_.origin);
+void Trainer::restart(Task task) {
+  task.settings = task_.settings;
+  task_ = std::move(task);
+  start();
+}
+
+void Trainer::start() {
+  steps_done_ = 0;
+  is_input_on_device_ = false;
+  initialise(device_, *stream_, state_, task_.model->catalogue(), task_.origin);
   const std::vector<float> turns =
       models::rotation_table(task_.model->frequencies(), task_.model->sequence());
   stream_->write(state_.rotation.place, turns.data(), state_.rotation.bytes());
@@ -80,6 +93,24 @@ void Trainer::poison() {
   stream_->fill({planned_.get()}, kPoisonByte, plan_.planned_bytes);
   for (const Tensor& sum : {state_.loss, state_.squares})
     stream_->fill(sum.place, kPoisonByte, sum.bytes());
+  // The padding between the weights' gradients stays zero, because it counts in the norm.
+  State::Piece run;
+  const auto fill_run = [&] {
+    const Tensor part = run.in(state_.gradients);
+    if (part) stream_->fill(part.place, kPoisonByte, part.bytes());
+  };
+  for (const models::Catalogue::Unit& unit : task_.model->catalogue().units()) {
+    for (const models::Weight& weight : unit.weights) {
+      const State::Piece own = state_.piece_of(weight.unit, weight.offset, weight.elements());
+      if (own.first == run.first + run.count) {
+        run.count += own.count;
+      } else {
+        fill_run();
+        run = own;
+      }
+    }
+  }
+  fill_run();
   stream_->synchronize();
 }
 
@@ -90,39 +121,74 @@ void Trainer::tune() {
   links_.finish(*stream_);
 }
 
-StepResult Trainer::step(double delay) {
-  const int64_t step = steps_done_++;
+void Trainer::enqueue_passes(const BoundSchedule::Watcher& watcher) {
+  int64_t pass = 0;
+  for (size_t stage = 0; stage < passes_.size(); ++stage) {
+    for (int64_t repeat = 0; repeat < plan_.passes[stage].repeats; ++repeat, ++pass) {
+      if (!is_input_on_device_)
+        stream_->upload(state_.input_block.place, inputs_of(steps_done_, pass),
+                        state_.input_block.bytes(), CopyEngine::dma);
+      if (watcher) {
+        passes_[stage].enqueue(*stream_, watcher);
+      } else {
+        passes_[stage].enqueue(*stream_);
+      }
+      stream_->download(bytes_at(results() + kLosses + kWordsOfLoss * pass), state_.loss.place,
+                        state_.loss.bytes(), CopyEngine::dma);
+    }
+  }
+  is_input_on_device_ = task_.fixed_samples > 0 && task_.settings.accumulate == 1;
+}
+
+StepResult Trainer::finish() {
+  StepResult result{.exposed_seconds = links_.finish(*stream_)};
   const int64_t passes = task_.settings.accumulate;
-  const bool fixed = task_.fixed_samples > 0;
+  for (int64_t pass = 0; pass < passes; ++pass) {
+    const float* words = results() + kLosses + kWordsOfLoss * pass;
+    result.loss += words[0];
+    result.loss_digest += digest_of(reinterpret_cast<const std::byte*>(words), state_.loss.bytes(),
+                                    kWordsOfLoss * pass);
+  }
+  result.loss /= static_cast<double>(passes * plan_.losses_in_pass);
+  return result;
+}
+
+StepResult Trainer::run_passes(const BoundSchedule::Watcher& watcher) {
+  enqueue_passes(watcher);
+  return finish();
+}
+
+StepResult Trainer::step(double delay) {
   // Every kernel has run once by now. With other ranks, the host keeps ahead without a recording.
-  if (step == 1 && task_.settings.mesh.ranks == 1) {
+  if (steps_done_ == 1 && task_.settings.mesh.ranks == 1) {
     for (BoundSchedule& pass : passes_) pass.record(*stream_);
   }
   if (delay > 0) stream_->pause(delay);
 
-  int64_t pass = 0;
-  for (size_t stage = 0; stage < passes_.size(); ++stage) {
-    for (int64_t repeat = 0; repeat < plan_.passes[stage].repeats; ++repeat, ++pass) {
-      if (!fixed || step == 0 || passes > 1)
-        stream_->upload(state_.input_block.place, inputs_of(step, pass), state_.input_block.bytes(),
-                        CopyEngine::dma);
-      passes_[stage].enqueue(*stream_);
-      stream_->download(bytes_at(results() + kLosses + pass), state_.loss.place, sizeof(float),
-                        CopyEngine::dma);
-    }
-  }
-  *reinterpret_cast<Progress*>(results()) = progress_of(task_, step + 1);
+  enqueue_passes({});
+  *reinterpret_cast<Progress*>(results()) = progress_of(task_, ++steps_done_);
   stream_->upload(state_.progress.place, bytes_at(results()), sizeof(Progress), CopyEngine::dma);
   update_->enqueue(*stream_);
   stream_->download(bytes_at(results() + kSquares), state_.squares.place, sizeof(float),
                     CopyEngine::dma);
 
   // The host makes the next batch while the device works, and waits only here.
-  if (!fixed && step + 1 < task_.steps) draw_inputs(step + 1);
-  const double exposed = links_.finish(*stream_);
-  const double losses = std::accumulate(results() + kLosses, results() + kLosses + passes, 0.0);
-  return {losses / static_cast<double>(passes * plan_.losses_in_pass),
-          std::sqrt(results()[kSquares]), exposed};
+  if (task_.fixed_samples == 0 && steps_done_ < task_.steps) draw_inputs(steps_done_);
+  StepResult result = finish();
+  result.gradient_norm = std::sqrt(results()[kSquares]);
+  return result;
+}
+
+Reproducible Trainer::reproducible() const {
+  Reproducible most = Reproducible::losses_and_gradients;
+  for (const BoundSchedule& pass : passes_) {
+    for (const ops::Op& op : pass.irreproducible_ops()) {
+      // Any other kind may also serve the forward pass.
+      if (!std::holds_alternative<ops::AttentionBackward>(op)) return Reproducible::nothing;
+      most = Reproducible::losses;
+    }
+  }
+  return most;
 }
 
 }  // namespace accelbench::training

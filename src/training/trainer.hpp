@@ -29,9 +29,15 @@ struct StepResult {
   double gradient_norm = 0;
   /// How long the arithmetic waited for collectives.
   double exposed_seconds = 0;
+  /// Of each token's or each element's loss on this rank.
+  uint32_t loss_digest = 0;
 };
 
-/// One rank's part in training. Making it involves no other rank; `tune` and `step` are collective.
+/// What the same passes on the same weights give again, bit for bit.
+enum class Reproducible { nothing, losses, losses_and_gradients };
+
+/// One rank's part in training. Making it involves no other rank; `tune`, `step` and `run_passes`
+/// are collective.
 class Trainer {
  public:
   /// Throws DoesNotFit or Unsupported.
@@ -41,6 +47,11 @@ class Trainer {
   void tune();
   /// The next step. `delay` is an injected slowdown.
   StepResult step(double delay = 0);
+  /// The next step without its update, so it changes no weight and finds no gradient norm.
+  StepResult run_passes(const BoundSchedule::Watcher& watcher = {});
+  /// Keeps its kernels, and starts again from the first weights of a task that has the same model
+  /// and settings.
+  void restart(Task task);
   /// Spoils everything that a step must write before it reads.
   void poison();
 
@@ -49,6 +60,8 @@ class Trainer {
   const StepPlan& plan() const { return plan_; }
   Stream& stream() const { return *stream_; }
   Fields implementation() const { return kernels_.implementation(); }
+  /// As far as this rank's kernels decide it.
+  Reproducible reproducible() const;
 
   /// The pinned memory that it takes on the host.
   static int64_t host_bytes(const State& state, const Settings& settings);
@@ -57,11 +70,17 @@ class Trainer {
   std::byte* inputs_of(int64_t step, int64_t pass) const;
   float* results() const;
   void draw_inputs(int64_t step);
+  void start();
+  void enqueue_passes(const BoundSchedule::Watcher& watcher);
+  /// Waits for what is queued.
+  StepResult finish();
 
+  Device& device_;
   Task task_;
   State state_;
   std::unique_ptr<Buffer> planned_;
-  /// Two steps' inputs, then the update's progress, the gradient's squares and each pass's loss.
+  /// Two steps' inputs, then the update's progress, the gradient's squares and each pass's
+  /// `State::loss`.
   Pages staging_;
   std::unique_ptr<Pin> pin_;
   models::KernelSet kernels_;
@@ -71,6 +90,7 @@ class Trainer {
   std::vector<BoundSchedule> passes_;
   std::optional<BoundSchedule> update_;
   int64_t steps_done_ = 0;
+  bool is_input_on_device_ = false;
   std::unique_ptr<Stream> stream_;
 };
 

@@ -95,6 +95,7 @@ def test_a_long_run_learns_and_reads_like_torchtitans(tool):
     losses = record["outputs"]["losses"]
     assert losses[0] == pytest.approx(np.log(1024) + 0.49, abs=0.3)
     assert np.mean(losses[-10:]) < 0.75 * losses[0]
+    assert "a falling loss" in record["check"]["method"]
     assert value(record, "throughput") == pytest.approx(128 / value(record, "time"))
     at_100 = record["outputs"]["throughput_at_step_100"]
     assert at_100 == pytest.approx(128 / np.mean(record["samples"][-10:]))
@@ -104,51 +105,6 @@ def test_a_long_run_learns_and_reads_like_torchtitans(tool):
     imported = json.loads((tool.folder / "imported/results.jsonl").read_text())["outputs"]
     assert imported["steps"] == [1, *range(10, 101, 10)]
     assert imported["throughput_at_step_100"] == round(at_100)
-
-
-@pytest.mark.parametrize(
-    ("line", "reason"),
-    [
-        (f"{LLAMA} steps=1 --inject corrupt", "the known answer llama-tiny: the norm of"),
-        (f"{DECODER} batch=1 steps=1 --inject corrupt", "a small model on the cpu back end: "),
-        (f"{DECODER} batch=1 steps=100 lr=0", "the loss did not fall"),
-    ],
-)
-def test_a_wrong_result_fails(tool, line, reason):
-    tool.run(line, code=1)
-    (record,) = tool.records()
-    assert (record["status"], record["metrics"]) == ("failed", {})
-    assert reason in record["reason"]
-
-
-def blamed_devices(tool):
-    findings = json.loads(tool.call("diagnose", "out", "--json").stdout)["findings"]
-    return [finding["device"] for finding in findings]
-
-
-@needs_mpi
-def test_one_bit_of_difference_between_replicas_fails(tool):
-    tool.run(f"{LLAMA} steps=1 parallel=ddp --ranks 2 --inject corrupt@1", code=1)
-    (record,) = tool.records()
-    assert re.search(r"rank 1 .* holds other weights than its replica, rank 0", record["reason"])
-    assert blamed_devices(tool) == [1]
-
-
-@needs_mpi
-def test_a_nan_loss_names_its_step_and_rank(tool):
-    tensors = llama_files.weights()
-    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].copy()
-    tensors["model.embed_tokens.weight"][7] = np.nan
-    config = llama_files.CONFIG | {"tie_word_embeddings": False}
-    llama_files.save_checkpoint(tool.folder / "llama", tensors, config)
-    tokens = [1] * 65
-    tokens[44] = 7
-    (tool.folder / "text.bin").write_bytes(llama_files.token_file(tokens))
-    tool.run("train.llama --set weights=llama data=text.bin sequence=8 --ranks 2", code=1)
-    (record,) = tool.records()
-    assert "the loss is NaN at step 3 on rank 1" in record["reason"]
-    assert blamed_devices(tool) == [1]
-    assert len(record["outputs"]["losses"]) == 2
 
 
 def test_checkpoints_give_the_known_answers(tool):

@@ -1,4 +1,4 @@
-// train.decoder has no known answer: other back ends are held to the CPU, and the CPU to this.
+// The backward passes against finite differences, with biases too, which no known answer has.
 
 #include <gtest/gtest.h>
 

@@ -2,82 +2,20 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <cmath>
+#include <filesystem>
 
+#include "benchmarks/train/gauge.hpp"
+#include "benchmarks/train/limits.hpp"
 #include "core/files.hpp"
 #include "core/install.hpp"
 #include "ranks/group.hpp"
 #include "results/json.hpp"
 
 namespace accelbench::train {
-namespace {
 
 using training::State;
-using training::Tensor;
-
-/// Each is relative; a probe's is to its gradient's norm.
-struct Limits {
-  double first_loss;
-  double later_loss;
-  double gradient_norm;
-  double probe;
-};
-
-Limits limits_for(DType precision) {
-  if (precision == DType::fp32) return {1e-3, 1e-3, 1e-3, 5e-3};
-  return precision == DType::bf16 ? Limits{5e-3, 0.02, 0.03, 0.1} : Limits{5e-3, 0.08, 0.12, 0.6};
-}
-
-/// Sums over parts of the gradient on the device, a chunk at a time.
-class Prober {
- public:
-  static constexpr int64_t kChunk = 1 << 22;
-
-  Prober(Device& device, Stream& stream, DType dtype)
-      : device_(device),
-        stream_(stream),
-        dtype_(dtype),
-        arena_(&device),
-        probe_(arena_.take(DType::bf16, kChunk)),
-        converted_(dtype == DType::bf16 ? probe_ : arena_.take(dtype, kChunk)),
-        result_(arena_.take(DType::fp32, 1)) {}
-
-  double squares(const Tensor& gradient) { return reduce(gradient, ops::Reduce::Kind::squares); }
-
-  double product(const Tensor& gradient, const Synthetic& probe) {
-    double sum = 0;
-    for (int64_t first = 0; first < gradient.elements(); first += kChunk) {
-      const int64_t count = std::min(kChunk, gradient.elements() - first);
-      run(ops::Synthesize{DType::bf16, count, probe.from(first)}, {probe_});
-      if (dtype_ != DType::bf16)
-        run(ops::CopyRows::conversion(DType::bf16, dtype_, count), {probe_, converted_});
-      sum += reduce(gradient.part(first, 1, count), ops::Reduce::Kind::products);
-    }
-    return sum;
-  }
-
- private:
-  void run(const ops::Op& op, const Arguments& arguments) {
-    training::run_once(device_, stream_, op, arguments);
-  }
-
-  double reduce(const Tensor& x, ops::Reduce::Kind kind) {
-    run(ops::Reduce{dtype_, x.elements(), kind}, {x.place, converted_, result_});
-    float value = 0;
-    stream_.read(&value, result_, sizeof value);
-    return value;
-  }
-
-  Device& device_;
-  Stream& stream_;
-  DType dtype_;
-  models::Arena arena_;
-  View probe_;
-  View converted_;
-  View result_;
-};
-
-}  // namespace
 
 KnownAnswer::KnownAnswer(const std::string& case_name) : name(case_name) {
   const std::string path = install::data_file("training/" + case_name + ".json");
@@ -85,14 +23,31 @@ KnownAnswer::KnownAnswer(const std::string& case_name) : name(case_name) {
   model = dump(json.at("model"));
   sizes = fields_from(json.at("sizes"));
   answer = {json.at("losses"), json.at("gradient_norms"), {}, json.at("large")};
+  answer.is_deep = json.at("model").value("num_hidden_layers", 0) > 2;
   for (const auto& entry : json.at("first_gradients").items())
     answer.gradients[entry.key()] = {entry.value().at(0), entry.value().at(1)};
 }
 
-bool KnownAnswer::has_sizes_of(const Fields& params, int64_t global_batch) const {
+std::vector<KnownAnswer> KnownAnswer::all(const std::string& prefix) {
+  std::vector<KnownAnswer> found;
+  for (const auto& file : std::filesystem::directory_iterator(install::data_file("training"))) {
+    const std::string stem = file.path().stem();
+    if (stem.starts_with(prefix) && file.path().extension() == ".json") found.emplace_back(stem);
+  }
+  std::ranges::sort(found, {}, &KnownAnswer::name);
+  return found;
+}
+
+bool KnownAnswer::has_shape_of(const Fields& params) const {
   return std::ranges::all_of(sizes, [&](const Fields::Entry& size) {
-    return size.second == (size.first == "batch" ? Value(global_batch) : params.at(size.first));
+    const auto& [field, value] = size;
+    return field == "seed" || field == "lr" || field == "batch" || value == params.at(field);
   });
+}
+
+bool KnownAnswer::has_recipe_of(const Fields& params, int64_t global_batch) const {
+  return sizes.at("seed") == params.at("seed") && sizes.at("lr") == params.at("lr") &&
+         sizes.integer("batch") == global_batch;
 }
 
 std::map<std::string, Answer::Gradient> measure_gradients(Device& device, ranks::Group& group,
@@ -100,45 +55,48 @@ std::map<std::string, Answer::Gradient> measure_gradients(Device& device, ranks:
                                                           const training::Task& task) {
   const State& state = trainer.state();
   const std::vector<models::NamedTensor>& tensors = task.model->catalogue().tensors();
-  std::vector<float> sums(2 * tensors.size());
+  // For each tensor, its squares and then its probes.
+  constexpr size_t kSums = 1 + Answer::kProbes;
+  std::vector<float> sums(kSums * tensors.size());
   group.agree([&] {
-    Prober prober(device, trainer.stream(), state.gradients.dtype);
+    Gauge gauge(device, trainer.stream());
     for (size_t i = 0; i < tensors.size(); ++i) {
       const State::Piece own = state.piece_of(tensors[i]);
       if (own.count == 0) continue;
+      const int64_t elements = models::elements_of(tensors[i].shape);
+      std::array<int64_t, Answer::kProbes> ends{};
+      for (int64_t part = 0; part < Answer::kProbes; ++part)
+        ends[part] = (part + 1) * elements / Answer::kProbes - own.skipped;
       const Synthetic probe = Synthetic::named("probe." + tensors[i].name, task.origin.seed);
-      sums[2 * i] = static_cast<float>(prober.squares(own.in(state.gradients)));
-      sums[2 * i + 1] =
-          static_cast<float>(prober.product(own.in(state.gradients), probe.from(own.skipped)));
+      sums[kSums * i] = static_cast<float>(gauge.squares(own.in(state.gradients)));
+      std::ranges::copy(gauge.products(own.in(state.gradients), probe.from(own.skipped), ends),
+                        &sums[kSums * i + 1]);
     }
   });
   group.all_reduce(sums.data(), sums.data(), std::ssize(sums), DType::fp32, Reduction::sum);
+  for (float& sum : sums) sum /= static_cast<float>(task.settings.mesh.replicas());
 
-  const auto replicas = static_cast<double>(task.settings.mesh.replicas());
   std::map<std::string, Answer::Gradient> gradients;
-  for (size_t i = 0; i < tensors.size(); ++i)
-    gradients[tensors[i].name] = {std::sqrt(sums[2 * i] / replicas), sums[2 * i + 1] / replicas};
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    Answer::Gradient& gradient = gradients[tensors[i].name];
+    gradient.norm = std::sqrt(sums[kSums * i]);
+    std::copy_n(&sums[kSums * i + 1], Answer::kProbes, gradient.probes.begin());
+  }
   return gradients;
 }
 
-void compare(const Answer& got, const Answer& expected, DType precision, const std::string& title,
-             Check& check) {
+void compare(const Answer& got, const Answer& expected, const training::Settings& settings,
+             const std::string& title, Findings& findings) {
   const auto hold = [&](const char* kind, const std::string& what, double value, double wanted,
-                        double size, double limit) {
-    const double error = std::abs(value - wanted) / size;
-    ++check.compared;
-    check.note_error(error, limit);
-    if (check.errors.find(kind) == nullptr || error > check.errors.number(kind))
-      check.errors.set(kind, error);
-    if (!(error <= limit)) {
-      check.fail(
-          fmt::format("{}: {} is {:.6g}, expected {:.6g}: error {:.3g} against a limit of {}",
-                      title, what, value, wanted, error, limit));
-    }
+                        double limit) {
+    const double error = std::abs(value - wanted) / wanted;
+    if (!findings.is_within(kind, error, limit))
+      findings.fail(Suspect::group, fmt::format("{}: {} is {:.6g}, expected {:.6g}: {}", title,
+                                                what, value, wanted, describe_error(error, limit)));
   };
-  const Limits limits = limits_for(precision);
+  const Limits limits = limits_for(settings, expected.is_deep);
   hold("first_loss", "the first loss", got.losses.front(), expected.losses.front(),
-       expected.losses.front(), limits.first_loss);
+       limits.first_loss);
 
   // A key's bias has a true gradient of zero, and what is computed for it is rounding.
   constexpr double kNegligible = 1e-4;
@@ -148,17 +106,22 @@ void compare(const Answer& got, const Answer& expected, DType precision, const s
     const Answer::Gradient found =
         got.gradients.contains(name) ? got.gradients.at(name) : Answer::Gradient{};
     hold("gradient_norm", "the norm of the gradient of " + name, found.norm, wanted.norm,
-         wanted.norm, limits.gradient_norm);
-    hold("gradient_probe", "the probe product of the gradient of " + name, found.probe,
-         wanted.probe, wanted.norm, limits.probe);
+         limits.gradient_norm);
+    std::vector<float> probes(wanted.probes.size());
+    for (size_t i = 0; i < found.probes.size(); ++i)
+      probes.at(i * probes.size() / found.probes.size()) += found.probes[i];
+    const double error = distance_between(probes, wanted.probes) / wanted.norm;
+    if (!findings.is_within("gradient_probe", error, limits.probe, std::ssize(probes)))
+      findings.fail(Suspect::group, fmt::format("{}: the gradient of {} points another way: {}",
+                                                title, name, describe_error(error, limits.probe)));
   }
-  hold("gradient_norm", "the norm of the whole gradient", got.gradient_norms.front(), whole, whole,
+  hold("gradient_norm", "the norm of the whole gradient", got.gradient_norms.front(), whole,
        limits.gradient_norm);
 
-  if (expected.is_large && precision != DType::fp32) return;
+  if (expected.is_large && settings.precision != DType::fp32) return;
   for (size_t step = 1; step < std::min(got.losses.size(), expected.losses.size()); ++step) {
     hold("later_loss", fmt::format("the loss of step {}", step + 1), got.losses[step],
-         expected.losses[step], expected.losses[step], limits.later_loss);
+         expected.losses[step], limits.later_loss);
   }
 }
 

@@ -10,28 +10,33 @@ using llama::Config;
 constexpr training::Optimiser kOptimiser{.beta2 = 0.999F, .decay = 0.01F, .clip = 0};
 constexpr double kRate = 1e-4;
 
-void complete(training::Task& task, const Config& config, int64_t sequence, double rate,
-              int64_t global_batch) {
+void complete(training::Task& task, const Config& config, int64_t sequence) {
   task.model = std::make_shared<llama::Model>(config, sequence);
   task.feed = training::random_vectors(sequence, config.width, config.vocabulary, task.origin.seed);
   task.settings.optimiser = kOptimiser;
-  task.rate = training::constant_rate(rate);
-  task.fixed_samples = global_batch;
 }
 
 Workload workload_of(const Fields& params) {
   Workload made{.task = common_task(params), .flop_convention = "torchtitan"};
+  training::Task& task = made.task;
   Config config = Config::decoder(params.text("model"));
   config.layers = params.integer("layers");
-  const int64_t global_batch = made.task.settings.global_batch();
-  complete(made.task, config, params.integer("sequence"), params.number("lr"), global_batch);
-  if (params.is("recipe", "reference"))
-    follow_reference_recipe(made.task, params.number("lr"), global_batch);
+  const int64_t sequence = params.integer("sequence");
+  // Its own recipe differs from the reference in its first weights alone.
+  follow_reference_recipe(task, params.number("lr"), task.settings.global_batch());
+  task.origin.formula = params.is("recipe", "reference");
+  complete(task, config, sequence);
 
-  // The formula's weights make attention matter, and the rate makes each update show in the loss.
-  made.rehearsal.task = {.origin = {.formula = true}, .steps = 3};
-  complete(made.rehearsal.task, Config::decoder("tiny"), /*sequence=*/128, /*rate=*/1e-3,
-           /*global_batch=*/4);
+  const KnownAnswer tiny("decoder-tiny");
+  made.rehearsal = rehearsal_of(tiny);
+  complete(made.rehearsal->task, Config::decoder("tiny"), tiny.sizes.integer("sequence"));
+
+  made.formula_feed = training::random_vectors(sequence, config.width, config.vocabulary, 0);
+  for (const KnownAnswer& known : KnownAnswer::all("decoder-")) {
+    if ((known.name == tiny.name) == params.is("model", "tiny") && known.has_shape_of(params))
+      made.known_of_shape.push_back(known);
+  }
+  judge_recipe(made, params, kRate);
   return made;
 }
 

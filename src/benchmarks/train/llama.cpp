@@ -13,6 +13,12 @@ using llama::Config;
 
 Config config_of(const KnownAnswer& known) { return Config::parse(known.model, known.name); }
 
+double usual_rate(const Fields& params) {
+  if (params.text("model").starts_with("tiny"))
+    return params.is("recipe", "reference") ? 1e-3 : 8e-4;
+  return params.is("model", "70b") ? 1.5e-4 : 3e-4;
+}
+
 /// torchtitan's presets. A short run is the start of the preset's thousand steps.
 training::LearningRate schedule_of(const Fields& params) {
   const double peak = params.number("lr");
@@ -50,8 +56,6 @@ training::TokenUse token_use(const Fields& params, const Config& config) {
 }
 
 Workload workload_of(const Fields& params) {
-  const KnownAnswer untied("llama-tiny");
-  const KnownAnswer tied("llama-tied");
   Workload made{
       .task = common_task(params), .counts_tokens = true, .flop_convention = "torchtitan"};
   training::Task& task = made.task;
@@ -66,18 +70,19 @@ Workload workload_of(const Fields& params) {
                           : training::synthetic_text(sequence, config.vocabulary, task.origin.seed);
   if (reference) follow_reference_recipe(task, params.number("lr"), task.settings.global_batch());
 
-  const KnownAnswer& small = config.tied ? tied : untied;
+  const KnownAnswer small(config.tied ? "llama-tied" : "llama-tiny");
   made.rehearsal = rehearsal_of(small);
-  made.rehearsal.task.model =
+  made.rehearsal->task.model =
       std::make_shared<llama::Model>(config_of(small), small.sizes.integer("sequence"));
-  made.rehearsal.task.feed =
+  made.rehearsal->task.feed =
       training::formula_tokens(small.sizes.integer("sequence"), config_of(small).vocabulary, 0);
-  if (reference && !task.origin.find && params.is("data", "synthetic")) {
-    for (const KnownAnswer& known : {untied, tied, KnownAnswer("llama-8b-wide")}) {
-      if (config_of(known) == config && known.has_sizes_of(params, task.fixed_samples))
-        made.known = known;
-    }
+
+  made.formula_feed = training::formula_tokens(sequence, config.vocabulary, 0);
+  for (const KnownAnswer& known : KnownAnswer::all("llama-")) {
+    if (config_of(known) == config && known.has_shape_of(params))
+      made.known_of_shape.push_back(known);
   }
+  judge_recipe(made, params, usual_rate(params));
   return made;
 }
 
@@ -91,10 +96,7 @@ void resolve(Fields& params) {
   params.set("layers", config.layers);
   const bool tiny = params.text("model").starts_with("tiny");
   if (params.is("sequence", "auto")) params.set("sequence", int64_t{tiny ? 128 : 8192});
-  const double rate = tiny                        ? (params.is("recipe", "reference") ? 1e-3 : 8e-4)
-                      : params.is("model", "70b") ? 1.5e-4
-                                                  : 3e-4;
-  resolve_common(params, rate, DType::fp32, params.integer("sequence"));
+  resolve_common(params, usual_rate(params), DType::fp32, params.integer("sequence"));
 
   for (const auto& [field, size] :
        {std::pair("hidden_size", config.width), std::pair("intermediate_size", config.mlp),

@@ -9,6 +9,8 @@ namespace {
 constexpr training::Optimiser kOpenpiOptimiser{.decay = 1e-10F};
 constexpr double kOpenpiRate = 2.5e-5;
 
+double usual_rate(const Fields& params) { return params.is("model", "tiny") ? 1e-3 : kOpenpiRate; }
+
 pi0::CallShape shape_in(const Fields& sizes) {
   return {.cameras = sizes.integer("cameras"),
           .prompt = sizes.integer("prompt"),
@@ -38,13 +40,17 @@ Workload workload_of(const Fields& params) {
 
   const KnownAnswer tiny("pi0-tiny");
   made.rehearsal = rehearsal_of(tiny);
-  made.rehearsal.task.model = std::make_shared<pi0::Trainee>(pi0::kTinySizes, shape_in(tiny.sizes));
-  made.rehearsal.task.feed =
+  made.rehearsal->task.model =
+      std::make_shared<pi0::Trainee>(pi0::kTinySizes, shape_in(tiny.sizes));
+  made.rehearsal->task.feed =
       training::robot_episodes(pi0::kTinySizes, shape_in(tiny.sizes), 0, true);
-  if (reference && !task.origin.find) {
+
+  made.formula_feed = training::robot_episodes(sizes, shape_in(params), 0, true);
+  if (!task.origin.find) {
     const KnownAnswer known("pi0-" + params.text("model"));
-    if (known.has_sizes_of(params, task.fixed_samples)) made.known = known;
+    if (known.has_shape_of(params)) made.known_of_shape.push_back(known);
   }
+  judge_recipe(made, params, usual_rate(params));
   return made;
 }
 
@@ -54,8 +60,7 @@ void resolve(Fields& params) {
   if (synthetic && params.is("model", "checkpoint"))
     throw UsageError("model=checkpoint needs weights=DIR");
   if (!synthetic) params.set("model", "checkpoint");
-  resolve_common(params, params.is("model", "tiny") ? 1e-3 : kOpenpiRate, DType::fp32,
-                 shape_in(params).sequence());
+  resolve_common(params, usual_rate(params), DType::fp32, shape_in(params).sequence());
   const training::Task task = workload_of(params).task;
   task.origin.require_all(task.model->catalogue());
 }

@@ -6,99 +6,60 @@
 
 #include "benchmarks/collective/collective.hpp"
 #include "benchmarks/train/figures.hpp"
+#include "benchmarks/train/mesh_links.hpp"
+#include "benchmarks/train/timed_steps.hpp"
+#include "benchmarks/train/trial.hpp"
 #include "core/clock.hpp"
-#include "device/backend.hpp"
-#include "device/loader.hpp"
-#include "harness/context.hpp"
-#include "ranks/group.hpp"
 
 namespace accelbench::train {
 namespace {
 
 using training::Task;
 
-Answer answer_of(Session& session, bool corrupt) {
-  for (int64_t step = 0; step < session.task().steps; ++step) {
-    session.note(session.trainer().step());
-    if (step > 0) continue;
-    if (corrupt) session.corrupt_gradient();
-    session.note_gradients();
-  }
-  return session.answer();
-}
-
-/// On this rank alone, in fp32.
-Answer answer_on_cpu(Task task) {
-  const std::unique_ptr<Backend> cpu = load_backend("cpu");
-  const std::unique_ptr<Device> device = cpu->open(0);
-  ranks::Group alone;
-  task.settings = {
-      .precision = DType::fp32, .batch = task.fixed_samples, .optimiser = task.settings.optimiser};
-  Session session(*device, alone, {}, task);
-  return answer_of(session, false);
-}
-
-void check_loss_fell(const std::vector<double>& losses, Check& check) {
-  constexpr size_t kLongRun = 100;
-  constexpr int kAveraged = 10;
-  if (losses.size() < kLongRun) return;
-  const double first = std::accumulate(losses.begin(), losses.begin() + kAveraged, 0.0) / kAveraged;
-  const double last = std::accumulate(losses.end() - kAveraged, losses.end(), 0.0) / kAveraged;
-  check.method += ", a falling loss";
-  if (last >= first) {
-    check.fail(
-        fmt::format("the loss did not fall: its mean is {:.5g} over the first {} steps, and {:.5g} "
-                    "over the last",
-                    first, kAveraged, last));
-  }
+Task task_that_fits(Context& context, Task task) {
+  task.settings = settings_that_fit(context, task);
+  return task;
 }
 
 class Run {
  public:
   Run(Context& context, const Workload& workload)
-      : context_(context), group_(context.group()), workload_(workload), task_(workload.task) {
-    task_.settings = settings_that_fit(context, task_);
-    connect();
-  }
+      : context_(context),
+        group_(context.group()),
+        workload_(workload),
+        task_(task_that_fits(context, workload.task)),
+        findings_(group_),
+        links_(context, task_.settings, findings_) {}
 
   Outcome execute() {
-    const char* part = "the rehearsal: ";
-    try {
-      if (!context_.tracing()) rehearse();
-      part = "";
-      if (group_.largest({outcome_.check.problem.empty() ? 0.0 : 1.0}).front() == 0) train();
-    } catch (const Diverged& problem) {
-      outcome_.check.fail(part + std::string(problem.what()));
+    if (context_.tracing()) {
+      set_up();
+      time_steps(nullptr);
+      return outcome_;
     }
-    if (session_) {
-      outcome_.series = {{"losses", session_->answer().losses},
-                         {"gradient_norms", session_->answer().gradient_norms}};
-    }
+    rehearse();
+    // Even after a failure, because only the trial step can tell which rank is at fault.
+    set_up();
+    context_.enter_phase("trial step");
+    std::optional<OpAudit> audit;
+    group_.agree([&] {
+      audit.emplace(context_.device(), session_->trainer().stream(), findings_, context_.seed());
+    });
+    Trial trial(*session_, workload_, findings_);
+    trial.run_first(*audit, links_.order());
+    if (!findings_.has_failed()) train(*audit, trial);
+
+    outcome_.check = findings_.settled();
+    outcome_.series = {{"losses", session_->answer().losses},
+                       {"gradient_norms", session_->answer().gradient_norms}};
     return outcome_;
   }
 
  private:
-  void connect() {
-    const training::Mesh& mesh = task_.settings.mesh;
-    if (mesh.ranks == 1) return;
-    if (mesh.shards == 1 || mesh.replicas() == 1) {
-      (mesh.shards == 1 ? communicators_.replicas : communicators_.shards) =
-          &context_.communicator();
-    } else {
-      const auto among = [&](int64_t colour) {
-        return own_communicators_
-            .emplace_back(context_.device().create_communicator(
-                *group_.split(static_cast<int>(colour)), context_.timeout()))
-            .get();
-      };
-      communicators_ = {among(group_.rank() / mesh.shards), among(group_.rank() % mesh.shards)};
-    }
-  }
-
   /// The small model, through the same kernels, collectives and recomputation.
   void rehearse() {
     context_.enter_phase("rehearsal");
-    const auto& [given, known] = workload_.rehearsal;
+    const auto& [given, known] = *workload_.rehearsal;
     Task task = given;
     task.settings = task_.settings;
     task.settings.optimiser = given.settings.optimiser;
@@ -107,26 +68,24 @@ class Run {
         task.fixed_samples / std::gcd(task.fixed_samples, task.settings.mesh.ranks);
     task.settings.accumulate = std::min<int64_t>(task.settings.accumulate, 3);
 
-    Answer expected;
-    group_.agree([&] {
-      expected = workload_.rehearsal.known ? workload_.rehearsal.known->answer
-                                           : answer_on_cpu(workload_.rehearsal.task);
-    });
-    const std::string title =
-        known ? "the known answer " + known->name : "a small model on the cpu back end";
-    outcome_.check.method = title;
-    Session session(context_.device(), group_, communicators_, task);
-    const bool replicated = task.settings.mesh.replicas() > 1;
-    compare(answer_of(session, context_.must_corrupt() && !replicated), expected,
-            task.settings.precision, title, outcome_.check);
-    if (context_.must_corrupt() && replicated) session.corrupt_weight();
-    session.check_replicas(outcome_.check);
+    findings_.add_method(known.title());
+    Session session(context_.device(), group_, links_.communicators(), task);
+    try {
+      for (int64_t step = 0; step < task.steps; ++step) {
+        session.note(session.trainer().step());
+        if (step == 0) session.note_gradients();
+      }
+    } catch (const Diverged& problem) {
+      return findings_.fail(Suspect::group, std::string("the rehearsal: ") + problem.what());
+    }
+    compare(session.answer(), known.answer, task.settings, known.title(), findings_);
+    session.check_replicas(findings_);
   }
 
-  void train() {
+  void set_up() {
     context_.enter_phase("set-up");
     free_before_ = context_.device().free_memory();
-    session_.emplace(context_.device(), group_, communicators_, task_);
+    session_.emplace(context_.device(), group_, links_.communicators(), task_);
     // The processor's kernels have no variants; fp32 and the reference recipe are for answers, not
     // speed.
     if (!context_.device().info().is_host && task_.settings.precision != DType::fp32 &&
@@ -134,22 +93,53 @@ class Run {
       context_.enter_phase("tuning");
       session_->trainer().tune();
     }
-    Figures figures(context_, workload_, *session_);
-    time_steps(figures);
-    figures.add_to(outcome_);
-    describe_implementation();
+  }
 
-    Check& check = outcome_.check;
-    if (workload_.known && !context_.tracing()) {
-      const std::string title = "the known answer " + workload_.known->name;
-      if (title != check.method) check.method += ", " + title;
-      compare(session_->answer(), workload_.known->answer, task_.settings.precision, title, check);
+  void train(OpAudit& audit, Trial& trial) {
+    const std::string& risk = workload_.users_risk;
+    TimedSteps steps(*session_, audit, links_.order(), risk.empty(), context_.seed(), findings_);
+    findings_.add_method("timed steps against a second run and the host's update");
+    std::string divergence;
+    try {
+      time_steps(&steps);
+    } catch (const Diverged& problem) {
+      divergence = problem.what();
+      // If the passes beforehand gave something else, the device is at fault after all.
+      Check unused;
+      steps.verify(unused);
     }
-    check.method += task_.settings.mesh.replicas() > 1 ? ", finite losses, identical replicas"
-                                                       : ", finite losses";
-    check.compared += std::ssize(session_->answer().losses);
-    session_->check_replicas(check);
-    check_loss_fell(session_->answer().losses, check);
+    if (findings_.has_failed()) return;
+
+    if (divergence.empty()) check_course();
+    if (!divergence.empty() && risk.empty()) return findings_.fail(Suspect::group, divergence);
+    context_.enter_phase("checking");
+    trial.run_again();
+    if (!divergence.empty())
+      findings_.doubt(
+          fmt::format("training diverged with {}, and every check of the hardware passed: {}", risk,
+                      divergence));
+  }
+
+  /// What the steps must give together.
+  void check_course() {
+    if (const std::optional<KnownAnswer>& known = workload_.known) {
+      findings_.add_method(known->title());
+      compare(session_->answer(), known->answer, task_.settings, known->title(), findings_);
+    }
+    if (task_.settings.mesh.replicas() > 1) findings_.add_method("identical replicas");
+    session_->check_replicas(findings_);
+
+    constexpr size_t kLongRun = 100;
+    constexpr int kAveraged = 10;
+    const std::vector<double>& losses = session_->answer().losses;
+    if (losses.size() < kLongRun || !workload_.should_learn) return;
+    const double first = std::accumulate(losses.begin(), losses.begin() + kAveraged, 0.0);
+    const double last = std::accumulate(losses.end() - kAveraged, losses.end(), 0.0);
+    if (last < first) return findings_.add_method("a falling loss");
+    findings_.doubt(fmt::format(
+        "the loss did not fall, though every check of the hardware passed: its mean is {:.5g} over "
+        "the first {} steps, and {:.5g} over the last",
+        first / kAveraged, kAveraged, last / kAveraged));
   }
 
   double bytes_used() const {
@@ -160,20 +150,22 @@ class Run {
                     static_cast<double>(free_before_ - context_.device().free_memory()));
   }
 
-  void time_steps(Figures& figures) {
+  /// Throws Diverged.
+  void time_steps(TimedSteps* checks) {
     constexpr int64_t kMostWarmUpSteps = 5;
     const int64_t warm_up_steps = std::min(task_.steps / 2, kMostWarmUpSteps);
-    double exposed = 0;
+    Figures figures(context_, workload_, *session_);
     double first_step = 0;
+    double quickest = 0;
     const auto step = [&](double delay) {
       const Stopwatch clock;
       const training::StepResult result = session_->trainer().step(delay);
       const double seconds = clock.seconds();
-      exposed = result.exposed_seconds;
       session_->note(result);
       const size_t done = session_->answer().losses.size();
       // Nothing is allocated after the second step, which makes the recording.
       figures.note_step(seconds, done <= 2 ? bytes_used() : 0);
+      quickest = done == 1 ? seconds : std::min(quickest, seconds);
       if (done == 1) first_step = seconds;
       if (done == 1 && workload_.known) session_->note_gradients();
       return seconds;
@@ -188,19 +180,24 @@ class Run {
       return seconds;
     };
     const auto timed = static_cast<int>(task_.steps - warm_up_steps);
+    const auto end_warm_up = [&] {
+      warm = true;
+      session_->trainer().poison();
+      if (checks != nullptr)
+        checks->begin_timing(TimedSteps::stride_for(timed, group_.largest({quickest}).front()));
+    };
     outcome_.timing = context_.measure(
         {.sample = sample,
-         .end_warm_up =
-             [&] {
-               session_->trainer().poison();
-               warm = true;
-             },
+         .outputs = checks,
+         .end_warm_up = end_warm_up,
          .parts = {"exposed_communication"},
-         .seconds_of_parts = [&] { return std::vector{exposed}; }},
+         .seconds_of_parts = [&] { return std::vector{session_->latest().exposed_seconds}; }},
         {.fewest_samples = timed, .most_samples = timed, .most_seconds = 0, .warm_up_seconds = 0});
     outcome_.timing.timer = "host clock";
     outcome_.timing.cold_start = first_step;
     outcome_.timing.warm_up_samples = static_cast<int>(warm_up_steps);
+    figures.add_to(outcome_);
+    describe_implementation();
   }
 
   void describe_implementation() {
@@ -211,18 +208,15 @@ class Run {
     if (settings.precision == DType::fp8)
       chosen.set("quantised", "the blocks' products, with one scale for each merged matrix");
     chosen.merge(session_->trainer().implementation());
-    // The replicas' group is the one that spans the hosts.
-    const Communicator* widest =
-        communicators_.replicas != nullptr ? communicators_.replicas : communicators_.shards;
-    if (widest != nullptr) collective::describe(*widest, outcome_);
+    if (links_.widest() != nullptr) collective::describe(*links_.widest(), outcome_);
   }
 
   Context& context_;
   ranks::Group& group_;
   const Workload& workload_;
   Task task_;
-  std::vector<std::unique_ptr<Communicator>> own_communicators_;
-  training::Communicators communicators_;
+  Findings findings_;
+  MeshLinks links_;
   std::optional<Session> session_;
   int64_t free_before_ = 0;
   Outcome outcome_;

@@ -17,7 +17,8 @@ Benchmark training_benchmark(Benchmark benchmark) {
   };
   benchmark.allowance = [](const Fields& params) {
     constexpr double kSecondsForPass = 5;
-    return kSecondsForPass * params.number("steps") * params.number("accumulate");
+    // The checks run a tenth of the steps twice, and the trial step before and after.
+    return kSecondsForPass * (1.1 * params.number("steps") + 2) * params.number("accumulate");
   };
   benchmark.on_all_ranks = true;
   return benchmark;

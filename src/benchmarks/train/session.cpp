@@ -3,12 +3,13 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <cstring>
 
-#include "harness/readback.hpp"
-#include "ranks/group.hpp"
+#include "benchmarks/train/gauge.hpp"
 
 namespace accelbench::train {
+
+using training::Reproducible;
+using training::StepResult;
 
 Session::Session(Device& device, ranks::Group& group, training::Communicators communicators,
                  training::Task task)
@@ -18,23 +19,36 @@ Session::Session(Device& device, ranks::Group& group, training::Communicators co
       [&] { trainer_ = std::make_unique<training::Trainer>(device, communicators, task_); });
 }
 
-void Session::note(const training::StepResult& own) {
-  const std::vector<training::StepResult> all = group_.values_of_all(own);
-  const size_t step = answer_.losses.size() + 1;
+Reproducible Session::reproducible() const {
+  const Reproducible least = std::ranges::min(group_.values_of_all(trainer_->reproducible()));
+  // A switch that reduces may add in the order of arrival.
+  const bool sums_vary = group_.size() > 1 && !device_.info().is_host;
+  return sums_vary ? std::min(least, Reproducible::losses) : least;
+}
+
+double Session::mean_loss(const StepResult& own, const std::string& when) const {
+  const std::vector<StepResult> all = group_.values_of_all(own);
   // A bad loss comes first: the gradient that it spoils is every rank's.
-  for (const auto& [name, value] :
-       {std::pair("loss", &training::StepResult::loss),
-        std::pair("gradient's norm", &training::StepResult::gradient_norm)}) {
-    for (int rank = 0; rank < group_.size(); ++rank) {
-      if (const double found = all[rank].*value; !std::isfinite(found))
-        throw Diverged(fmt::format("the {} is {} at step {} on {}", name,
-                                   std::isnan(found) ? "NaN" : "infinite", step,
-                                   group_.name_of(rank)));
-    }
+  for (const auto& [name, value] : {std::pair("loss", &StepResult::loss),
+                                    std::pair("gradient's norm", &StepResult::gradient_norm)}) {
+    const auto is_bad = [value](const StepResult& each) { return !std::isfinite(each.*value); };
+    const auto first = std::ranges::find_if(all, is_bad);
+    if (first == all.end()) continue;
+    // What every rank has singles none out.
+    const std::string where = std::ranges::all_of(all, is_bad)
+                                  ? ""
+                                  : " on " + group_.name_of(static_cast<int>(first - all.begin()));
+    throw Diverged(fmt::format("the {} is {} {}{}", name,
+                               std::isnan((*first).*value) ? "NaN" : "infinite", when, where));
   }
   double sum = 0;
-  for (const training::StepResult& each : all) sum += each.loss;
-  answer_.losses.push_back(sum / group_.size());
+  for (const StepResult& each : all) sum += each.loss;
+  return sum / group_.size();
+}
+
+void Session::note(const StepResult& own) {
+  latest_ = own;
+  answer_.losses.push_back(mean_loss(own, fmt::format("at step {}", answer_.losses.size() + 1)));
   answer_.gradient_norms.push_back(own.gradient_norm);
 }
 
@@ -42,50 +56,26 @@ void Session::note_gradients() {
   answer_.gradients = measure_gradients(device_, group_, *trainer_, task_);
 }
 
-void Session::corrupt_gradient() const {
-  constexpr int kBitBelowSign = 6;
-  const training::State& state = trainer_->state();
-  const models::NamedTensor& largest = *std::ranges::max_element(
-      task_.model->catalogue().tensors(), {},
-      [&](const models::NamedTensor& each) { return state.piece_of(each).count; });
-  flip_bit(trainer_->stream(),
-           state.piece_of(largest).in(state.gradients).place.at(size_of(state.gradients.dtype) - 1),
-           kBitBelowSign);
-}
-
-void Session::corrupt_weight() const {
-  // Another element on each rank, so that replicas differ even if all are struck.
-  const training::Tensor& weights = trainer_->state().weights;
-  flip_bit(trainer_->stream(), weights.part(group_.rank() % weights.elements(), 1, 1).place, 0);
-}
-
-void Session::check_replicas(Check& check) const {
+void Session::check_replicas(Findings& findings) const {
   const training::Mesh& mesh = task_.settings.mesh;
   if (mesh.replicas() == 1) return;
   const training::State& state = trainer_->state();
-  uint64_t digest = 0;
+  uint32_t own = 0;
   group_.agree([&] {
-    Readback readback(device_, trainer_->stream(), state.weights.bytes());
+    Gauge gauge(device_, trainer_->stream());
     for (const training::Tensor& tensor : {state.weights, state.remainders}) {
-      if (!tensor) continue;
-      readback.visit(tensor.place, tensor.bytes(),
-                     [&](int64_t offset, const std::byte* data, int64_t bytes) {
-                       for (int64_t at = 0; at < bytes; at += sizeof(uint64_t)) {
-                         Synthetic mixer;
-                         std::memcpy(&mixer.key, data + at, sizeof mixer.key);
-                         digest += mixer.word(offset + at);
-                       }
-                     });
+      if (tensor) own += gauge.digests({tensor.bytes()}, tensor.place).front();
     }
   });
-  const std::vector<uint64_t> digests = group_.values_of_all(digest);
-  check.compared += state.weights.elements();
-  for (auto rank = static_cast<int>(mesh.shards); rank < mesh.ranks; ++rank) {
-    const auto first = static_cast<int>(rank % mesh.shards);
-    if (digests[rank] == digests[first]) continue;
-    check.fail(fmt::format("after step {}, {} holds other weights than its replica, {}",
-                           answer_.losses.size(), group_.name_of(rank), group_.name_of(first)));
-  }
+  const std::vector<uint32_t> digests = of_replicas(own);
+  const auto holders = [&](uint32_t digest) { return std::ranges::count(digests, digest); };
+  const int64_t most = holders(std::ranges::max(digests, {}, holders));
+  const bool are_alike = most == mesh.replicas();
+  if (findings.is_within("replicas", are_alike ? 0 : 1, 0, state.weights.elements())) return;
+  const std::string when = fmt::format("after step {}", answer_.losses.size());
+  if (2 * most > mesh.replicas() && holders(own) < most)
+    findings.fail(Suspect::this_rank, when + ", it holds other weights than most of its replicas");
+  findings.fail(Suspect::group, when + ", replicas hold different weights");
 }
 
 }  // namespace accelbench::train

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "benchmarks/train/answers.hpp"
+#include "ranks/group.hpp"
 
 namespace accelbench::train {
 
@@ -16,19 +17,38 @@ class Session {
   Session(Device& device, ranks::Group& group, training::Communicators communicators,
           training::Task task);
 
+  Device& device() const { return device_; }
+  ranks::Group& group() const { return group_; }
   training::Trainer& trainer() const { return *trainer_; }
   const training::Task& task() const { return task_; }
   const Answer& answer() const { return answer_; }
+  /// This rank's part in the latest step that was noted.
+  const training::StepResult& latest() const { return latest_; }
+  /// As far as every rank's kernels and the collectives allow.
+  training::Reproducible reproducible() const;
 
-  /// Adds a step to the answer, with the mean of the ranks' losses. Throws Diverged.
+  /// The mean of the ranks' losses. Throws Diverged, saying that it was `when`.
+  double mean_loss(const training::StepResult& own, const std::string& when) const;
+  /// Adds a step to the answer. Throws Diverged.
   void note(const training::StepResult& own);
   /// Adds the latest step's gradients to the answer.
   void note_gradients();
-  /// For `--inject corrupt`, and not collective: each flips a bit on this rank alone.
-  void corrupt_gradient() const;
-  void corrupt_weight() const;
   /// Replicas must hold the same weights, bit for bit.
-  void check_replicas(Check& check) const;
+  void check_replicas(Findings& findings) const;
+
+  /// The value on each rank that holds the same shard as this one.
+  template <typename Plain>
+  std::vector<Plain> of_replicas(Plain own) const {
+    struct Boxed {
+      Plain value;
+    };
+    const training::Mesh& mesh = task_.settings.mesh;
+    const std::vector<Boxed> all = group_.values_of_all(Boxed{own});
+    std::vector<Plain> values;
+    for (int64_t rank = mesh.shard(); rank < mesh.ranks; rank += mesh.shards)
+      values.push_back(all[rank].value);
+    return values;
+  }
 
  private:
   Device& device_;
@@ -36,6 +56,7 @@ class Session {
   training::Task task_;
   std::unique_ptr<training::Trainer> trainer_;
   Answer answer_;
+  training::StepResult latest_;
 };
 
 }  // namespace accelbench::train

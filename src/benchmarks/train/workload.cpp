@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/error.hpp"
+#include "core/text.hpp"
 
 namespace accelbench::train {
 namespace {
@@ -102,6 +103,24 @@ training::Task common_task(const Fields& params) {
                        .mesh = {params.integer("ranks"), params.integer("shards")}},
           .origin = {.seed = params.integer("seed")},
           .steps = params.integer("steps")};
+}
+
+void judge_recipe(Workload& workload, const Fields& params, double usual_rate) {
+  std::vector<std::string> risks;
+  for (const char* file : {"weights", "data"}) {
+    if (params.find(file) != nullptr && !params.is(file, "synthetic"))
+      risks.push_back(fmt::format("the given {}", file));
+  }
+  const bool is_synthetic = risks.empty();
+  const double rate = params.number("lr");
+  if (rate > usual_rate) risks.push_back(fmt::format("lr={}", rate));
+  workload.users_risk = join(risks, " and ");
+  workload.should_learn = is_synthetic && rate >= usual_rate;
+
+  if (!is_synthetic || !params.is("recipe", "reference")) return;
+  for (const KnownAnswer& known : workload.known_of_shape) {
+    if (known.has_recipe_of(params, workload.task.fixed_samples)) workload.known = known;
+  }
 }
 
 void follow_reference_recipe(training::Task& task, double rate, int64_t global_batch) {

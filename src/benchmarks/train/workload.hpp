@@ -11,16 +11,22 @@ namespace accelbench::train {
 struct Rehearsal {
   /// Of its settings only the optimiser counts. `fixed_samples` is its global batch.
   training::Task task;
-  /// If absent, the cpu back end works it out in fp32.
-  std::optional<KnownAnswer> known;
+  KnownAnswer known;
 };
 
 /// What a training benchmark makes of its parameters.
 struct Workload {
   training::Task task;
-  Rehearsal rehearsal;
+  std::optional<Rehearsal> rehearsal;
+  /// The known answers' samples in the run's shape, and the answers that have its model and shape.
+  training::Feed formula_feed;
+  std::vector<KnownAnswer> known_of_shape;
   /// If the run is itself a known answer's.
   std::optional<KnownAnswer> known;
+  /// What the user chose that can make training diverge on healthy hardware; empty if nothing.
+  std::string users_risk;
+  /// Whether a long run's loss is expected to fall.
+  bool should_learn = false;
   /// Whether `throughput` is a device's tokens, or else all the ranks' samples.
   bool counts_tokens = false;
   std::string flop_convention;
@@ -43,6 +49,9 @@ std::vector<Parameter> with_common_parameters(std::vector<Parameter> own, const 
 /// Replaces `auto` in `lr`, `state` and `shards`. `tokens` are those of one sample. Throws
 /// UsageError.
 void resolve_common(Fields& params, double rate, DType state, int64_t tokens);
+
+/// Sets `known`, `users_risk` and `should_learn`, last. `usual_rate` is what `lr=auto` gives.
+void judge_recipe(Workload& workload, const Fields& params, double usual_rate);
 
 /// The reference recipe: the formula's weights, a constant rate, and the first batch at every step.
 void follow_reference_recipe(training::Task& task, double rate, int64_t global_batch);

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "benchmarks/train/collective_audit.hpp"
+#include "benchmarks/train/footprint.hpp"
+#include "benchmarks/train/op_audit.hpp"
+#include "benchmarks/train/update_check.hpp"
+#include "harness/timed_outputs.hpp"
+
+namespace accelbench::train {
+
+/// Verifies the steps that are timed. No two have the same outputs, and a step's update overwrites
+/// the weights that it began with. So its passes run once beforehand, outside the timer, and the
+/// timed ones must leave the same losses and gradients. Its calls are collective.
+class TimedSteps final : public TimedOutputs {
+ public:
+  TimedSteps(const Session& session, OpAudit& audit, AuditOrder& order, bool is_recipe_known,
+             int64_t seed, Findings& findings);
+
+  /// One step in every so many is run twice: all of them, unless that would take long.
+  static int64_t stride_for(int64_t steps, double step_seconds);
+
+  /// The samples from now on are timed steps.
+  void begin_timing(int64_t stride) { stride_ = stride; }
+
+  void begin_sample() override;
+  /// Gives one element of the gradient a wrong exponent.
+  void corrupt(int64_t call, uint64_t draw) override;
+  int64_t verify(Check& check) override;
+
+ private:
+  std::string when() const;
+  void run_beforehand(const Synthetic& draws);
+  void check_norm();
+
+  const Session& session_;
+  OpAudit& audit_;
+  AuditOrder& order_;
+  bool is_recipe_known_;
+  int64_t seed_;
+  Findings& findings_;
+  Gauge gauge_;
+  int64_t stride_ = 0;
+  int64_t timed_ = 0;
+  /// The products in a step.
+  int64_t products_ = 0;
+
+  // Of the step in hand.
+  size_t step_ = 0;
+  std::optional<UpdateCheck> update_;
+  std::optional<Footprint> beforehand_;
+};
+
+}  // namespace accelbench::train
