@@ -186,19 +186,19 @@ class Measurements:
         for target in THROUGHPUT_TARGETS:
             if not (launches := self.launches[target.case]):
                 continue
-            cells, ratios, peers = [], [], {}
+            cells, ratios, peers = [], [], []
             for metric, suffix in (("throughput", ""), ("sustained_throughput", " sustained")):
                 ours = statistics.median(value(record, metric) for record in launches)
                 cells += [f"{ours:.1f}", "", ""]
                 if peer := self.peer(target.case.split(",")[0] + suffix, target.peer):
                     theirs = launches[0]["work"]["flops"] / peer[0] / 1e12
                     ratios.append(ours / theirs)
-                    peers[peer[1]] = None
+                    peers.append(peer[1])
                     cells[-2:] = [f"{theirs:.1f}", speed_up(ratios[-1])]
             yield [
                 target.case,
                 card_of(launches[0]),
-                ", ".join(peers),
+                ", ".join(dict.fromkeys(peers)),
                 *cells,
                 self.launch_range(target.case),
                 self.goals(target, ratios),

@@ -101,6 +101,7 @@ std::vector<double> Context::verified_sample(const TimedWork& work, const StopRu
   std::vector<double> own{work.sample(delay)};
   add_span("sample", start);
   if (!work.parts.empty()) std::ranges::copy(work.seconds_of_parts(), std::back_inserter(own));
+  if (timed >= 0) check_of_samples_.timed_calls += work.calls_per_sample;
   if (work.outputs == nullptr) return own;
 
   // The fault strikes one of the samples that every run takes.
@@ -110,10 +111,7 @@ std::vector<double> Context::verified_sample(const TimedWork& work, const StopRu
     work.outputs->corrupt(pick(1, work.calls_per_sample), draws.word(2) >> 8);
 
   const int64_t verified = work.outputs->verify(check_of_samples_);
-  if (timed >= 0) {
-    check_of_samples_.timed_calls += work.calls_per_sample;
-    check_of_samples_.verified_calls += verified;
-  }
+  if (timed >= 0) check_of_samples_.verified_calls += verified;
   return own;
 }
 

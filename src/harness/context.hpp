@@ -65,8 +65,6 @@ class Context {
 
   /// Whether this is the short pass for a trace, whose figures are thrown away.
   bool tracing() const { return options_.tracing; }
-  /// Whether to flip a bit of the output before checking it.
-  bool must_corrupt() const { return options_.injection.kind == Injection::Kind::corrupt; }
   /// Empty on ranks that it spares. A benchmark that emulates ranks asks it which one it `strikes`.
   const Injection& injection() const { return options_.injection; }
 

@@ -56,6 +56,11 @@ void add_members(const Job& job, const Inventory& inventory, const Outcome& outc
   if (!outcome.links.empty()) rest["matrix"] = json_of(outcome.links);
 }
 
+std::string lack_of_proof(const Check& check) {
+  if (check.compared == 0) return "no output was compared with a known value";
+  return check.timed_calls > 0 && check.verified_calls == 0 ? "no timed call was verified" : "";
+}
+
 /// The figure beside its ceiling.
 Json rated(const Limit& limit, const std::vector<Metric>& metrics, const DeviceInfo& device,
            const Ceilings& ceilings) {
@@ -194,7 +199,7 @@ Record record_of(const Job& job, const Inventory& inventory, const Outcome& outc
     return record;
   }
 
-  if (outcome.check.compared == 0) record.reason = "no output was compared with a known value";
+  if (record.reason.empty()) record.reason = lack_of_proof(outcome.check);
   record.status = record.reason.empty() ? Status::passed : Status::unverified;
   record.metrics = std::move(metrics);
   if (!ceiling.empty()) record.rest["ceiling"] = std::move(ceiling);

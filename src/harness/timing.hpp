@@ -44,7 +44,7 @@ struct TimedWork {
   /// Runs it once and returns the seconds it took. `delay` is an injected slowdown, to be spent
   /// inside the timed region; it is zero otherwise.
   std::function<double(double delay)> sample;
-  /// Verified after every sample.
+  /// Verified after every sample. Without any, the case cannot pass.
   TimedOutputs* outputs = nullptr;
   int64_t calls_per_sample = 1;
   /// Optional. It is called before the first timed sample.

@@ -93,6 +93,8 @@ TEST(Recording, CheckingNothingIsNoPass) {
   Outcome outcome = memory_at(1);
   outcome.check.compared = 0;
   EXPECT_EQ(record_on({}, outcome).status, Status::unverified);
+  outcome.check = {.compared = 1, .timed_calls = 9};
+  EXPECT_EQ(record_on({}, outcome).reason, "no timed call was verified");
 }
 
 TEST(DeviceData, EveryPeakIsSourcedAndDense) {
