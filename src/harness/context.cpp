@@ -117,6 +117,9 @@ std::vector<double> Context::verified_sample(const TimedWork& work, const StopRu
 
 Timing Context::measure(const TimedWork& work, StopRule rule) {
   if (options_.tracing) rule = {.fewest_samples = 1, .most_samples = 3, .warm_up_seconds = 0};
+  // A processor would spend the whole allowance on nearly every case.
+  if (!devices_.empty() && device().info().is_host)
+    rule.seconds_for_calls = std::min(rule.seconds_for_calls, 1.0);
   Timing timing{.calls_per_sample = work.calls_per_sample};
   for (const std::string& name : work.parts) timing.parts.push_back({name});
   bool is_warm = false;
