@@ -42,12 +42,16 @@ def blocks_in(page, language):
 
 
 def commands_in(page):
-    """Each with its launcher taken off."""
+    """Each with two ranks in place of any launcher."""
     lines = "".join(blocks_in(page, "sh")).replace("\\\n", " ").splitlines()
     found = (
-        re.match(r" *(?:(?:srun|mpirun) .*? |build/bin/)?accelbench ([^#]*)", x) for x in lines
+        re.match(r" *(?:((?:srun|mpirun) .*? )|build/bin/)?accelbench ([^#]*)", x) for x in lines
     )
-    return [command[1].strip() for command in found if command]
+    return [
+        each[2].strip() + " --ranks 2" * bool(each[1] and each[2].startswith("run "))
+        for each in found
+        if each
+    ]
 
 
 def type_in(folder, command, codes):

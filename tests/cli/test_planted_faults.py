@@ -16,8 +16,9 @@ def test_products_that_give_nan_for_a_while_fail(tool):
 
 
 def test_one_product_that_is_slightly_wrong_in_one_element_fails(tool):
-    line = "kernel.gemm --set m=512 n=512 k=512 dtype=fp32"
-    record = run_with_fault(tool, line, "element", **{"from": 170, "to": 171}, at=12345, by=1)
+    # So small a product has one input set, and hundreds of calls on any machine.
+    line = "kernel.gemm --set m=8 n=8 k=8 dtype=fp32"
+    record = run_with_fault(tool, line, "element", **{"from": 60, "to": 61}, at=13, by=1)
     assert "an earlier call on the same inputs was right" in record["reason"]
 
 
@@ -36,7 +37,7 @@ def test_an_all_reduce_that_moves_nothing_fails(tool, calls):
 
 
 @needs_mpi
-@pytest.mark.parametrize("messages", [{"from": 60}, {"from": 60, "to": 68}])
+@pytest.mark.parametrize("messages", [{"from": 40}, {"from": 40, "to": 48}])
 def test_expert_parallelism_that_drops_payloads_in_later_rounds_fails(tool, messages):
     line = "ep.normal --ranks 2 --set tokens=64 hidden=1024"
     record = run_with_fault(tool, line, "idle-messages", **messages)

@@ -53,6 +53,7 @@ class NormedTokens {
 
   /// From the first step's tokens, which are in the first stage.
   __device__ void choose_pivots() {
+    constexpr int kValues = kTileRowBytes / sizeof(Bf16);
     Operands first;
     load_pairs(0, first);
     float totals[4] = {};
@@ -60,7 +61,7 @@ class NormedTokens {
     for (int i = 0; i < 4 * kProducts; ++i) totals[i % 4] += both(first[i]);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const float mean = sum_of_row(totals, row) / (kTileRowBytes / sizeof(Bf16));
+      const float mean = sum_of_row(totals, row) / kValues;
       pivots_[row] = gpu::pack_bf16(mean, mean);
     }
   }
