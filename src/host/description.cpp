@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <regex>
 
 #include "core/environment.hpp"
 #include "core/files.hpp"
@@ -46,7 +47,31 @@ constexpr std::array kRelevantPrefixes{"ACCELBENCH_CUDA_KERNELS",
                                        "OMPI_MCA_pml",
                                        "OMPI_MCA_btl",
                                        "OMPI_MCA_coll"};
-constexpr std::array kSecretWords{"key", "token", "secret", "pass", "credential", "auth"};
+
+bool suggests_a_secret(const std::string& name) {
+  static const std::regex harmless("pkey|passes|bypass|passthrough", std::regex::icase);
+  static const std::regex secret("key|token|secret|pass|credential|auth", std::regex::icase);
+  return std::regex_search(std::regex_replace(name, harmless, ""), secret);
+}
+
+/// A value may hold settings of its own, as XLA_FLAGS does. A secret one may be quoted or have
+/// spaces, so everything after its name goes.
+std::string without_secrets(const std::string& value) {
+  constexpr const char* kSeparators = " \t\n,;:=";
+  constexpr const char* kInstead = "<hidden>";
+  for (size_t start = 0; start < value.size();) {
+    const size_t end = std::min(value.find_first_of(kSeparators, start), value.size());
+    const std::string word = value.substr(start, end - start);
+    const bool names_a_setting = word.starts_with('-') || value[end] == '=';
+    if (names_a_setting && end < value.size() && suggests_a_secret(word))
+      return value.substr(0, end + 1) + kInstead;
+    // The user and password of a URL.
+    if (word.starts_with("//") && value.find('@', start) < value.find(' ', start))
+      return value.substr(0, start + 2) + kInstead;
+    start = end + 1;
+  }
+  return value;
+}
 
 utsname system_names() {
   utsname names{};
@@ -88,14 +113,11 @@ Fields relevant_environment() {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view assignment = *entry;
     const std::string_view variable = assignment.substr(0, assignment.find('='));
-    const std::string lower = lower_case(variable);
     if (variable.size() < assignment.size() &&
         std::ranges::any_of(kRelevantPrefixes,
                             [&](const char* prefix) { return variable.starts_with(prefix); }) &&
-        std::ranges::none_of(kSecretWords, [&](const char* word) {
-          return lower.find(word) != std::string::npos;
-        })) {
-      variables.set(variable, std::string(assignment.substr(variable.size() + 1)));
+        !suggests_a_secret(std::string(variable))) {
+      variables.set(variable, without_secrets(std::string(assignment.substr(variable.size() + 1))));
     }
   }
   return variables;

@@ -55,6 +55,25 @@ def test_run_json_describes_the_run_and_keeps_no_secret(tool):
     assert "hunter2" not in text
 
 
+def test_a_secret_inside_a_value_is_hidden_and_harmless_settings_are_kept(tool):
+    kept = {
+        "NCCL_IB_PKEY": "0x8001",
+        "LIBTPU_INIT_ARGS": "--xla_disable_hlo_passes=a,b --depth 2",
+        "CUDA_CACHE_PATH": "/home/keyes/tokenizer:/opt",
+    }
+    cut = {
+        "XLA_FLAGS": ("--fast --auth_token=", "hunter2 --more"),
+        "UCX_OPTIONS": ("a=1,Password=", "'two hunter2'"),
+        "FI_ARGS": ("--api-key ", "hunter2"),
+        "NCCL_STORE": ("redis://", "me:hunter2@host:1"),
+    }
+    tool.run(GEMM, env=kept | {name: "".join(parts) for name, parts in cut.items()})
+    (host,) = json.loads((tool.out / "run.json").read_text())["hosts"]
+    expected = kept | {name: start + "<hidden>" for name, (start, _) in cut.items()}
+    assert {name: host["environment"][name] for name in expected} == expected
+    assert not [path for path in tool.out.iterdir() if "hunter2" in path.read_text()]
+
+
 def test_each_case_runs_on_each_device_in_each_launch(tool):
     tool.run(GEMM + " --set dtype=fp32,bf16 --devices 0,2 --launches 2")
     seen = [(r["params"]["dtype"], r["device"]["index"], r["launch"]) for r in tool.records()]
