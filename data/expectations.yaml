@@ -35,13 +35,13 @@ models:
       - {benchmark: kernel.memory, metric: bandwidth, expected: 3028, source: measured-h100,
          at_least: &beyond_cache {size: 256MiB}}
       - {benchmark: kernel.gemm, metric: throughput, expected: 726, source: measured-h100,
-         where: {dtype: bf16}, at_least: &large {m: 4096, n: 4096, k: 4096}}
+         where: &bf16_gemm {dtype: bf16, m: 8192, n: 8192, k: 8192}}
       - {benchmark: kernel.gemm, metric: throughput, expected: 1266, source: measured-h100,
-         where: {dtype: fp8}, at_least: *large}
+         where: &fp8_gemm {dtype: fp8, m: 8192, n: 8192, k: 8192}}
       - {benchmark: kernel.rmsnorm, metric: bandwidth, expected: 3010, source: measured-h100,
-         where: &forward {pass: forward, dtype: bf16}, at_least: {rows: 32768, cols: 4096}}
+         where: &norm {pass: forward, dtype: bf16, rows: 32768, cols: 4096}}
       - {benchmark: kernel.gelu_mul, metric: bandwidth, expected: 3053, source: measured-h100,
-         where: *forward, at_least: {rows: 8192, cols: 16384}}
+         where: &gate {pass: forward, dtype: bf16, rows: 8192, cols: 16384}}
       - {benchmark: kernel.attention, metric: throughput, expected: 573, source: measured-h100,
          where: &llama {shape: llama, pass: forward, dtype: bf16, impl: [auto, vendor]}}
       - {benchmark: pi0.infer, metric: rate, expected: 97.9, source: measured-h100,
@@ -66,13 +66,13 @@ models:
       - {benchmark: kernel.memory, metric: bandwidth, expected: 4280, source: measured-h200,
          at_least: *beyond_cache}
       - {benchmark: kernel.gemm, metric: throughput, expected: 748, source: measured-h200,
-         where: {dtype: bf16}, at_least: *large}
+         where: *bf16_gemm}
       - {benchmark: kernel.gemm, metric: throughput, expected: 1391, source: measured-h200,
-         where: {dtype: fp8}, at_least: *large}
+         where: *fp8_gemm}
       - {benchmark: kernel.rmsnorm, metric: bandwidth, expected: 3978, source: measured-h200,
-         where: *forward, at_least: {rows: 32768, cols: 4096}}
+         where: *norm}
       - {benchmark: kernel.gelu_mul, metric: bandwidth, expected: 4388, source: measured-h200,
-         where: *forward, at_least: {rows: 8192, cols: 16384}}
+         where: *gate}
       - {benchmark: kernel.attention, metric: throughput, expected: 586, source: measured-h200,
          where: *llama}
       - {benchmark: pi0.infer, metric: rate, expected: 97.5, source: measured-h200, where: *pi0}
@@ -91,7 +91,7 @@ models:
       - {benchmark: transfer.d2h, metric: bandwidth, expected: 26.0, source: superbench,
          where: *pinned, at_least: *long}
       - {benchmark: kernel.gemm, metric: throughput, expected: 266, source: superbench,
-         where: {dtype: bf16}, at_least: *large}
+         where: *bf16_gemm}
       - {benchmark: collective.all_reduce, metric: bus_bandwidth, expected: 235, source: superbench,
          where: *one_node, at_least: {size: 2GiB}}
 

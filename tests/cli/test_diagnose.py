@@ -34,6 +34,24 @@ def test_a_fleet_at_half_its_expected_figure_fails(tool):
     assert "expected 53.3 GB/s" in result["findings"][0]["cause"]
 
 
+@pytest.mark.parametrize(
+    ("benchmark", "shape", "unit"),
+    [
+        ("kernel.gemm", {"m": 8192, "n": 8192, "k": 8192}, "TFLOP/s"),
+        ("kernel.rmsnorm", {"rows": 32768, "cols": 4096}, "GB/s"),
+        ("kernel.gelu_mul", {"rows": 8192, "cols": 16384}, "GB/s"),
+    ],
+)
+def test_an_expectation_covers_only_the_shape_that_it_was_measured_on(tool, benchmark, shape, unit):
+    metric = "bandwidth" if unit == "GB/s" else "throughput"
+    for more, verdict, code in (0, "fail", 1), (1, "unrated", 0):
+        params = {name: size + more for name, size in shape.items()} | {"dtype": "bf16"}
+        metrics = {metric: {"value": 114, "unit": unit, "better": "higher"}}
+        slow = record(model=H200, benchmark=benchmark, params=params, metrics=metrics)
+        folder = write_run(tool, f"run{more}", [slow])
+        assert answer(tool, "diagnose", folder, code=code)["verdict"] == verdict
+
+
 def test_one_of_four_is_flagged_with_a_command_that_runs(tool):
     params = {"memory": "pinned", "size": 1 << 20}
     records = [
