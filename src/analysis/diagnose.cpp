@@ -69,6 +69,12 @@ struct Attendance {
     for (const Result& result : run.results) recorded.insert(result.work->key);
     for (const auto& host : run.hosts) own_hosts.insert(host.first);
     if (!run.planned.empty()) hosts.insert(own_hosts.begin(), own_hosts.end());
+    if (run.is_torn) {
+      std::set<std::string> all = own_hosts;
+      for (const Result& result : run.results)
+        std::ranges::copy(hosts_of(result), std::inserter(all, all.end()));
+      add_gap("the last record of " + run.name + " is torn, and may have been a failure", all);
+    }
     for (const Case& work : run.planned) {
       if (!recorded.contains(work.key))
         add_gap(work.title() + " was planned and not run", own_hosts);

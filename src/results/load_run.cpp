@@ -43,6 +43,7 @@ void read_records(const std::string& path, Run& run) {
     if (run.results.empty())
       throw UsageError(lines.place() +
                        ": the only line is torn or not valid JSON, so there is no record");
+    run.is_torn = true;
     run.warnings.push_back(
         fmt::format("{}: the last line is torn; the {} records before it are used", lines.place(),
                     run.results.size()));

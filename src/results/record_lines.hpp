@@ -16,9 +16,11 @@ class RecordLines {
   /// "PATH:LINE".
   std::string place() const { return path_ + ":" + std::to_string(number_); }
   bool is_unended() const { return !ended_; }
-  /// Whether it is the last, and starts as a crash leaves one: with the start of a record, or the
-  /// zeros of a block that was never written.
-  bool may_be_torn() const { return !has_next_ && (line_.front() == '{' || line_.front() == '\0'); }
+  /// Whether it is the last, and is as a crash leaves one: the start of a record without its line's
+  /// end, or the zeros of a block that was never written.
+  bool may_be_torn() const {
+    return !has_next_ && ((line_.front() == '{' && !ended_) || line_.front() == '\0');
+  }
   const TextFile& file() const { return file_; }
 
  private:

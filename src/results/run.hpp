@@ -151,6 +151,8 @@ struct Run {
   std::vector<Case> planned;
   std::deque<Result> results;
   std::vector<std::string> warnings;
+  /// Whether a last record was lost.
+  bool is_torn = false;
 
   /// Empty if the run does not describe it.
   const Host& host(const std::string& host_name) const;

@@ -211,10 +211,11 @@ def test_a_report_never_replaces_results(tool):
         ("hello\n", "results.jsonl:1: not a record"),
         (json.dumps(record(schema=2)), "results.jsonl:1: schema version 2"),
         ('\n{"schema": 1\n' + json.dumps(record()), "results.jsonl:2: not valid JSON"),
+        (json.dumps(record()) + '\n{"schema": 1, "x": nan}\n', "results.jsonl:2: not valid JSON"),
         (json.dumps(record(host=7)), "the field 'host' must be text"),
         ('{"a":' * 9999 + "\n{}", "nested"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_results_exit_2_with_the_place_and_cause(tool, command, text, message):
     (tool.folder / write_run(tool, "run", []) / "results.jsonl").write_text(text)
@@ -233,7 +234,7 @@ def test_a_torn_last_line_is_reported_and_the_rest_used(tool, command):
     with (tool.folder / write_run(tool, "run", launches(50)) / "results.jsonl").open("a") as file:
         file.write(json.dumps(record())[:70])
     done = tool.call(*command, "run")
-    assert done.returncode == 0
+    assert done.returncode == (3 if command[0] == "diagnose" else 0)
     assert "results.jsonl:6: the last line is torn; the 5 records" in done.stderr
 
 
