@@ -7,6 +7,7 @@
 
 #include "analysis/setup.hpp"
 #include "analysis/wording.hpp"
+#include "analysis/workload.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 
@@ -20,10 +21,7 @@ constexpr double kFailingErrorsPerSecond = 100;
 // A shorter copy may end before an idle link has woken.
 constexpr double kSizeThatLoadsLink = 16 * kMiB;
 
-bool uses_host_link(const Case& work) {
-  return work.benchmark == "transfer.h2d" || work.benchmark == "transfer.d2h" ||
-         work.benchmark == "transfer.duplex";
-}
+bool uses_host_link(const Case& work) { return workload_of(work).part == Part::host_link; }
 
 double either(double given, std::optional<double> fallback) {
   return given > 0 ? given : fallback.value_or(0);
@@ -34,11 +32,11 @@ void add_errors(const Sighting& at, std::vector<Clue>& clues) {
   if (seen.ecc_uncorrected > 0)
     clues.push_back({"ecc",
                      fmt::format("{} uncorrected ECC errors under load", seen.ecc_uncorrected),
-                     Severity::fail});
+                     Severity::fail, Clue::Scope::device, true});
   if (seen.ecc_corrected > 0) {
     const bool storm = seen.ecc_corrected > kFailingErrorsPerSecond * std::max(seen.seconds, 1.0);
     clues.push_back({"ecc", fmt::format("{} corrected ECC errors under load", seen.ecc_corrected),
-                     storm ? Severity::fail : Severity::watch});
+                     storm ? Severity::fail : Severity::watch, Clue::Scope::device, true});
   }
 }
 
@@ -130,8 +128,8 @@ void add_clocks(const Sighting& at, const ModelProfile& profile, std::vector<Clu
 }
 
 void add_network(const Sighting& at, const ModelProfile& profile, std::vector<Clue>& clues) {
-  const std::string& benchmark = at.result->work->benchmark;
-  if (benchmark.starts_with("kernel.") || benchmark.starts_with("transfer.")) return;
+  const Workload& workload = workload_of(*at.result->work);
+  if (!workload.is_synchronous) return;
   const Fields& group = *at.result->self.implementation;
   const Fields& variables = at.run->host(at.member->host).environment;
   const auto says_sockets = [](const std::string& text) {
@@ -148,9 +146,10 @@ void add_network(const Sighting& at, const ModelProfile& profile, std::vector<Cl
     clues.push_back({"sockets",
                      "traffic went over sockets instead of RDMA, which is a fault of the "
                      "environment and says nothing of the hardware",
-                     profile.network == "rdma" ? std::optional(Severity::fail) : std::nullopt});
+                     profile.network == "rdma" ? std::optional(Severity::fail) : std::nullopt,
+                     Clue::Scope::setup});
 
-  if (benchmark != "collective.all_reduce") return;
+  if (!workload.is_all_reduce) return;
   const std::string algorithm = lower_case(text_in(group, "algorithm"));
   if (text_in(variables, "NCCL_NVLS_ENABLE") == "0") {
     clues.push_back({"in_switch_reduction", "in-switch reduction is off (NCCL_NVLS_ENABLE=0)"});
@@ -194,17 +193,21 @@ void Evidence::add_driver(const Sighting& at, std::vector<Clue>& clues) const {
     clues.push_back({"driver",
                      fmt::format("an odd driver version, {}, where {} have {}", own->first,
                                  counted(usual->second, "host"), usual->first),
-                     Severity::watch});
+                     Severity::watch, Clue::Scope::host, true});
 }
 
 std::vector<Clue> Evidence::clues(const Sighting& at) const {
   const ModelProfile& profile = expectations_.of(*at.member);
   std::vector<Clue> clues;
-  if (at.result->injected) clues.push_back({"injected", "a fault that was injected on purpose"});
+  if (at.result->injected)
+    clues.push_back({.kind = "injected",
+                     .text = "a fault that was injected on purpose",
+                     .explains_failure = true});
   if (at.result->backend == "cuda" && !uses_host_link(*at.result->work) &&
       text_in(at.run->host(at.member->host).environment, "ACCELBENCH_CUDA_KERNELS") == "portable")
-    clues.push_back(
-        {"portable_kernels", "ACCELBENCH_CUDA_KERNELS=portable left the fastest kernels out"});
+    clues.push_back({.kind = "portable_kernels",
+                     .text = "ACCELBENCH_CUDA_KERNELS=portable left the fastest kernels out",
+                     .scope = Clue::Scope::setup});
   add_network(at, profile, clues);
   add_errors(at, clues);
   add_links(at, profile, clues);

@@ -24,8 +24,9 @@ class ProfileReader {
  public:
   ProfileReader(std::string path, bool is_site) : path_(std::move(path)), is_site_(is_site) {}
 
-  void read_into(std::map<std::string, ModelProfile>& profiles, SiteProfile& site) {
-    const YAML::Node root = parse_yaml(read_text(path_, limits::kYamlBytes), path_, "profile");
+  void read_into(const std::string& yaml, std::map<std::string, ModelProfile>& profiles,
+                 SiteProfile& site) {
+    const YAML::Node root = parse_yaml(yaml, path_, "profile");
     if (root.IsMap() && root["schema"] && text(root["schema"]) != "1")
       refuse(root["schema"], fmt::format("schema version {} is not one that this accelbench reads "
                                          "(it reads 1)",
@@ -36,7 +37,7 @@ class ProfileReader {
     for (const YAML::Node& model : list(root["models"])) {
       require_keys(model, "model",
                    {"names", "reason", "pcie_generation", "pcie_width", "peer_links",
-                    "power_limit_w", "network", "nics", "figures"},
+                    "power_limit_w", "network", "nics", "devices", "driver", "figures"},
                    {"names"});
       if (is_site_ && !model["reason"]) refuse(model, "an override needs a 'reason'");
       const std::string reason = is_site_ ? text(model["reason"]) : "";
@@ -115,6 +116,9 @@ class ProfileReader {
     if (model["pcie_width"]) profile.pcie_width = number(model["pcie_width"]);
     if (model["peer_links"]) profile.peer_links = number(model["peer_links"]);
     if (model["power_limit_w"]) profile.power_limit_w = number(model["power_limit_w"]);
+    if (model["devices"]) profile.devices = number(model["devices"]);
+    if (model["driver"]) profile.driver = text(model["driver"]);
+    profile.site_states_link |= is_site_ && (model["pcie_generation"] || model["pcie_width"]);
     if (model["network"]) {
       profile.network = lower_case(text(model["network"]));
       if (profile.network != "rdma" && profile.network != "sockets")
@@ -123,7 +127,11 @@ class ProfileReader {
     std::vector<Expectation> figures;
     for (const YAML::Node& figure : list(model["figures"]))
       figures.push_back(expectation(figure, reason));
-    if (model["nics"]) figures.push_back(from_nics(model["nics"]));
+    if (model["nics"]) {
+      figures.push_back(from_nics(model["nics"]));
+      profile.nics = number(model["nics"]["count"]);
+      profile.nic_gbps = number(model["nics"]["gbps"]);
+    }
     profile.figures.insert(profile.figures.begin(), figures.begin(), figures.end());
   }
 
@@ -208,12 +216,18 @@ const Expectation* ModelProfile::find(const Result& result, const std::string& m
 }
 
 Expectations Expectations::load(const std::string& profile_path) {
+  return of_profile(profile_path,
+                    profile_path.empty() ? "" : read_text(profile_path, limits::kYamlBytes));
+}
+
+Expectations Expectations::of_profile(const std::string& path, const std::string& text) {
   Expectations loaded;
-  ProfileReader(install::data_file("expectations.yaml"), false)
-      .read_into(loaded.by_name_, loaded.site_);
-  loaded.site_.path = profile_path;
-  if (!profile_path.empty())
-    ProfileReader(profile_path, true).read_into(loaded.by_name_, loaded.site_);
+  const std::string shipped = install::data_file("expectations.yaml");
+  ProfileReader(shipped, false)
+      .read_into(read_text(shipped, limits::kYamlBytes), loaded.by_name_, loaded.site_);
+  loaded.site_.path = path;
+  loaded.site_.text = text;
+  if (!path.empty()) ProfileReader(path, true).read_into(text, loaded.by_name_, loaded.site_);
   return loaded;
 }
 

@@ -29,6 +29,14 @@ struct ModelProfile {
   double power_limit_w = 0;
   /// "rdma", "sockets" or empty.
   std::string network;
+  /// What a site says that each host has. Each is 0 or empty where it does not say.
+  double devices = 0;
+  double nics = 0;
+  double nic_gbps = 0;
+  /// A version, or its first parts: 580 is met by 580.65.06.
+  std::string driver;
+  /// Whether it is the site that states the PCIe link, which its slots must then give.
+  bool site_states_link = false;
   /// The first that fits a case applies.
   std::vector<Expectation> figures;
 
@@ -39,6 +47,7 @@ struct ModelProfile {
 /// What a site's profile says, as it is written.
 struct SiteProfile {
   std::string path;
+  std::string text;
   std::vector<std::string> models;
   std::vector<Expectation> figures;
   /// What it changed, and why.
@@ -49,6 +58,8 @@ class Expectations {
  public:
   /// The shipped data under a site's profile, if there is one. Throws UsageError.
   static Expectations load(const std::string& profile_path = "");
+  /// The same, for a profile that a run has kept.
+  static Expectations of_profile(const std::string& path, const std::string& text);
 
   /// Empty for an unknown model and for a slice of a card: neither borrows another's figures.
   const ModelProfile& of(const Member& member) const;

@@ -1,18 +1,8 @@
 #pragma once
 
-#include "analysis/expectations.hpp"
+#include "analysis/sighting.hpp"
 
 namespace accelbench::analysis {
-
-enum class Severity { watch, fail };
-
-/// Where something was seen.
-struct Sighting {
-  const Run* run = nullptr;
-  const Result* result = nullptr;
-  /// The record's own device, or one of its ranks.
-  const Member* member = nullptr;
-};
 
 /// A figure that is worse than its peers' or than expected.
 struct Shortfall {

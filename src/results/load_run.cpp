@@ -75,6 +75,12 @@ void read_manifest(JsonView manifest, Run& run) {
   run.version = manifest["version"].text();
   run.started = manifest["started"].text();
   for (const JsonView word : manifest["command"].items()) run.command.push_back(word.text());
+  run.profile_path = manifest["profile"]["path"].text();
+  run.profile = manifest["profile"]["text"].text();
+  for (const JsonView node : manifest["acceptance"]["nodes"].items())
+    run.nodes.push_back(node.text());
+  for (const JsonView stage : manifest["acceptance"]["stages"].items())
+    run.stages.push_back(stage.text());
   for (const JsonView host : manifest["hosts"].items())
     run.hosts[host["name"].text()] = host_in(host);
   for (const JsonView work : manifest["plan"]["cases"].items()) {

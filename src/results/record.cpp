@@ -14,6 +14,10 @@ namespace {
 constexpr std::array<std::string_view, 5> kStatusNames{"passed", "failed", "error", "unsupported",
                                                        "unverified"};
 
+constexpr std::array<std::string_view, 8> kFailureNames{
+    "wrong_data",    "tool_verdict",      "crash",    "hang", "failed_call",
+    "communication", "impossible_figure", "no_answer"};
+
 using TypeTest = bool (Json::*)() const noexcept;
 
 const Json& required(const Json& object, const char* name, TypeTest has_type, const char* type) {
@@ -53,6 +57,23 @@ void remove_known(Json& parent, const std::string& name, std::initializer_list<c
 }  // namespace
 
 std::string_view name_of(Status status) { return kStatusNames.at(static_cast<size_t>(status)); }
+
+std::string_view name_of(FailureKind kind) { return kFailureNames.at(static_cast<size_t>(kind)); }
+
+std::optional<FailureKind> failure_kind_named(std::string_view name) {
+  const auto* found = std::ranges::find(kFailureNames, name);
+  if (found == kFailureNames.end()) return std::nullopt;
+  return static_cast<FailureKind>(found - kFailureNames.begin());
+}
+
+void Record::fail(const Failure& failure, std::string why) {
+  const bool is_verdict =
+      failure.kind == FailureKind::wrong_data || failure.kind == FailureKind::tool_verdict;
+  status = is_verdict ? Status::failed : Status::error;
+  reason = std::move(why);
+  metrics.clear();
+  rest["failure"] = {{"kind", name_of(failure.kind)}, {"suspects", failure.suspects}};
+}
 
 const Metric* Record::metric(std::string_view name) const {
   const auto found = std::ranges::find(metrics, name, &Metric::name);

@@ -25,6 +25,8 @@ struct Record {
   /// Every other field, known or not, in its place: `rest["device"]["uuid"]`, `rest["check"]`.
   Json rest = Json::object();
 
+  /// Makes it `failed` or `error`, as the kind of failure has it, and drops its figures.
+  void fail(const Failure& failure, std::string why);
   /// Null if there is none by that name.
   const Metric* metric(std::string_view name) const;
   /// The parameters worth showing to a person.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/date.hpp"
 #include "core/letter_case.hpp"
 
 namespace accelbench::results {
@@ -48,6 +49,7 @@ Telemetry telemetry_in(JsonView json) {
   };
   Telemetry telemetry{.core_clock_mhz = level("core_clock_mhz", "median"),
                       .temperature_c = level("temperature_c", "max"),
+                      .power_w = level("power_w", "median"),
                       .pcie_generation = level("pcie_generation", "max"),
                       .pcie_width = level("pcie_width", "max"),
                       .pcie_replays = json["pcie_replays"].number(),
@@ -69,6 +71,17 @@ std::vector<Number> numbers_in(JsonView list) {
   std::ranges::transform(items, numbers.begin(),
                          [](JsonView item) { return static_cast<Number>(item.number()); });
   return numbers;
+}
+
+Failure failure_in(JsonView json, const Result& result) {
+  Failure failure{failure_kind_named(json["kind"].view())
+                      .value_or(result.status == Status::failed ? FailureKind::wrong_data
+                                                                : FailureKind::failed_call)};
+  for (const JsonView rank : json["suspects"].items()) {
+    if (rank.is_integer() && rank.integer() >= 0 && rank.integer() < std::ssize(result.ranks))
+      failure.suspects.push_back(rank.integer());
+  }
+  return failure;
 }
 
 }  // namespace
@@ -98,6 +111,8 @@ Result ResultReader::read_leniently(JsonView record) {
                 .launch = record["launch"].integer(),
                 .status = status_in(record).value_or(Status::unverified),
                 .reason = record["reason"].text(),
+                .time = seconds_since_1970(record["time"].text()),
+                .origin = origin(record),
                 .optional = record["optional"].flag(),
                 .inconclusive = record["inconclusive"].flag(),
                 .injected = record["injected"].is_text(),
@@ -123,6 +138,7 @@ Result ResultReader::read_leniently(JsonView record) {
     if (added.host.empty()) added.host = result.self.host;
     if (added.model.empty()) added.model = result.self.model;
   }
+  if (result.is_broken()) result.failure = failure_in(record["failure"], result);
   for (const JsonView link : record["matrix"].items()) {
     if (link["from"].is_integer() && link["to"].is_integer())
       result.links.push_back(
@@ -144,7 +160,26 @@ Member ResultReader::member(JsonView json) {
           .partition = device["partition"].flag(),
           .figures = figures_in(json["metrics"]),
           .implementation = shared(json["implementation"].fields()),
-          .telemetry = telemetry_in(json["telemetry"])};
+          .telemetry = telemetry_in(json["telemetry"]),
+          .identity = card(device)};
+}
+
+std::shared_ptr<const Card> ResultReader::card(JsonView device) {
+  Card card{device["uuid"].text(), device["serial"].text(), device["pci_address"].text()};
+  if (card.uuid.empty() && card.serial.empty() && card.pci_address.empty()) return nullptr;
+  auto& known = cards_[card.uuid + "\n" + card.serial + "\n" + card.pci_address];
+  if (!known) known = std::make_shared<Card>(std::move(card));
+  return known;
+}
+
+std::shared_ptr<const Origin> ResultReader::origin(JsonView record) {
+  const JsonView trial = record["trial"];
+  Origin origin{record["run_id"].text(), trial["name"].text(), trial["stage"].text(),
+                trial["round"].integer()};
+  if (origin.run_id.empty() && origin.trial.empty()) return nullptr;
+  auto& known = origins_[origin.run_id + "\n" + origin.trial];
+  if (!known) known = std::make_shared<Origin>(std::move(origin));
+  return known;
 }
 
 std::shared_ptr<const Case> ResultReader::work(JsonView record) {

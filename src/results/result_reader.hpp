@@ -20,9 +20,13 @@ class ResultReader {
   Member member(JsonView json);
   std::shared_ptr<const Case> work(JsonView record);
   std::shared_ptr<const Fields> shared(Fields fields);
+  std::shared_ptr<const Card> card(JsonView device);
+  std::shared_ptr<const Origin> origin(JsonView record);
 
   std::unordered_map<std::string, std::shared_ptr<const Case>> cases_;
   std::unordered_map<std::string, std::shared_ptr<const Fields>> field_sets_;
+  std::unordered_map<std::string, std::shared_ptr<const Card>> cards_;
+  std::unordered_map<std::string, std::shared_ptr<const Origin>> origins_;
   size_t samples_kept_ = 0;
 };
 

@@ -134,6 +134,11 @@ bool Case::agrees_with(const Case& other) const {
          });
 }
 
+const Card& Member::card() const {
+  static const Card unknown;
+  return identity ? *identity : unknown;
+}
+
 bool Result::links_join_ranks() const {
   return !ranks.empty() &&
          (work->params.find("ranks") != nullptr ||

@@ -43,6 +43,7 @@ std::string text_in(const Fields& fields, std::string_view name);
 struct Telemetry {
   double core_clock_mhz = 0;
   double temperature_c = 0;
+  double power_w = 0;
   /// The highest seen, because an idle link rests at a lower one.
   double pcie_generation = 0;
   double pcie_width = 0;
@@ -51,6 +52,13 @@ struct Telemetry {
   double ecc_uncorrected = 0;
   double seconds = 0;
   std::vector<std::string> throttle_reasons;
+};
+
+/// What tells one card from another. What was not recorded is empty.
+struct Card {
+  std::string uuid;
+  std::string serial;
+  std::string pci_address;
 };
 
 /// A device, and what was measured on it.
@@ -64,6 +72,10 @@ struct Member {
   /// Equal ones are shared. Never null in a Run.
   std::shared_ptr<const Fields> implementation;
   Telemetry telemetry;
+  /// Equal ones are shared. Null where nothing was recorded.
+  std::shared_ptr<const Card> identity;
+
+  const Card& card() const;
 };
 
 struct Link {
@@ -85,6 +97,15 @@ struct Case {
   bool agrees_with(const Case& other) const;
 };
 
+/// The run that made a record. Under `accept`, each trial is one.
+struct Origin {
+  std::string run_id;
+  /// Under `accept`: the trial's folder, its stage, and its round, counted from 1.
+  std::string trial;
+  std::string stage;
+  int round = 0;
+};
+
 /// One record.
 struct Result {
   std::shared_ptr<const Case> work;
@@ -96,6 +117,12 @@ struct Result {
   int launch = 0;
   Status status = Status::error;
   std::string reason;
+  /// Of a broken record. One that does not say has a kind that fits its status, and no suspects.
+  Failure failure;
+  /// When it ended, in seconds since 1970, or 0.
+  int64_t time = 0;
+  /// Equal ones are shared. Null where nothing was recorded.
+  std::shared_ptr<const Origin> origin;
   bool optional = false;
   /// It ran, and did not test what it was meant to; `reason` says why.
   bool inconclusive = false;
@@ -147,6 +174,12 @@ struct Run {
   std::vector<std::string> command;
   std::optional<Publication> published;
   std::map<std::string, Host> hosts;
+  /// The site's profile that the run was given, and its text.
+  std::string profile_path;
+  std::string profile;
+  /// Of a run in stages: the nodes that it was to judge, and the stages that each must pass.
+  std::vector<std::string> nodes;
+  std::vector<std::string> stages;
   /// The cases that run.json's plan requires.
   std::vector<Case> planned;
   std::deque<Result> results;
