@@ -15,6 +15,9 @@ sources:
   azure-h200: Azure's health check for H200 nodes
   # https://github.com/Azure/azurehpc-health-checks/blob/0894d23697d67bb59ae833d21887edabbb993ef8/conf/nd96isr_mi300x_v5.conf
   azure-mi300x: Azure's health check for MI300X nodes
+  # Floors, for cases that nobody has published a figure for. They catch only a gross fault.
+  half-all-reduce: half of this card's figure for a larger all-reduce
+  half-upload: half of what one card uploads alone
 
 models:
   - names: [NVIDIA H100 80GB HBM3]
@@ -39,7 +42,7 @@ models:
       - {benchmark: kernel.gemm, metric: throughput, expected: 1266, source: measured-h100,
          where: &fp8_gemm {dtype: fp8, m: 8192, n: 8192, k: 8192}}
       - {benchmark: kernel.rmsnorm, metric: bandwidth, expected: 3010, source: measured-h100,
-         where: &norm {pass: forward, dtype: bf16, rows: 32768, cols: 4096}}
+         where: &norm {pass: forward, dtype: bf16, rows: 32768, cols: 4096, residual: false}}
       - {benchmark: kernel.gelu_mul, metric: bandwidth, expected: 3053, source: measured-h100,
          where: &gate {pass: forward, dtype: bf16, rows: 8192, cols: 16384}}
       - {benchmark: kernel.attention, metric: throughput, expected: 573, source: measured-h100,
@@ -47,8 +50,30 @@ models:
       - {benchmark: pi0.infer, metric: rate, expected: 97.9, source: measured-h100,
          where: &pi0 {model: full, cameras: 3, prompt: 48, horizon: 50, steps: 10, batch: 1, masked: 0,
                       padding: 0, dtype: bf16, rest: 0}}
+      - {benchmark: pi0.infer, metric: rate, expected: 114.3, source: measured-h100,
+         where: &pi0_3_48_50_fp8 {model: full, cameras: 3, prompt: 48, horizon: 50, steps: 10, batch: 1,
+                 masked: 0, padding: 0, dtype: fp8, rest: 0}}
+      - {benchmark: pi0.infer, metric: rate, expected: 114.7, source: measured-h100,
+         where: &pi0_2_48_50 {model: full, cameras: 2, prompt: 48, horizon: 50, steps: 10, batch: 1,
+                 masked: 0, padding: 0, dtype: bf16, rest: 0}}
+      - {benchmark: pi0.infer, metric: rate, expected: 100.6, source: measured-h100,
+         where: &pi0_3_20_10 {model: full, cameras: 3, prompt: 20, horizon: 10, steps: 10, batch: 1,
+                 masked: 0, padding: 0, dtype: bf16, rest: 0}}
+      - {benchmark: pi0.infer, metric: rate, expected: 82.0, source: measured-h100,
+         where: &pi0_3_200_50 {model: full, cameras: 3, prompt: 200, horizon: 50, steps: 10, batch: 1,
+                 masked: 0, padding: 0, dtype: bf16, rest: 0}}
+      - {benchmark: pi0.infer, metric: rate, expected: 151.7, source: measured-h100,
+         where: &pi0_1_0_10 {model: full, cameras: 1, prompt: 0, horizon: 10, steps: 10, batch: 1,
+                 masked: 0, padding: 0, dtype: bf16, rest: 0}}
+      - {benchmark: train.llama, metric: throughput, expected: 12812, source: measured-h100,
+         where: {model: 8b, layers: 32, sequence: 8192, batch: 2, dtype: fp8, state: bf16,
+                 recompute: [auto, full], accumulate: 1, ranks: 1}}
+      - {benchmark: transfer.duplex, metric: bandwidth, limit: 23, source: half-upload,
+         where: &both_ways {memory: pinned, engine: copy, mode: [standard, parallel]}, at_least: *beyond_cache}
       - {benchmark: collective.all_reduce, metric: bus_bandwidth, expected: 473, source: dgxc,
          where: &one_node {ranks: 8, hosts: 1}, at_least: {size: 2GiB}}
+      - {benchmark: collective.all_reduce, metric: bus_bandwidth, limit: 236, source: half-all-reduce,
+         where: {hosts: 1}, at_least: &four_cards {size: 1GiB, ranks: 4}}
 
   - names: [NVIDIA H200]
     pcie_generation: 5
@@ -76,10 +101,34 @@ models:
       - {benchmark: kernel.attention, metric: throughput, expected: 586, source: measured-h200,
          where: *llama}
       - {benchmark: pi0.infer, metric: rate, expected: 97.5, source: measured-h200, where: *pi0}
+      - {benchmark: pi0.infer, metric: rate, expected: 116.1, source: measured-h200, where: *pi0_3_48_50_fp8}
+      - {benchmark: pi0.infer, metric: rate, expected: 117.2, source: measured-h200, where: *pi0_2_48_50}
+      - {benchmark: pi0.infer, metric: rate, expected: 100.1, source: measured-h200, where: *pi0_3_20_10}
+      - {benchmark: pi0.infer, metric: rate, expected: 82.8, source: measured-h200, where: *pi0_3_200_50}
+      - {benchmark: pi0.infer, metric: rate, expected: 161.8, source: measured-h200, where: *pi0_1_0_10}
+      - {benchmark: train.llama, metric: throughput, expected: 36648, source: measured-h200,
+         where: {model: 8b, layers: 8, sequence: 8192, batch: 1, dtype: bf16, state: fp32,
+                 recompute: [auto, none], accumulate: 1, ranks: 1}}
+      - {benchmark: train.llama, metric: throughput, expected: 47054, source: measured-h200,
+         where: {model: 8b, layers: 8, sequence: 8192, batch: 1, dtype: fp8, state: fp32,
+                 recompute: [auto, none], accumulate: 1, ranks: 1}}
+      - {benchmark: train.llama, metric: throughput, expected: 15863, source: measured-h200,
+         where: {model: 8b, layers: 32, sequence: 8192, batch: 2, dtype: fp8, state: bf16,
+                 recompute: [auto, none], accumulate: 1, ranks: 1}}
+      - {benchmark: train.decoder, metric: throughput, expected: 57.5, source: measured-h200,
+         where: &decoder {model: full, layers: 12, sequence: 512, batch: 16, dtype: bf16, state: bf16,
+                 recompute: [auto, none], accumulate: 1, ranks: 1}}
+      - {benchmark: train.pi0, metric: throughput, expected: 42.8, source: measured-h200,
+         where: {model: full, cameras: 3, prompt: 48, horizon: 50, batch: 8, dtype: bf16, state: bf16,
+                 recompute: [auto, none], accumulate: 1, ranks: 1}}
+      - {benchmark: transfer.duplex, metric: bandwidth, limit: 26, source: half-upload,
+         where: *both_ways, at_least: *beyond_cache}
       - {benchmark: transfer.peer, metric: bandwidth, limit: 335, source: azure-h200,
          where: {mode: standard, engine: copy}, at_least: *beyond_cache}
       - {benchmark: collective.all_reduce, metric: bus_bandwidth, limit: 431, source: azure-h200,
          where: *one_node, at_least: {size: 2GiB}}
+      - {benchmark: collective.all_reduce, metric: bus_bandwidth, limit: 215, source: half-all-reduce,
+         where: {hosts: 1}, at_least: *four_cards}
 
   - names: [NVIDIA A100-SXM4-40GB, A100-SXM4-40GB]
     pcie_generation: 4
@@ -94,6 +143,10 @@ models:
          where: *bf16_gemm}
       - {benchmark: collective.all_reduce, metric: bus_bandwidth, expected: 235, source: superbench,
          where: *one_node, at_least: {size: 2GiB}}
+      - {benchmark: collective.all_reduce, metric: bus_bandwidth, limit: 117, source: half-all-reduce,
+         where: {hosts: 1}, at_least: *four_cards}
+      - {benchmark: transfer.duplex, metric: bandwidth, limit: 13, source: half-upload,
+         where: *both_ways, at_least: *beyond_cache}
 
   - names: [AMD Instinct MI300X, AMD Instinct MI300X VF]
     pcie_generation: 5
@@ -105,3 +158,7 @@ models:
          where: *pinned, at_least: *beyond_cache}
       - {benchmark: collective.all_reduce, metric: bus_bandwidth, limit: 314, source: azure-mi300x,
          where: *one_node, at_least: {size: 16GiB}}
+      - {benchmark: collective.all_reduce, metric: bus_bandwidth, limit: 157, source: half-all-reduce,
+         where: *one_node, at_least: {size: 1GiB}}
+      - {benchmark: transfer.duplex, metric: bandwidth, limit: 24, source: half-upload,
+         where: *both_ways, at_least: *beyond_cache}

@@ -20,13 +20,14 @@ stages:
 
   links: # within a node
     - {name: collective.pairs, only: accelerator, params: {size: 256MiB}}
-    - {name: collective.all_reduce, only: accelerator, params: {size: 1GiB}}
+    - {name: collective.all_reduce, only: accelerator, params: {size: 2GiB}}
 
     - {name: collective.pairs, only: cpu, params: {size: 4MiB}}
 
   pairs: # of nodes
     - {name: collective.all_reduce, only: accelerator, params: {size: 2GiB}}
     - {name: collective.all_to_all, only: accelerator, params: {size: 1GiB}}
+    - {name: collective.pairs, only: accelerator, params: {size: 64MiB}} # tells a NIC from a rail
 
     - {name: collective.all_reduce, only: cpu, params: {size: 4MiB}}
 

@@ -4,89 +4,19 @@
 
 #include <algorithm>
 
-#include "analysis/findings.hpp"
+#include "analysis/attendance.hpp"
+#include "analysis/confirmation.hpp"
+#include "analysis/failures.hpp"
+#include "analysis/pair_graph.hpp"
+#include "analysis/slow_hosts.hpp"
+#include "analysis/slow_network.hpp"
 #include "analysis/wording.hpp"
+#include "analysis/workload.hpp"
 #include "core/letter_case.hpp"
 #include "core/text.hpp"
 
 namespace accelbench::analysis {
 namespace {
-
-/// Which hosts measured what.
-struct Attendance {
-  std::set<std::string> hosts;
-  std::set<std::string> incomplete;
-  std::set<std::tuple<std::string_view, int, std::string_view>> devices;
-  std::vector<std::string> gaps;
-
-  explicit Attendance(const std::vector<const Run*>& runs) {
-    std::vector<std::pair<std::string, std::set<std::string_view>>> hosts_of_case;
-    std::set<std::string_view> measured;
-    for (const CaseResults& cases : cases_of(runs)) {
-      std::set<std::string_view> present;
-      std::set<std::string> unable;
-      std::string why;
-      for (const Result* result : cases.results) {
-        const auto attend = [&](const Member& member) {
-          present.insert(member.host);
-          devices.emplace(member.host, member.device, member.model);
-          if (result->status != Status::unsupported && !result->inconclusive)
-            measured.insert(member.host);
-        };
-        attend(result->self);
-        std::ranges::for_each(result->ranks, attend);
-        if (result->optional || (result->status != Status::unsupported && !result->inconclusive))
-          continue;
-        unable.insert(result->self.host);
-        why = fmt::format(" was {} ({})", result->inconclusive ? "inconclusive" : "unsupported",
-                          result->reason);
-      }
-      add_gap(cases.work.title() + why, unable);
-      for (const std::string_view host : present) hosts.emplace(host);
-      hosts_of_case.emplace_back(cases.work.title(), std::move(present));
-    }
-    for (const Run* run : runs) add_plan(*run);
-    // What most of a fleet ran, the rest should have run too.
-    for (const auto& [title, present] : hosts_of_case) {
-      if (2 * present.size() > hosts.size())
-        add_gap(title + " has no record", others_than(present));
-    }
-    add_gap("nothing was measured", others_than(measured));
-  }
-
- private:
-  std::set<std::string> others_than(const std::set<std::string_view>& present) const {
-    std::set<std::string> absent;
-    for (const std::string& host : hosts) {
-      if (!present.contains(host)) absent.insert(host);
-    }
-    return absent;
-  }
-
-  void add_plan(const Run& run) {
-    std::set<std::string_view> recorded;
-    std::set<std::string> own_hosts;
-    for (const Result& result : run.results) recorded.insert(result.work->key);
-    for (const auto& host : run.hosts) own_hosts.insert(host.first);
-    if (!run.planned.empty()) hosts.insert(own_hosts.begin(), own_hosts.end());
-    if (run.is_torn) {
-      std::set<std::string> all = own_hosts;
-      for (const Result& result : run.results)
-        std::ranges::copy(hosts_of(result), std::inserter(all, all.end()));
-      add_gap("the last record of " + run.name + " is torn, and may have been a failure", all);
-    }
-    for (const Case& work : run.planned) {
-      if (!recorded.contains(work.key))
-        add_gap(work.title() + " was planned and not run", own_hosts);
-    }
-  }
-
-  void add_gap(const std::string& what, const std::set<std::string>& where) {
-    if (where.empty()) return;
-    gaps.push_back(what + " on " + list_some({where.begin(), where.end()}, 4));
-    incomplete.insert(where.begin(), where.end());
-  }
-};
 
 void add_notes(const std::vector<const Run*>& runs, std::vector<std::string>& notes) {
   size_t unverified = 0;
@@ -98,8 +28,7 @@ void add_notes(const std::vector<const Run*>& runs, std::vector<std::string>& no
       unverified += result.status == Status::unverified && !result.inconclusive ? 1 : 0;
       emulated += result.emulated ? 1 : 0;
       const Figure* bus = results::find_figure(result.self.figures, "bus_bandwidth");
-      if (bus == nullptr || result.emulated || result.work->benchmark != "collective.all_reduce")
-        continue;
+      if (bus == nullptr || result.emulated || !workload_of(*result.work).is_all_reduce) continue;
       double& fastest = fastest_all_reduce[result.self.model];
       fastest = std::max(fastest, bus->value);
     }
@@ -120,30 +49,71 @@ void add_notes(const std::vector<const Run*>& runs, std::vector<std::string>& no
   }
 }
 
+SlowRecords slow_records_in(const std::vector<Review>& reviews) {
+  SlowRecords records;
+  for (const Review& review : reviews) {
+    const auto add = [&](size_t i, const Shortfall& slow) {
+      const Result& result = *review.series->contenders[i].readings.back().entry->result;
+      if (!slow.is_tolerated || slow.is_below_expectation)
+        records.emplace(result.work->key, result.self.host, result.self.device);
+    };
+    for (const auto& [i, slow] : review.slow) add(i, slow);
+    for (const Pattern& pattern : review.patterns) {
+      for (const size_t i : pattern.members) add(i, pattern.typical);
+    }
+  }
+  return records;
+}
+
+void add_findings(const std::vector<const Run*>& runs, const Timeline& timeline,
+                  const Expectations& expectations, Diagnosis& diagnosis) {
+  const Evidence evidence(runs, expectations);
+  const std::vector<Series> series = series_of(timeline);
+  std::vector<Review> reviews = review(series, expectations, evidence, diagnosis.coverage);
+  confirm(reviews, evidence);
+  // Each step explains what it can by the hosts that those before it found bad.
+  FindingList findings(timeline, evidence, expectations.site());
+  add_failures(timeline, findings);
+  add_slow_hosts(reviews, findings);
+  add_slow_network(reviews, findings);
+  findings.add_signs();
+  diagnosis.findings = findings.take();
+  diagnosis.slow_records = slow_records_in(reviews);
+}
+
+void sort_hosts(Attendance attendance, Diagnosis& diagnosis) {
+  std::map<std::string, Standing> standing;
+  for (const std::string& host : attendance.hosts) standing[host] = Standing::unchanged;
+  for (const Finding& finding : diagnosis.findings) {
+    for (const std::string& host : finding.hosts)
+      standing[host] = std::max(standing[host], finding.standing);
+  }
+  for (auto& [what, hosts] : attendance.gaps) {
+    std::erase_if(hosts, [&](const std::string& host) { return standing[host] == Standing::bad; });
+    if (hosts.empty()) continue;
+    for (const std::string& host : hosts) standing[host] = Standing::undecided;
+    diagnosis.gaps.push_back(list_some({hosts.begin(), hosts.end()}, 4) + ": " + what);
+  }
+  for (const auto& [host, own] : standing) {
+    (own == Standing::bad                ? diagnosis.bad_hosts
+     : own == Standing::undecided        ? diagnosis.undecided_hosts
+     : attendance.unrated.contains(host) ? diagnosis.unrated_hosts
+                                         : diagnosis.good_hosts)
+        .push_back(host);
+  }
+  for (auto* hosts : {&diagnosis.bad_hosts, &diagnosis.undecided_hosts, &diagnosis.unrated_hosts,
+                      &diagnosis.good_hosts})
+    std::ranges::sort(*hosts, in_natural_order);
+  diagnosis.devices = attendance.devices;
+}
+
 }  // namespace
-
-std::string_view name_of(Severity severity) {
-  return severity == Severity::fail ? "fail" : "watch";
-}
-
-std::string Finding::place() const {
-  if (!device) return host;
-  const std::string own = fmt::format("{} device {}", host, *device);
-  if (!peer) return own;
-  return fmt::format("{} to {}device {}", own, peer->first == host ? "" : peer->first + " ",
-                     peer->second);
-}
-
-std::string Finding::explanation() const {
-  if (cause.empty()) return symptom + (figure ? "; the records show no cause" : "");
-  return symptom.empty() ? cause : cause + ": " + symptom;
-}
 
 std::string_view Diagnosis::verdict() const {
   if (!findings.empty() && findings.front().severity == Severity::fail) return "fail";
   if (!undecided_hosts.empty()) return "incomplete";
   if (!findings.empty()) return "watch";
-  return coverage.rated == 0 ? "unrated" : "pass";
+  return unrated_hosts.empty() && !good_hosts.empty() ? "pass" : "unrated";
 }
 
 ExitCode Diagnosis::exit_code() const {
@@ -173,25 +143,11 @@ std::vector<std::string> notes_on(const SiteProfile& site, const Coverage& cover
 
 Diagnosis diagnose(const std::vector<const Run*>& runs, const Expectations& expectations) {
   Diagnosis diagnosis;
-  diagnosis.findings = findings_in(runs, expectations, diagnosis.coverage);
+  const Timeline timeline(runs);
+  add_findings(runs, timeline, expectations, diagnosis);
+  sort_hosts(attendance_of(runs, timeline, expectations.site(), diagnosis.coverage), diagnosis);
   diagnosis.notes = notes_on(expectations.site(), diagnosis.coverage);
-  Attendance attendance(runs);
-  std::set<std::string> bad;
-  for (const Finding& finding : diagnosis.findings) {
-    if (finding.undecided) {
-      attendance.incomplete.insert(finding.host);
-    } else if (finding.severity == Severity::fail) {
-      bad.insert(finding.host);
-    }
-  }
-  for (const std::string& host : attendance.hosts) {
-    (bad.contains(host)                     ? diagnosis.bad_hosts
-     : attendance.incomplete.contains(host) ? diagnosis.undecided_hosts
-                                            : diagnosis.good_hosts)
-        .push_back(host);
-  }
-  diagnosis.gaps = std::move(attendance.gaps);
-  diagnosis.devices = attendance.devices.size();
+  std::ranges::copy(timeline.replacements(), std::back_inserter(diagnosis.notes));
   add_notes(runs, diagnosis.notes);
   return diagnosis;
 }

@@ -1,41 +1,13 @@
 #pragma once
 
-#include "analysis/shortfalls.hpp"
+#include "analysis/coverage.hpp"
+#include "analysis/finding.hpp"
 #include "core/error.hpp"
 
 namespace accelbench::analysis {
 
-std::string_view name_of(Severity severity);
-
-/// The gravest thing wrong with one device, link or host in one benchmark.
-struct Finding {
-  /// The name of the run that shows it.
-  std::string run;
-  std::string host;
-  /// Absent where the fault is a group's or a whole host's.
-  std::optional<int> device;
-  /// A link's far end.
-  std::optional<std::pair<std::string, int>> peer;
-  Case work;
-  Severity severity = Severity::watch;
-  /// The likeliest cause as a word for machines, or "unknown".
-  std::string kind;
-  /// What was seen; empty where the cause is all there is.
-  std::string symptom;
-  std::string cause;
-  std::string reproduce;
-  /// Set where a figure fell short.
-  std::optional<Figure> figure;
-  double reference = 0;
-  /// As in Shortfall.
-  double gap = 0;
-  /// Whether it leaves its host neither cleared nor condemned.
-  bool undecided = false;
-
-  std::string place() const;
-  /// The cause and the symptom in one sentence.
-  std::string explanation() const;
-};
+/// The case's key, the host and the device of each record that has a slow figure.
+using SlowRecords = std::set<std::tuple<std::string, std::string, int>>;
 
 struct Diagnosis {
   /// The gravest first.
@@ -43,9 +15,12 @@ struct Diagnosis {
   std::vector<std::string> good_hosts;
   std::vector<std::string> bad_hosts;
   std::vector<std::string> undecided_hosts;
+  /// Nothing is wrong with them or missing, but there is no figure to rate them by.
+  std::vector<std::string> unrated_hosts;
   /// What should have been measured and was not.
   std::vector<std::string> gaps;
   std::vector<std::string> notes;
+  SlowRecords slow_records;
   Coverage coverage;
   size_t devices = 0;
 
@@ -57,6 +32,7 @@ struct Diagnosis {
 /// What a site's profile changed, then each of its names that these runs should have had and lack.
 std::vector<std::string> notes_on(const SiteProfile& site, const Coverage& coverage);
 
+/// The one judge: `run`, `accept`, `diagnose` and `report` all ask it.
 Diagnosis diagnose(const std::vector<const Run*>& runs, const Expectations& expectations);
 
 }  // namespace accelbench::analysis

@@ -9,7 +9,6 @@
 #include "analysis/wording.hpp"
 #include "analysis/workload.hpp"
 #include "core/text.hpp"
-#include "core/units.hpp"
 
 namespace accelbench::analysis {
 namespace {
@@ -18,8 +17,6 @@ using results::number_in;
 using results::text_in;
 
 constexpr double kFailingErrorsPerSecond = 100;
-// A shorter copy may end before an idle link has woken.
-constexpr double kSizeThatLoadsLink = 16 * kMiB;
 
 bool uses_host_link(const Case& work) { return workload_of(work).part == Part::host_link; }
 
@@ -40,7 +37,8 @@ void add_errors(const Sighting& at, std::vector<Clue>& clues) {
   }
 }
 
-void add_links(const Sighting& at, const ModelProfile& profile, std::vector<Clue>& clues) {
+void add_links(const Sighting& at, const ModelProfile& profile, const Slots& slots,
+               std::vector<Clue>& clues) {
   const results::Telemetry& seen = at.member->telemetry;
   const Fields& card = at.run->device_of(*at.member);
   const Case& work = *at.result->work;
@@ -50,18 +48,12 @@ void add_links(const Sighting& at, const ModelProfile& profile, std::vector<Clue
                      Severity::fail});
   if (!uses_host_link(work)) return;
 
-  const double generation = either(profile.pcie_generation, number_in(card, "max_pcie_generation"));
-  const double width = either(profile.pcie_width, number_in(card, "max_pcie_width"));
-  const bool loaded =
-      number_in(work.params, "size").value_or(kSizeThatLoadsLink) >= kSizeThatLoadsLink;
-  if ((loaded && seen.pcie_generation > 0 && seen.pcie_generation < generation) ||
-      (seen.pcie_width > 0 && seen.pcie_width < width)) {
-    clues.push_back(
-        {"pcie_link",
-         fmt::format("the PCIe link trained down to Gen{} x{} under load, from Gen{} x{}",
-                     either(seen.pcie_generation, generation), either(seen.pcie_width, width),
-                     generation, width),
-         Severity::fail});
+  const PcieLink link = PcieLink::under_load(at);
+  if (const PcieLink required = required_link(profile, slots.of(at)); link.is_below(required)) {
+    clues.push_back({"pcie_link",
+                     fmt::format("the PCIe link trained down to {} under load, from {}",
+                                 link.or_else(required).text(), required.or_else(link).text()),
+                     Severity::fail});
   }
   if (seen.pcie_replays > 0)
     clues.push_back({"pcie_link", fmt::format("{} PCIe replays under load", seen.pcie_replays)});
@@ -168,7 +160,7 @@ std::string driver_of(const results::Host& host) {
 }  // namespace
 
 Evidence::Evidence(const std::vector<const Run*>& runs, const Expectations& expectations)
-    : expectations_(expectations) {
+    : expectations_(expectations), slots_(runs) {
   std::set<std::pair<std::string_view, std::string_view>> seen;
   for (const Run* run : runs) {
     const auto count = [&](const Member& member) {
@@ -196,6 +188,13 @@ void Evidence::add_driver(const Sighting& at, std::vector<Clue>& clues) const {
                      Severity::watch, Clue::Scope::host, true});
 }
 
+double Evidence::slot_share(const Sighting& at) const {
+  const ModelProfile& profile = expectations_.of(*at.member);
+  const PcieLink shipped{profile.pcie_generation, profile.pcie_width};
+  if (profile.site_states_link || !shipped.is_known()) return 1;
+  return std::min(slots_.of(at).or_else(shipped).bandwidth() / shipped.bandwidth(), 1.0);
+}
+
 std::vector<Clue> Evidence::clues(const Sighting& at) const {
   const ModelProfile& profile = expectations_.of(*at.member);
   std::vector<Clue> clues;
@@ -210,7 +209,7 @@ std::vector<Clue> Evidence::clues(const Sighting& at) const {
                      .scope = Clue::Scope::setup});
   add_network(at, profile, clues);
   add_errors(at, clues);
-  add_links(at, profile, clues);
+  add_links(at, profile, slots_, clues);
   add_placement(at, clues);
   add_clocks(at, profile, clues);
   add_driver(at, clues);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/sighting.hpp"
+#include "analysis/pcie_link.hpp"
 
 namespace accelbench::analysis {
 
@@ -26,11 +26,15 @@ class Evidence {
 
   /// The likeliest first.
   std::vector<Clue> clues(const Sighting& at) const;
+  /// The bandwidth of the card's PCIe slot over that of the link which its model's figures were
+  /// measured on: at most 1, and 1 where either is unknown or the site states the link.
+  double slot_share(const Sighting& at) const;
 
  private:
   void add_driver(const Sighting& at, std::vector<Clue>& clues) const;
 
   const Expectations& expectations_;
+  Slots slots_;
   /// For each model, how many hosts have each driver version.
   std::map<std::string, std::map<std::string, size_t>> drivers_;
 };

@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 
+#include "analysis/workload.hpp"
 #include "core/at_place.hpp"
 #include "core/error.hpp"
 #include "core/install.hpp"
@@ -19,6 +21,8 @@ namespace {
 constexpr const char* kThroughPjrt = "through_pjrt";
 // A 200 Gb/s NIC carries about 24 GB/s of payload.
 constexpr double kPayloadShare = 0.96;
+// An all-to-all's many flows fill a NIC less well than a ring does.
+constexpr double kAllToAllShare = 0.8;
 
 class ProfileReader {
  public:
@@ -54,7 +58,7 @@ class ProfileReader {
       if (!is_site_) continue;
       site.models.insert(site.models.end(), names.begin(), names.end());
       for (const YAML::Node& figure : list(model["figures"]))
-        site.figures.push_back(expectation(figure, reason));
+        site.figures.emplace_back(expectation(figure, reason)).models = names;
       site.overrides.push_back(fmt::format("{} overrides {} for {}: {}", path_, changed_keys(model),
                                            join(names, ", "), reason));
     }
@@ -128,7 +132,7 @@ class ProfileReader {
     for (const YAML::Node& figure : list(model["figures"]))
       figures.push_back(expectation(figure, reason));
     if (model["nics"]) {
-      figures.push_back(from_nics(model["nics"]));
+      std::ranges::move(from_nics(model["nics"]), std::back_inserter(figures));
       profile.nics = number(model["nics"]["count"]);
       profile.nic_gbps = number(model["nics"]["gbps"]);
     }
@@ -146,7 +150,8 @@ class ProfileReader {
                      .expected = node["expected"] ? number(node["expected"]) : 0,
                      .limit = node["limit"] ? number(node["limit"]) : 0,
                      .basis = node["source"] ? text(node["source"]) : reason,
-                     .place = place_in(path_, node.Mark())};
+                     .place = place_in(path_, node.Mark()),
+                     .is_sites = is_site_};
     if (sources_.contains(made.basis)) made.basis = sources_.at(made.basis);
     // The shipped figures come from vendors' own runtimes, which a healthy card under PJRT trails.
     if (!is_site_) made.where[kThroughPjrt] = {to_text(false)};
@@ -164,15 +169,25 @@ class ProfileReader {
     return made;
   }
 
-  Expectation from_nics(const YAML::Node& node) const {
+  std::vector<Expectation> from_nics(const YAML::Node& node) const {
     require_keys(node, "nics entry", {"count", "gbps"}, {"count", "gbps"});
     const double count = number(node["count"]);
     const double rate = number(node["gbps"]);
-    return {.benchmark = "collective.all_reduce",
-            .metric = "bus_bandwidth",
-            .at_least = {{"hosts", 2}, {"size", kGiB}},
-            .expected = count * rate / 8 * kPayloadShare,
-            .basis = fmt::format("{} NICs x {} Gb/s / 8 x {} payload", count, rate, kPayloadShare)};
+    const Expectation all_reduce{
+        .benchmark = "collective.all_reduce",
+        .metric = "bus_bandwidth",
+        .at_least = {{"hosts", 2}, {"size", kGiB}},
+        .expected = count * rate / 8 * kPayloadShare,
+        .basis = fmt::format("{} NICs x {} Gb/s / 8 x {} payload", count, rate, kPayloadShare),
+        .is_sites = true,
+        .is_of_nics = true};
+    // Between two hosts no switch is congested, and every byte for the other crosses a NIC.
+    Expectation all_to_all = all_reduce;
+    all_to_all.benchmark = "collective.all_to_all";
+    all_to_all.where["hosts"] = {"2"};
+    all_to_all.expected *= kAllToAllShare;
+    all_to_all.basis += fmt::format(" x {}, for a rank's share", kAllToAllShare);
+    return {all_reduce, all_to_all};
   }
 
   std::string path_;
@@ -206,6 +221,22 @@ bool fits(const Expectation& expectation, const Fields& traits) {
 
 }  // namespace
 
+double Expectation::scale_for(const Result& result) const {
+  if (!is_of_nics || workload_of(*result.work).is_all_reduce || result.ranks.size() < 2) return 1;
+  // Each of a host's n/2 ranks sends half of its bytes across, and the bus factor is (n - 1)/n.
+  const auto ranks = static_cast<double>(result.ranks.size());
+  return 4 * (ranks - 1) / (ranks * ranks);
+}
+
+std::string Expectation::scale() const {
+  for (const std::string unit : {"hosts", "ranks"}) {
+    if (where.contains(unit) && where.at(unit) != std::vector<std::string>{"1"})
+      return join(where.at(unit), " or ") + " " + unit;
+    if (at_least.contains(unit)) return fmt::format("at least {} {}", at_least.at(unit), unit);
+  }
+  return "";
+}
+
 const Expectation* ModelProfile::find(const Result& result, const std::string& metric) const {
   for (const Expectation& each : figures) {
     if (same_letters(each.benchmark, result.work->benchmark) && same_letters(each.metric, metric) &&
@@ -216,8 +247,22 @@ const Expectation* ModelProfile::find(const Result& result, const std::string& m
 }
 
 Expectations Expectations::load(const std::string& profile_path) {
+  std::error_code unreadable;
+  if (std::filesystem::is_directory(profile_path, unreadable)) {
+    const Run run = results::load_run(profile_path);
+    if (run.profile_path.empty())
+      throw UsageError(fmt::format("the run in {} was given no profile", profile_path));
+    return kept_by(run);
+  }
   return of_profile(profile_path,
                     profile_path.empty() ? "" : read_text(profile_path, limits::kYamlBytes));
+}
+
+Expectations Expectations::kept_by(const Run& run) {
+  Expectations kept = of_profile(run.profile_path, run.profile);
+  const std::filesystem::path path = std::filesystem::absolute(run.path);
+  kept.site_.source = path.filename() == "results.jsonl" ? path.parent_path() : path;
+  return kept;
 }
 
 Expectations Expectations::of_profile(const std::string& path, const std::string& text) {
@@ -227,6 +272,7 @@ Expectations Expectations::of_profile(const std::string& path, const std::string
       .read_into(read_text(shipped, limits::kYamlBytes), loaded.by_name_, loaded.site_);
   loaded.site_.path = path;
   loaded.site_.text = text;
+  if (!path.empty()) loaded.site_.source = std::filesystem::absolute(path);
   if (!path.empty()) ProfileReader(path, true).read_into(text, loaded.by_name_, loaded.site_);
   return loaded;
 }

@@ -19,6 +19,16 @@ struct Expectation {
   std::string basis;
   /// "FILE:LINE".
   std::string place;
+  /// Of a site's figure: the models that it is for.
+  std::vector<std::string> models;
+  bool is_sites = false;
+  /// Whether `expected` is the rate of a host's NICs together.
+  bool is_of_nics = false;
+
+  /// What `expected` is multiplied by for this record.
+  double scale_for(const Result& result) const;
+  /// "4 hosts" or "at least 64 ranks", or nothing where it is for any number.
+  std::string scale() const;
 };
 
 struct ModelProfile {
@@ -48,6 +58,8 @@ struct ModelProfile {
 struct SiteProfile {
   std::string path;
   std::string text;
+  /// What `--profile` takes to load it again, from any folder.
+  std::string source;
   std::vector<std::string> models;
   std::vector<Expectation> figures;
   /// What it changed, and why.
@@ -56,10 +68,12 @@ struct SiteProfile {
 
 class Expectations {
  public:
-  /// The shipped data under a site's profile, if there is one. Throws UsageError.
+  /// The shipped data under a site's profile, if there is one: a file, or the folder of a run that
+  /// has kept one. Throws UsageError.
   static Expectations load(const std::string& profile_path = "");
   /// The same, for a profile that a run has kept.
   static Expectations of_profile(const std::string& path, const std::string& text);
+  static Expectations kept_by(const Run& run);
 
   /// Empty for an unknown model and for a slice of a card: neither borrows another's figures.
   const ModelProfile& of(const Member& member) const;

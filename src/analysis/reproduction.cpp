@@ -21,7 +21,9 @@ std::string shell_word(const std::string& word) {
   return text + "'";
 }
 
-std::string run_command(const Result& result, bool spans_hosts) {
+/// `ranks` are those on each of the hosts that it is for.
+std::string run_command(const Result& result, bool spans_hosts, size_t ranks,
+                        const std::string& profile) {
   std::vector<std::string> words{"accelbench", "run", result.work->benchmark};
   std::set<int> devices{result.self.device};
   for (const Member& rank : result.ranks) devices.insert(rank.device);
@@ -38,12 +40,15 @@ std::string run_command(const Result& result, bool spans_hosts) {
   if (result.emulated && result.backend != "cpu") words.emplace_back("--emulate");
   for (const auto& [name, value] : result.work->params) {
     const auto* bytes = name == "size" ? std::get_if<int64_t>(&value) : nullptr;
-    if (name == "ranks" && !spans_hosts) words.insert(words.end(), {"--ranks", to_text(value)});
+    if (name == "ranks" && !spans_hosts)
+      words.insert(words.end(),
+                   {"--ranks", result.ranks.empty() ? to_text(value) : std::to_string(ranks)});
     // A custom shape is the name that the other sizes get, and cannot be asked for.
     if (name == "ranks" || (name == "shape" && to_text(value) == "custom")) continue;
     words.insert(words.end(),
                  {"--set", name + "=" + (bytes != nullptr ? format_size(*bytes) : to_text(value))});
   }
+  if (!profile.empty()) words.insert(words.end(), {"--profile", profile});
   words.insert(words.end(), {"--launches", "5"});
   return shell_line(words);
 }
@@ -56,15 +61,32 @@ std::string shell_line(const std::vector<std::string>& words) {
   return join(safe, " ");
 }
 
-std::string reproduction(const Sighting& at) {
+std::string reproduction(const Sighting& at, std::vector<std::string> hosts,
+                         const std::string& profile) {
   const Result& result = *at.result;
-  const std::vector<std::string> hosts = hosts_of(result);
-  const std::string command = result.command.empty() ? run_command(result, hosts.size() > 1)
-                                                     : shell_line(split(result.command, ' '));
-  if (hosts.size() > 1)
-    return shell_line({"srun", "--mpi=pmix", "--nodelist=" + join(hosts, ","),
-                       "--ntasks=" + std::to_string(result.ranks.size())}) +
-           " " + command;
+  const bool is_silence = result.is_broken() && result.failure.kind == FailureKind::no_answer;
+  if (hosts.empty()) hosts = hosts_of(result);
+  size_t ranks = 0;
+  std::set<int> devices;
+  for (const Member& rank : result.ranks) {
+    if (rank.host != hosts.front()) continue;
+    ++ranks;
+    devices.insert(rank.device);
+  }
+  std::string command = result.command.empty()
+                            ? run_command(result, hosts.size() > 1, ranks, profile)
+                            : shell_line(split(result.command, ' '));
+  if (is_silence)
+    command = hosts.size() > 1 ? "accelbench run collective.all_reduce" : "accelbench doctor";
+  if (hosts.size() > 1) {
+    std::vector<std::string> srun{"srun", "--mpi=pmix", "--nodelist=" + join(hosts, ","),
+                                  "--nodes=" + std::to_string(hosts.size()),
+                                  "--ntasks-per-node=" + std::to_string(ranks)};
+    // A TPU is not a GPU to Slurm.
+    if (result.backend != "cpu" && result.backend != "pjrt")
+      srun.push_back("--gpus-per-node=" + std::to_string(devices.size()));
+    return shell_line(srun) + " " + command;
+  }
   if (hosts.front() == "unknown") return command;
   // The remote shell reads the command a second time.
   const bool has_quotes = command.find('\'') != std::string::npos;

@@ -3,291 +3,438 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <utility>
+#include <span>
 
 #include "analysis/distributions.hpp"
-#include "analysis/series.hpp"
 #include "analysis/wording.hpp"
+#include "analysis/workload.hpp"
 #include "core/statistics.hpp"
 #include "core/text.hpp"
+#include "core/units.hpp"
 
 namespace accelbench::analysis {
 namespace {
 
-using Subject = Shortfall::Subject;
-
-constexpr size_t kEnoughPeers = 8;
-constexpr double kOutlierZ = 3.5;
-constexpr double kDeviationsPerMad = 1.4826;
 constexpr double kFalseFailuresPerFleet = 0.001;
-// Gaps, as logarithms of how many times slower.
-const double kGapThatMatters = std::log(1.05);
-const double kGapAmongFew = std::log(1.10);
-const double kPlainGap = std::log(1.25);
 const double kWatchBelowExpected = -std::log(0.85);
 const double kFailBelowExpected = -std::log(0.75);
+// Two hosts' tree, with in-switch reduction, can be twice as fast as a large ring, and a network
+// may have half as many uplinks as ports.
+constexpr double kLeastShareOfAPair = 0.25;
 
-/// A logarithm that rises as the figure gets worse.
-double badness(double value, const Figure& figure) {
-  return std::log(std::max(value, 1e-30)) * (figure.is_rate() ? -1 : 1);
+using Readings = std::span<const Reading>;
+
+/// A contender's readings, an occasion at a time, the latest first.
+std::vector<Readings> occasions_of(const Contender& contender) {
+  std::vector<Readings> occasions;
+  for (Readings left = contender.readings; !left.empty();) {
+    size_t start = left.size() - 1;
+    while (start > 0 && left[start - 1].entry->when == left.back().entry->when) --start;
+    occasions.push_back(left.subspan(start));
+    left = left.first(start);
+  }
+  return occasions;
 }
+
+double median_of(Readings readings) {
+  if (readings.size() == 1) return readings.front().value;
+  std::vector<double> values(readings.size());
+  std::ranges::transform(readings, values.begin(), &Reading::value);
+  return median(std::move(values));
+}
+
+/// What a contender's latest readings say.
+struct State {
+  /// Those that decide: the latest run's, or an acceptance's best trial's.
+  Readings readings;
+  double value = 0;
+  /// In an acceptance, how many trials it had and the badness of the worst.
+  int trials = 0;
+  double worst_trial = 0;
+
+  State(const Series& series, const Contender& contender) : readings(contender.readings) {
+    if (readings.size() > 1) readings = occasions_of(contender).front();
+    value = median_of(readings);
+    const Occasion latest = readings.front().entry->when;
+    if (latest.round == 0) return;
+    worst_trial = series.badness(value);
+    for (const Readings trial : occasions_of(contender)) {
+      if (trial.front().entry->when.time != latest.time) break;
+      ++trials;
+      const double own = median_of(trial);
+      worst_trial = std::max(worst_trial, series.badness(own));
+      if (series.badness(own) < series.badness(value)) {
+        value = own;
+        readings = trial;
+      }
+    }
+  }
+};
 
 class SeriesJudge {
  public:
-  SeriesJudge(const Series& series, double failing_z) : series_(series), failing_z_(failing_z) {
-    for (const Contender& contender : series.contenders) values_.push_back(contender.typical());
-    typical_ = median(values_);
-    std::vector<double> distances;
-    distances.reserve(values_.size());
-    for (const double value : values_) distances.push_back(std::abs(gap(value, typical_)));
-    deviation_ = kDeviationsPerMad * median(distances);
+  SeriesJudge(const Series& series, const Expectation* expectation, const Evidence& evidence,
+              double failing_z)
+      : series_(series), expectation_(expectation), evidence_(evidence), failing_z_(failing_z) {
+    states_.reserve(series.contenders.size());
+    for (const Contender& contender : series.contenders)
+      badness_.push_back(series.badness(states_.emplace_back(series, contender).value));
+    baseline_ = baseline_of(series, badness_);
   }
 
-  /// Returns how many figures had peers or an expectation.
-  size_t judge(const Expectations& expectations, Coverage& coverage, std::vector<Shortfall>& all) {
-    const Sighting& first = series_.contenders.front().readings.front().at;
-    const Expectation* expectation =
-        series_.whole && !first.result->emulated
-            ? expectations.of(*first.member).find(*first.result, series_.figure->name)
-            : nullptr;
-    if (expectation != nullptr)
-      coverage.typical.push_back({*first.result->work, first.member->model, series_.figure->name,
-                                  shown(typical_), reference_of(*expectation), expectation->basis});
-
-    std::vector<Shortfall> found;
-    std::set<std::string> cleared;
+  Review judge() const {
+    Review review{&series_};
+    Pattern shared;
+    std::vector<Shortfall> shared_shortfalls;
     const std::optional<size_t> awaited = rank_that_was_waited_for();
-    for (size_t i = 0; i < values_.size(); ++i) {
+    for (size_t i = 0; i < states_.size(); ++i) {
       std::optional<Shortfall> worst = awaited == i ? late_arrival(i) : against_peers(i);
-      if (expectation != nullptr) {
-        std::optional<Shortfall> absolute = against(*expectation, i);
-        if (absolute && (!worst || absolute->severity > worst->severity)) worst = absolute;
+      std::optional<Shortfall> absolute = against_expectation(i);
+      if (absolute && !worst && are_peers_short(i)) {
+        shared.members.push_back(i);
+        shared_shortfalls.push_back(std::move(*absolute));
+        continue;
       }
+      if (absolute && (!worst || worst->is_tolerated || !absolute->is_tolerated))
+        worst = std::move(absolute);
       if (worst) {
-        found.push_back(std::move(*worst));
-      } else if (series_.subject == Subject::group) {
-        for (std::string& host : hosts_of(*series_.contenders[i].readings.front().at.result))
-          cleared.insert(std::move(host));
+        review.slow.emplace(i, std::move(*worst));
+      } else if (states_[i].trials > 1 && stands_out(i, states_[i].worst_trial)) {
+        review.strays.push_back(states_[i].worst_trial - baseline_.reference[i]);
       }
     }
-    if (series_.subject == Subject::group) name_suspects(cleared, found);
-    if (series_.subject == Subject::link) blame_shared_ends(found);
-    std::ranges::move(found, std::back_inserter(all));
-    return expectation != nullptr || values_.size() > 1 ? values_.size() : 0;
+    add_shared(std::move(shared), std::move(shared_shortfalls), review);
+    for (const Cohort& cohort : baseline_.cohorts) review.patterns.push_back(pattern_of(cohort));
+    for (auto& entry : review.slow) soften(entry.second);
+    for (Pattern& pattern : review.patterns) soften(pattern.typical);
+    return review;
+  }
+
+  Typical typical() const {
+    const Sighting first = series_.first();
+    return {*first.result->work,     first.member->model,
+            series_.figure->name,    shown(series_.value_with(median(badness_))),
+            reference_of(scaled(0)), expectation_->basis + slot_remark(0)};
   }
 
  private:
+  struct Bar {
+    double expected = 0;
+    double limit = 0;
+
+    double reference() const { return expected > 0 ? expected : limit; }
+  };
+
   double gap(double value, double reference) const {
-    return badness(value, *series_.figure) - badness(reference, *series_.figure);
+    return series_.badness(value) - series_.badness(reference);
   }
 
   std::string shown(double value) const { return format_value(value, series_.figure->unit); }
 
-  std::string reference_of(const Expectation& expectation) const {
-    return expectation.expected > 0 ? "expected " + shown(expectation.expected)
-                                    : "limit " + shown(expectation.limit);
+  std::string reference_of(const Bar& bar) const {
+    return bar.expected > 0 ? "expected " + shown(bar.expected) : "limit " + shown(bar.limit);
   }
 
-  /// It is seen in the worst launch, which is where the evidence is.
-  Shortfall shortfall(size_t i, double value, double reference, Severity severity,
-                      const std::string& beside) const {
-    const Contender& contender = series_.contenders[i];
-    const Reading& worst = *std::ranges::max_element(
-        contender.readings, {}, [&](const Reading& each) { return gap(each.value, reference); });
-    return {.at = worst.at,
-            .subject = series_.subject,
-            .device = contender.place.device,
-            .peer_host = std::string(contender.peer.host),
-            .peer_device = contender.peer.device,
-            .figure = series_.figure,
+  double slot_share(size_t i) const {
+    const Sighting at = states_[i].readings.front().at();
+    const bool depends =
+        !expectation_->is_sites && workload_of(*at.result->work).part == Part::host_link;
+    return depends ? evidence_.slot_share(at) : 1;
+  }
+
+  std::string slot_remark(size_t i) const {
+    const double share = slot_share(i);
+    return share < 1 ? fmt::format(", for a slot with {:.0f}% of that link", 100 * share) : "";
+  }
+
+  Bar scaled(size_t i) const {
+    const double share = slot_share(i) * expectation_->scale_for(*series_.first().result);
+    const double factor = series_.figure->is_rate() ? share : 1 / share;
+    return {expectation_->expected * factor, expectation_->limit * factor};
+  }
+
+  bool meets_sites_limit(size_t i) const {
+    return expectation_ != nullptr && expectation_->is_sites && expectation_->limit > 0 &&
+           gap(states_[i].value, expectation_->limit) <= 0;
+  }
+
+  /// The measurements in a row, up to the latest, whose badness is above this.
+  int repeats_above(size_t i, double bar) const {
+    if (states_[i].trials > 0) return states_[i].trials;
+    int repeats = 0;
+    for (const Readings occasion : occasions_of(series_.contenders[i])) {
+      if (repeats > 0 && series_.badness(median_of(occasion)) <= bar) break;
+      for (const Reading& each : occasion) repeats += series_.badness(each.value) > bar ? 1 : 0;
+    }
+    return std::max(repeats, 1);
+  }
+
+  Shortfall shortfall(size_t i, double value, double reference, const std::string& beside) const {
+    return {.reading = *std::ranges::max_element(
+                states_[i].readings, {},
+                [this](const Reading& each) { return series_.badness(each.value); }),
             .value = value,
             .reference = reference,
             .gap = gap(value, reference),
-            .severity = severity,
             .text = fmt::format("{} {} {}", series_.figure->name, shown(value), beside)};
   }
 
-  /// Among a few, the suspect would drag the median and the deviation its own way.
-  std::pair<double, double> others_than(size_t i) const {
-    if (values_.size() >= kEnoughPeers) return {typical_, deviation_};
-    std::vector<double> others = values_;
-    others.erase(others.begin() + static_cast<ptrdiff_t>(i));
-    const double middle = median(others);
-    for (double& value : others) value = std::abs(gap(value, middle));
-    return {middle, kDeviationsPerMad * median(others)};
+  bool are_many() const {
+    return states_.size() >= kEnoughPeers && !shares_a_processor(series_.first());
+  }
+
+  double least_gap() const {
+    return are_many() ? kGapThatMatters : states_.size() > 2 ? kClearGap : kPlainGap;
+  }
+
+  bool stands_out(size_t i, double badness) const {
+    const double slower = badness - baseline_.reference[i];
+    return states_.size() > 1 && slower > kGapThatMatters && slower > least_gap() &&
+           slower > kOutlierZ * baseline_.deviation[i];
   }
 
   std::optional<Shortfall> against_peers(size_t i) const {
-    if (values_.size() < 2) return std::nullopt;
-    const auto [reference, deviation] = others_than(i);
-    const double slower = gap(values_[i], reference);
-    // Simulated devices share one processor, so they disturb each other.
-    const Sighting& at = series_.contenders[i].readings.front().at;
-    const bool many =
-        values_.size() >= kEnoughPeers && !at.member->simulated && !at.result->emulated;
-    const bool has_no_link =
-        (at.member->simulated && at.result->work->benchmark.starts_with("transfer.")) ||
-        (at.result->emulated && series_.subject == Subject::link);
-    const double least = many ? kGapThatMatters : values_.size() > 2 ? kGapAmongFew : kPlainGap;
-    if (slower <= least || slower <= kOutlierZ * deviation) return std::nullopt;
-    const bool certain = values_.size() > 2 && !has_no_link &&
-                         (slower > kPlainGap || (many && slower > failing_z_ * deviation));
-    return shortfall(i, values_[i], reference, certain ? Severity::fail : Severity::watch,
-                     fmt::format("against {} for its {}", shown(reference),
-                                 counted(values_.size() - 1, "peer")));
+    if (!stands_out(i, badness_[i])) return std::nullopt;
+    const double reference = series_.value_with(baseline_.reference[i]);
+    Shortfall slow = shortfall(i, states_[i].value, reference,
+                               fmt::format("against {} for its {}", shown(reference),
+                                           counted(states_.size() - 1, "peer")));
+    slow.repeats = repeats_above(i, baseline_.reference[i] + least_gap());
+    const Sighting at = slow.reading.at();
+    const bool has_no_link = (at.member->simulated && workload_of(*at.result->work).is_copy) ||
+                             (at.result->emulated && series_.subject == Subject::link);
+    // Whatever else runs on a node can hold a processor back through every retest.
+    const double least_on_a_processor =
+        slow.is_of_a_trial() && !at.result->injected ? std::log(2.0) : kPlainGap;
+    // Paths of different lengths differ by a few percent.
+    slow.is_tolerated =
+        has_no_link || meets_sites_limit(i) ||
+        (shares_a_processor(at) && (slow.gap <= least_on_a_processor || states_.size() == 2)) ||
+        (series_.spans_hosts && slow.gap <= kClearGap);
+    const bool is_certain =
+        states_.size() > 2 && (slow.gap > (slow.repeats > 2 ? kClearGap : kPlainGap) ||
+                               slow.gap > failing_z_ * baseline_.deviation[i]);
+    if (is_certain && !slow.is_tolerated) slow.severity = Severity::fail;
+    return slow;
   }
 
   /// The last rank to reach a collective spends the least time in it: the others were waiting.
   std::optional<size_t> rank_that_was_waited_for() const {
-    if (!series_.includes_waiting || series_.figure->name != "time" || values_.size() < 3)
+    if (!series_.includes_waiting || series_.figure->name != "time" || states_.size() < 3 ||
+        workload_of(*series_.first().result->work).is_one_sided)
       return std::nullopt;
-    std::vector<double> sorted = values_;
+    std::vector<double> sorted = badness_;
     std::ranges::sort(sorted);
-    const double lead = gap(sorted[1], sorted[0]);
-    if (lead <= kPlainGap || lead <= kOutlierZ * deviation_) return std::nullopt;
-    return std::ranges::min_element(values_) - values_.begin();
+    const size_t earliest = std::ranges::min_element(badness_) - badness_.begin();
+    const double lead = sorted[1] - sorted[0];
+    if (lead <= kPlainGap || lead <= kOutlierZ * baseline_.deviation[earliest]) return std::nullopt;
+    return earliest;
   }
 
-  std::optional<Shortfall> late_arrival(size_t i) const {
-    // The root of a one-sided collective finishes early by design.
-    const std::string& name = series_.contenders[i].readings.front().at.result->work->benchmark;
-    if (name == "collective.broadcast" || name == "collective.send_recv") return std::nullopt;
+  Shortfall late_arrival(size_t i) const {
+    const double usual = series_.value_with(baseline_.reference[i]);
     Shortfall late = shortfall(
-        i, values_[i], typical_, Severity::fail,
+        i, states_[i].value, usual,
         fmt::format("against {} for the other ranks: it arrives last, and they wait for it",
-                    shown(typical_)));
+                    shown(usual)));
     late.gap = -late.gap;
+    late.severity = Severity::fail;
+    late.repeats = static_cast<int>(std::ranges::count_if(
+        occasions_of(series_.contenders[i]),
+        [&](Readings occasion) { return gap(usual, median_of(occasion)) > kPlainGap; }));
+    late.is_tolerated = late.repeats < states_[i].trials;
+    if (late.is_tolerated) late.severity = Severity::watch;
     return late;
   }
 
-  std::optional<Shortfall> against(const Expectation& expectation, size_t i) const {
-    const double reference = expectation.expected > 0 ? expectation.expected : expectation.limit;
-    const double failing =
-        expectation.limit > 0 ? gap(expectation.limit, reference) : kFailBelowExpected;
-    const std::vector<Reading>& readings = series_.contenders[i].readings;
+  /// Whether the figure that its peers set is itself below the expectation.
+  bool are_peers_short(size_t i) const {
+    const Bar bar = scaled(i);
+    const double behind = baseline_.reference[i] - series_.badness(bar.reference());
+    return behind > (bar.expected > 0 ? std::min(kWatchBelowExpected, failing_gap(bar)) : 0);
+  }
+
+  double failing_gap(const Bar& bar) const {
+    return bar.limit > 0 ? gap(bar.limit, bar.reference()) : kFailBelowExpected;
+  }
+
+  std::optional<Shortfall> against_expectation(size_t i) const {
+    if (expectation_ == nullptr) return std::nullopt;
+    const Bar bar = scaled(i);
+    const double failing = failing_gap(bar);
+    const State& state = states_[i];
     std::vector<double> bad;
     std::vector<std::string> launches;
-    for (const Reading& reading : readings) {
-      if (gap(reading.value, reference) <= failing) continue;
+    for (const Reading& reading : state.readings) {
+      if (gap(reading.value, bar.reference()) <= failing) continue;
       bad.push_back(reading.value);
-      launches.push_back(std::to_string(reading.at.result->launch));
+      launches.push_back(std::to_string(reading.entry->result->launch));
     }
-    const double slower = gap(values_[i], reference);
-    if (bad.empty() && slower <= kWatchBelowExpected) return std::nullopt;
-    if (bad.empty() && expectation.expected == 0) return std::nullopt;
+    const double slower = gap(state.value, bar.reference());
+    if (bad.empty() && (slower <= kWatchBelowExpected || bar.expected == 0)) return std::nullopt;
 
-    // One bad launch among good ones may be chance, and two are not.
-    const Severity severity = slower > failing || bad.size() > 1 ? Severity::fail : Severity::watch;
-    const bool at_times = !bad.empty() && bad.size() < readings.size();
+    const bool at_times = !bad.empty() && bad.size() < state.readings.size();
     const std::string when = at_times
                                  ? fmt::format("in launch{} {} of {}, ", bad.size() > 1 ? "es" : "",
-                                               list_some(launches, 6), readings.size())
+                                               list_some(launches, 6), state.readings.size())
                                  : "";
-    Shortfall below = shortfall(
-        i, at_times ? median(bad) : values_[i], reference, severity,
-        fmt::format("{}against {} ({})", when, reference_of(expectation), expectation.basis));
-    below.below_expectation = true;
+    Shortfall below = shortfall(i, at_times ? median(bad) : state.value, bar.reference(),
+                                fmt::format("{}against {} ({}{})", when, reference_of(bar),
+                                            expectation_->basis, slot_remark(i)));
+    below.is_below_expectation = true;
+    below.repeats = repeats_above(i, series_.badness(bar.reference()) + failing);
+    // One bad launch among good ones may be chance, and two are not.
+    below.is_tolerated = slower <= failing && bad.size() < 2;
+    if (!below.is_tolerated) below.severity = Severity::fail;
+    below.breaks_limit = !below.is_tolerated && expectation_->is_sites && bar.limit > 0;
     return below;
   }
 
-  /// A host is cleared by a healthy group, and accused by being slow with different partners.
-  static void name_suspects(const std::set<std::string>& cleared, std::vector<Shortfall>& found) {
-    std::map<std::string, int> slow_groups;
-    for (Shortfall& each : found) {
-      const std::vector<std::string> hosts = hosts_of(*each.at.result);
-      for (const std::string& host : hosts) {
-        if (hosts.size() > 1 && cleared.contains(host)) continue;
-        each.suspects.push_back(host);
-        ++slow_groups[host];
-      }
+  /// What several hosts lack alike is one finding. One host's is its own.
+  void add_shared(Pattern shared, std::vector<Shortfall> shortfalls, Review& review) const {
+    std::set<std::string_view> hosts;
+    for (const size_t i : shared.members) hosts.insert(series_.contenders[i].place.host);
+    if (shared.members.empty()) return;
+    if (hosts.size() == 1 && !series_.spans_hosts) {
+      for (size_t at = 0; at < shortfalls.size(); ++at)
+        review.slow.emplace(shared.members[at], std::move(shortfalls[at]));
+      return;
     }
-    for (Shortfall& each : found) {
-      std::vector<std::string> repeated = each.suspects;
-      std::erase_if(repeated, [&](const std::string& host) { return slow_groups[host] < 2; });
-      if (!repeated.empty()) each.suspects = repeated;
-    }
+    // The middle one of those that fail, if any does.
+    if (!std::ranges::all_of(shortfalls, &Shortfall::is_tolerated))
+      std::erase_if(shortfalls, [](const Shortfall& each) { return each.is_tolerated; });
+    std::ranges::sort(shortfalls, {}, &Shortfall::gap);
+    shared.typical = shortfalls[shortfalls.size() / 2];
+    if (!shared.typical.is_of_a_trial())
+      shared.typical.repeats =
+          std::max(shared.typical.repeats, static_cast<int>(shortfalls.size()));
+    review.patterns.push_back(std::move(shared));
   }
 
-  /// When most of a device's links are slow, the fault is the device's and not its partners'.
-  void blame_shared_ends(std::vector<Shortfall>& found) const {
-    using End = std::pair<Place, bool>;  // and whether it receives
-    std::map<End, size_t> links;
-    std::map<End, size_t> slow_links;
-    for (const Contender& each : series_.contenders) {
-      ++links[{each.place, false}];
-      ++links[{each.peer, true}];
-    }
-    std::vector<std::array<End, 2>> ends;
-    const std::vector<Shortfall> slow = std::exchange(found, {});
-    for (const Shortfall& each : slow) {
-      ends.push_back({End{{each.at.member->host, each.device}, false},
-                      End{{each.peer_host, each.peer_device}, true}});
-      for (const End& end : ends.back()) ++slow_links[end];
-    }
-    const auto share = [&](const End& end) {
-      return slow_links[end] < 2
-                 ? 0.0
-                 : static_cast<double>(slow_links[end]) / static_cast<double>(links[end]);
-    };
-    for (size_t i = 0; i < slow.size(); ++i) {
-      Shortfall& each = found.emplace_back(slow[i]);
-      const End& end = ends[i][share(ends[i][1]) > share(ends[i][0]) ? 1 : 0];
-      if (share(end) <= 0.5) continue;
-      each.subject = Subject::device;
-      each.device = end.first.device;
-      for (const Member& rank : each.at.result->ranks) {
-        if (Place{rank.host, rank.device} == end.first) each.at.member = &rank;
-      }
-      each.text = fmt::format("{} of its {} {} links are slow: {}", slow_links[end], links[end],
-                              end.second ? "incoming" : "outgoing", each.text);
-    }
+  Pattern pattern_of(const Cohort& cohort) const {
+    std::vector<size_t> sorted = cohort.members;
+    std::ranges::sort(sorted, {}, [this](size_t i) { return badness_[i]; });
+    const size_t i = sorted[sorted.size() / 2];
+    const double others = series_.value_with(badness_[i] - cohort.lag);
+    Shortfall typical = shortfall(i, states_[i].value, others,
+                                  fmt::format("against {} for the others", shown(others)));
+    typical.repeats = states_[i].trials > 0 ? states_[i].trials : static_cast<int>(sorted.size());
+    const bool is_layout = cohort.kind == Cohort::Kind::position;
+    typical.is_tolerated =
+        meets_sites_limit(i) || cohort.kind == Cohort::Kind::far_paths ||
+        (is_layout && (series_.subject == Subject::link || !against_expectation(i))) ||
+        cohort.lag <= (is_layout ? kPlainGap : kClearGap);
+    if (!typical.is_tolerated && cohort.kind == Cohort::Kind::population && cohort.lag > kPlainGap)
+      typical.severity = Severity::fail;
+    return {cohort.kind, cohort.members, std::move(typical)};
+  }
+
+  /// Ranks that share a device slow each other, so in an acceptance their speed condemns no node.
+  static void soften(Shortfall& slow) {
+    if (!slow.is_of_a_trial() || !slow.reading.entry->result->emulated) return;
+    slow.severity = Severity::watch;
+    slow.is_tolerated = true;
   }
 
   const Series& series_;
+  const Expectation* expectation_;
+  const Evidence& evidence_;
   double failing_z_;
-  std::vector<double> values_;
-  double typical_ = 0;
-  double deviation_ = 0;
+  std::vector<State> states_;
+  std::vector<double> badness_;
+  Baseline baseline_;
 };
+
+bool is_large_all_reduce(const Series& series) {
+  const Case& work = *series.first().result->work;
+  return series.subject == Subject::group && series.spans_hosts &&
+         series.figure->name == "bus_bandwidth" && workload_of(work).is_all_reduce &&
+         results::number_in(work.params, "size").value_or(0) >= kGiB;
+}
+
+/// A whole cluster has no peer, so it is held to what pairs of the same model achieved.
+std::optional<Expectation> expected_from_pairs(const Series& cluster,
+                                               const std::vector<Series>& all) {
+  if (!is_large_all_reduce(cluster) || hosts_of(*cluster.first().result).size() == 2)
+    return std::nullopt;
+  std::vector<double> pairs;
+  for (const Series& other : all) {
+    if (!is_large_all_reduce(other) || hosts_of(*other.first().result).size() != 2 ||
+        other.first().member->model != cluster.first().member->model)
+      continue;
+    for (const Contender& pair : other.contenders) pairs.push_back(pair.readings.back().value);
+  }
+  if (pairs.size() < 2) return std::nullopt;
+  return Expectation{.limit = kLeastShareOfAPair * median(std::move(pairs)),
+                     .basis = "a quarter of what pairs of hosts achieved"};
+}
+
+void note_coverage(const Series& series, const Expectation* expectation, Coverage& coverage) {
+  const Sighting first = series.first();
+  const Result& result = *first.result;
+  const bool has_peers = series.contenders.size() > 1;
+  coverage.rated += expectation != nullptr || has_peers ? series.contenders.size() : 0;
+  coverage.models.insert(first.member->model);
+  if (series.whole)
+    coverage.metrics[lower_case(result.work->benchmark)].insert(lower_case(series.figure->name));
+  if (expectation != nullptr && expectation->is_sites)
+    coverage.applied.emplace(expectation->benchmark, expectation->scale());
+
+  const Component component =
+      component_of(result, hosts_of(result).size() > 1 && (series.spans_hosts || series.in_step));
+  // Ranks in step can all be slow alike, and a processor's links are not real ones.
+  const bool is_rated = expectation != nullptr || (has_peers && !series.in_step);
+  if (!is_rated && (result.optional || series.in_step ||
+                    (component != Component::devices && shares_a_processor(first))))
+    return;
+  std::string_view last_host;
+  for (const Contender& contender : series.contenders) {
+    if (!series.spans_hosts &&
+        std::exchange(last_host, contender.place.host) == contender.place.host)
+      continue;
+    const std::vector<std::string> hosts = series.hosts_of(contender);
+    for (const std::string& host : hosts) {
+      coverage.components[host][component] |= is_rated;
+      if (expectation == nullptr || component != Component::network) continue;
+      // On two hosts a tree reaches the NICs' rate with half of them dead.
+      coverage.nics_shown[host] |=
+          !expectation->is_of_nics || hosts.size() > 2 || !workload_of(*result.work).is_all_reduce;
+    }
+  }
+}
 
 }  // namespace
 
-std::vector<std::string> Coverage::expectations() const {
-  std::vector<std::string> lines;
-  lines.reserve(typical.size());
-  for (const Typical& each : typical)
-    lines.push_back(fmt::format("{} on {}: {} {}, {} ({})", each.work.title(), each.model,
-                                each.metric, each.value, each.reference, each.basis));
-  return lines;
-}
-
-std::vector<Shortfall> find_shortfalls(const std::vector<const Run*>& runs,
-                                       const Expectations& expectations, Coverage& coverage) {
-  const std::vector<Series> all = series_of(runs);
+std::vector<Review> review(const std::vector<Series>& all, const Expectations& expectations,
+                           const Evidence& evidence, Coverage& coverage) {
   for (const Series& series : all) coverage.figures += series.contenders.size();
   // The more figures there are, the further the worst healthy one strays.
   const double failing_z =
       std::max(kOutlierZ,
                z_exceeded_with(kFalseFailuresPerFleet / static_cast<double>(coverage.figures + 1)));
 
-  std::vector<Shortfall> found;
+  std::vector<Review> reviews;
   std::map<std::string, bool> is_rated;
   for (const Series& series : all) {
-    const size_t rated = SeriesJudge(series, failing_z).judge(expectations, coverage, found);
-    const Sighting& first = series.contenders.front().readings.front().at;
-    coverage.rated += rated;
-    coverage.models.insert(first.member->model);
-    if (series.whole)
-      coverage.metrics[lower_case(first.result->work->benchmark)].insert(
-          lower_case(series.figure->name));
-    is_rated[first.result->work->benchmark + " on " + first.member->model] |= rated > 0;
+    const Sighting first = series.first();
+    const Expectation* expectation = nullptr;
+    std::optional<Expectation> derived;
+    if (series.whole && !first.result->emulated) {
+      expectation = expectations.of(*first.member).find(*first.result, series.figure->name);
+      if (expectation == nullptr) derived = expected_from_pairs(series, all);
+      if (derived) expectation = &*derived;
+    }
+    const SeriesJudge judge(series, expectation, evidence, failing_z);
+    reviews.push_back(judge.judge());
+    if (expectation != nullptr) coverage.typical.push_back(judge.typical());
+    note_coverage(series, expectation, coverage);
+    is_rated[first.result->work->benchmark + " on " + first.member->model] |=
+        expectation != nullptr || (series.contenders.size() > 1 && !series.in_step);
   }
   for (const auto& [name, rated] : is_rated) {
     if (!rated) coverage.unrated.insert(name);
   }
-  return found;
+  return reviews;
 }
 
 }  // namespace accelbench::analysis

@@ -1,60 +1,61 @@
 #pragma once
 
-#include "analysis/sighting.hpp"
+#include "analysis/baseline.hpp"
+#include "analysis/coverage.hpp"
+#include "analysis/evidence.hpp"
 
 namespace accelbench::analysis {
 
 /// A figure that is worse than its peers' or than expected.
 struct Shortfall {
-  enum class Subject { device, link, group };
-
-  Sighting at;
-  Subject subject = Subject::device;
-  int device = 0;
-  /// A link's far end.
-  std::string peer_host;
-  int peer_device = 0;
-  const Figure* figure = nullptr;
+  /// The worst of its latest launches, which is where the evidence is.
+  Reading reading;
   double value = 0;
   double reference = 0;
   /// The logarithm of how many times slower than the reference it is.
   double gap = 0;
-  Severity severity = Severity::watch;
   /// The figure, its reference, and where that came from.
   std::string text;
-  /// For a group: those of its hosts that no healthy group clears.
-  std::vector<std::string> suspects;
-  bool below_expectation = false;
+  /// The gravest that it can be, once it is confirmed.
+  Severity severity = Severity::watch;
+  bool is_below_expectation = false;
+  /// Under a limit that the site set, which needs no second measurement.
+  bool breaks_limit = false;
+  /// Whether it is slow by design, or the site allows it, so that its host can still be good.
+  bool is_tolerated = false;
+  /// How many of the latest measurements show it; in an acceptance, how many trials.
+  int repeats = 1;
+
+  // `confirm` sets these.
+  /// How many measurements chance could not give.
+  int repeats_needed = 0;
+  bool is_confirmed = false;
+  /// Whether it is too large to pass, though it does not fail.
+  bool leaves_doubt = false;
+
+  bool is_of_a_trial() const { return reading.entry->when.round > 0; }
 };
 
-/// The median of the devices that did one case, beside the expectation that applied to them.
-struct Typical {
-  Case work;
-  std::string model;
-  std::string metric;
-  std::string value;
-  /// "expected 53.3 GB/s" or "limit 48.0 GB/s".
-  std::string reference;
-  std::string basis;
+/// What many contenders share.
+struct Pattern {
+  /// Absent where they are below their expectation.
+  std::optional<Cohort::Kind> kind;
+  std::vector<size_t> members;
+  Shortfall typical;
 };
 
-/// How much could be judged.
-struct Coverage {
-  size_t figures = 0;
-  size_t rated = 0;
-  /// Each benchmark and model that had neither peers nor an expectation.
-  std::set<std::string> unrated;
-  std::vector<Typical> typical;
-  /// What an expectation could have applied to: the models, and each benchmark's metrics.
-  std::set<std::string> models;
-  std::map<std::string, std::set<std::string>> metrics;
-
-  /// Each of `typical`, in words.
-  std::vector<std::string> expectations() const;
+/// One series, judged.
+struct Review {
+  const Series* series = nullptr;
+  /// By the contender's position. None is here for what a pattern explains.
+  std::map<size_t, Shortfall> slow;
+  std::vector<Pattern> patterns;
+  /// The gaps of those that were slow once and then not.
+  std::vector<double> strays;
 };
 
-/// Judges every device, link and group of these runs.
-std::vector<Shortfall> find_shortfalls(const std::vector<const Run*>& runs,
-                                       const Expectations& expectations, Coverage& coverage);
+/// Judges every device, link and group by its peers and by what is expected of it.
+std::vector<Review> review(const std::vector<Series>& all, const Expectations& expectations,
+                           const Evidence& evidence, Coverage& coverage);
 
 }  // namespace accelbench::analysis

@@ -1,164 +1,160 @@
 #include "cluster/acceptance.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
+#include <array>
 
-#include "analysis/wording.hpp"
-#include "cluster/pair_stage.hpp"
+#include "cluster/retests.hpp"
 
 namespace accelbench::cluster {
 namespace {
 
 using analysis::Finding;
-using analysis::Severity;
 
-constexpr int kTriesOfTheCluster = 3;
+constexpr int kTriesOfTheCluster = 4;
 
-/// Ranks that share a processor slow each other, so their speed condemns no node.
-analysis::Diagnosis judge(const std::vector<Trial>& round, const Ledger& ledger) {
-  std::vector<const results::Run*> runs;
-  std::set<std::string> emulated;
-  for (const Trial& trial : round) {
-    if (ledger.is_bad(trial.nodes.front()) || trial.run.results.empty()) continue;
-    runs.push_back(&trial.run);
-    for (const results::Result& result : trial.run.results) {
-      if (result.emulated) emulated.insert(result.work->key);
-    }
-  }
-  analysis::Diagnosis diagnosis = analysis::diagnose(runs, ledger.expectations());
-  for (Finding& finding : diagnosis.findings) {
-    if (finding.figure && emulated.contains(finding.work.key)) finding.severity = Severity::watch;
-  }
-  return diagnosis;
-}
-
-/// A launcher may fail once by chance, so a trial that stopped short gets a second try.
-std::vector<Trial> run_on_each(Ledger& ledger, Stage stage, int ranks) {
+std::vector<const Trial*> run_on_each(Ledger& ledger, Stage stage, int ranks) {
   std::vector<Trial> round;
   for (const std::string& node : ledger.in_play()) round.push_back({stage, {node}, ranks});
-  ledger.run(round);
-  std::vector<Trial> again;
-  for (const Trial& trial : round) {
-    if (!trial.trouble.empty()) again.push_back({stage, trial.nodes, ranks});
-  }
-  ledger.run(again);
-  for (Trial& trial : again)
-    *std::ranges::find(round, trial.nodes, &Trial::nodes) = std::move(trial);
-  return round;
+  return ledger.run(std::move(round));
 }
 
-/// How many devices a node used, and their back end.
-std::pair<size_t, std::string> equipment_of(const Trial& trial) {
-  std::set<int> devices;
-  for (const results::Result& result : trial.run.results) {
-    devices.insert(result.self.device);
-    for (const results::Member& member : result.ranks) devices.insert(member.device);
-  }
-  return {devices.size(), trial.run.results.front().backend};
+/// What stops every node at once is the job's fault, not theirs.
+void require_that_some_ran(const std::vector<const Trial*>& round) {
+  if (std::ranges::all_of(round, [](const Trial* trial) { return !trial->trouble.empty(); }))
+    throw UsageError("no node ran anything: " + round.front()->trouble);
 }
 
-/// A card that has fallen off the bus leaves no bad record. Returns how many most nodes have.
-int compare_equipment(const std::vector<Trial>& round, Ledger& ledger) {
-  std::map<std::pair<size_t, std::string>, int> nodes_with;
-  for (const Trial& trial : round) {
-    if (trial.trouble.empty()) ++nodes_with[equipment_of(trial)];
+/// Returns whether there are any.
+bool keep_to_accelerators(Ledger& ledger) {
+  const std::vector<const Trial*> calls = run_on_each(ledger, Stage::roll_call, 1);
+  require_that_some_ran(calls);
+  std::map<std::string, int> nodes_with;
+  for (const Trial* call : calls) {
+    if (call->trouble.empty()) ++nodes_with[call->run.results.front().backend];
   }
-  if (nodes_with.empty()) return 1;
-  const auto usual = std::ranges::max_element(nodes_with, {}, [](const auto& entry) {
-                       return std::pair(entry.second, entry.first);
-                     })->first;
-  for (const Trial& trial : round) {
-    if (!trial.trouble.empty()) continue;
-    const auto [count, backend] = equipment_of(trial);
-    if (count >= usual.first && backend == usual.second) continue;
-    ledger.add(finding_about(
-        trial.nodes.front(), trial, "missing_device",
-        fmt::format("it has {} on the {} back end, where most nodes have {} on {}",
-                    analysis::counted(count, "device"), backend, usual.first, usual.second)));
+  nodes_with.erase("cpu");
+  if (!nodes_with.empty()) {
+    ledger.keep_to(std::ranges::max_element(nodes_with, {}, [](const auto& each) {
+                     return each.second;
+                   })->first);
+    return true;
   }
-  return static_cast<int>(usual.first);
+  // A profile that names the missing cards makes this a finding.
+  if (ledger.diagnosis().exit_code() == ExitCode::failed) return false;
+  throw UsageError("no node has an accelerator; to accept their processors, pass --backend cpu");
 }
 
-std::vector<Trial> test_each(Ledger& ledger, Stage stage, int ranks) {
-  std::vector<Trial> round = run_on_each(ledger, stage, ranks);
-  // What stops every node at once is the job's fault, not theirs.
-  if (std::ranges::all_of(round, [](const Trial& trial) { return trial.run.results.empty(); })) {
-    if (stage == Stage::node) throw UsageError("no node ran anything: " + round.front().trouble);
-    ledger.add_gap(fmt::format("the {} stage did not run ({})", name_of(stage), round[0].trouble),
-                   ledger.in_play());
-    return round;
-  }
-  for (const Trial& trial : round) {
-    if (!trial.trouble.empty())
-      ledger.add(finding_about(trial.nodes.front(), trial, "unresponsive", trial.trouble));
-  }
-  ledger.add(judge(round, ledger));
-  return round;
-}
-
-/// Returns whether to try again, without the nodes that this try has taken out.
-bool test_cluster(Ledger& ledger, int ranks, bool is_last_try) {
-  const Words nodes = ledger.in_play();
-  std::vector<Trial> round{{Stage::cluster, nodes, ranks}};
-  const Trial& trial = round.front();
-  ledger.run(round);
-  ledger.call_roll(round);
-  if (ledger.nodes().size() == 1 && ranks == 1) {
-    ledger.add_note("No link was tested: the cluster is one device.");
-    for (results::Result& result : round.front().run.results)
-      result.optional |= result.work->benchmark.starts_with("collective.");
-  }
-  const bool was_cut_short = !trial.trouble.empty() || trial.broken() != nullptr;
-
-  if (ledger.in_play().size() == nodes.size()) {
-    analysis::Diagnosis diagnosis = judge(round, ledger);
-    for (Finding& finding : diagnosis.findings) {
-      // A collective spreads wrong data to every rank, so holding it proves nothing.
-      const bool names_no_rank = finding.symptom.starts_with("error") &&
-                                 finding.symptom.find("rank ") == std::string::npos;
-      if (nodes.size() > 1 && (finding.symptom.starts_with("failed") || names_no_rank))
-        finding.undecided = true;
+/// How many devices each node that is left has at least.
+int devices_in(const std::vector<const Trial*>& round, const Words& nodes) {
+  const std::set<std::string> left(nodes.begin(), nodes.end());
+  std::set<size_t> counts;
+  for (const Trial* trial : round) {
+    std::set<int> devices;
+    for (const results::Result& result : trial->run.results) {
+      devices.insert(result.self.device);
+      for (const results::Member& member : result.ranks) devices.insert(member.device);
     }
-    if (was_cut_short) {
-      diagnosis.gaps.clear();
-      diagnosis.undecided_hosts.clear();
-    }
-    ledger.add(diagnosis);
+    if (left.contains(trial->nodes.front())) counts.insert(devices.size());
   }
-  const Words left = ledger.in_play();
-  if (!was_cut_short || left.empty()) return false;
-  if (left.size() < nodes.size() && !is_last_try) return true;
-  ledger.add_gap(fmt::format("the cluster stage did not pass ({})",
-                             trial.broken() != nullptr ? trial.broken()->reason : trial.trouble),
-                 left);
-  return false;
+  return counts.empty() ? 1 : static_cast<int>(*counts.begin());
+}
+
+bool is_of_a_failed_group(const Finding& finding) {
+  return finding.failure && finding.hosts.size() > 2 &&
+         finding.retest == Finding::Retest::other_partners;
+}
+
+/// Halves a group that fails, in the three ways that put every two of its quarters together, so
+/// that some half has both ends of a dead path. Stops at the first way in which a half fails.
+void bisect(Ledger& ledger, const Words& group, int ranks) {
+  for (const size_t joins_the_first : {1, 2, 3}) {
+    std::array<Words, 2> halves;
+    for (size_t i = 0; i < group.size(); ++i) {
+      const size_t quarter = 4 * i / group.size();
+      halves[quarter == 0 || quarter == joins_the_first ? 0 : 1].push_back(group[i]);
+    }
+    std::vector<Trial> round;
+    for (Words& half : halves) {
+      Trial trial{Stage::search, std::move(half), ranks};
+      if (trial.nodes.size() > 1 && ledger.find(trial.name()) == nullptr)
+        round.push_back(std::move(trial));
+    }
+    if (!std::ranges::all_of(ledger.run(std::move(round)), &Trial::has_passed)) return;
+  }
+}
+
+/// Pairs find a host in a few rounds, however many there are. What they do not show is bisected.
+void search(Ledger& ledger, const Words& nodes, int ranks) {
+  if (std::ranges::none_of(ledger.diagnosis().findings, is_of_a_failed_group)) return;
+  meet_in_pairs(ledger, Stage::search, nodes, ranks, 1);
+  for (std::set<Words> halved;;) {
+    settle(ledger, ranks);
+    const std::vector<Finding>& findings = ledger.diagnosis().findings;
+    const auto next = std::ranges::find_if(findings, [&](const Finding& finding) {
+      return is_of_a_failed_group(finding) && !halved.contains(finding.hosts);
+    });
+    if (next == findings.end()) return;
+    Words group = ledger.nodes();
+    const std::set<std::string> members(next->hosts.begin(), next->hosts.end());
+    std::erase_if(group, [&](const std::string& node) { return !members.contains(node); });
+    halved.insert(next->hosts);
+    bisect(ledger, group, ranks);
+  }
+}
+
+/// Nodes that fail with others would spoil the cluster's trial for the rest.
+Words fit_for_the_cluster(Ledger& ledger) {
+  std::set<std::string> unfit;
+  for (const Finding& finding : ledger.diagnosis().findings) {
+    if (finding.standing != analysis::Standing::unchanged &&
+        (finding.failure || finding.is_from_pairs))
+      unfit.insert(finding.hosts.begin(), finding.hosts.end());
+  }
+  Words nodes = ledger.in_play();
+  std::erase_if(nodes, [&](const std::string& node) { return unfit.contains(node); });
+  return nodes;
+}
+
+void test_cluster(Ledger& ledger, int ranks) {
+  Words last;
+  for (int tries = 0; tries < kTriesOfTheCluster; ++tries) {
+    const Words nodes = fit_for_the_cluster(ledger);
+    if (nodes.empty() || nodes == last) return;
+    last = nodes;
+    const bool has_passed = ledger.run({{Stage::cluster, nodes, ranks}}).front()->has_passed();
+    settle(ledger, ranks);
+    if (has_passed) return;
+    search(ledger, nodes, ranks);
+  }
 }
 
 }  // namespace
 
-analysis::Diagnosis accept(Ledger ledger, const std::vector<Stage>& stages,
-                           std::optional<int> ranks_per_node) {
+void accept(Ledger& ledger, const AcceptanceOptions& options) {
+  ledger.require(options.stages);
+  if (ledger.nodes().size() == 1) ledger.waive(Stage::pairs);
+  if (options.needs_accelerators && !keep_to_accelerators(ledger)) return;
   int ranks = 1;
-  for (const Stage stage : stages) {
+  for (const Stage stage : options.stages) {
     if (ledger.in_play().empty()) break;
     if (stage == Stage::node) {
-      const int usual_devices = compare_equipment(test_each(ledger, stage, 1), ledger);
-      ranks = ranks_per_node.value_or(usual_devices);
-    } else if (stage == Stage::links && ranks == 1) {
-      ledger.add_note("The links stage was left out: each node has one rank.");
-    } else if (stage == Stage::pairs && ledger.nodes().size() == 1) {
-      ledger.add_note("The pairs stage was left out: there is one node.");
+      const std::vector<const Trial*> round = run_on_each(ledger, stage, 1);
+      require_that_some_ran(round);
+      ranks = options.ranks_per_node.value_or(devices_in(round, ledger.in_play()));
+      if (ranks == 1) ledger.waive(Stage::links);
     } else if (stage == Stage::pairs) {
-      test_pairs(ledger, ranks);
+      meet_in_pairs(ledger, stage, ledger.nodes(), ranks, 2);
     } else if (stage == Stage::cluster) {
-      int tries = 1;
-      while (test_cluster(ledger, ranks, tries == kTriesOfTheCluster)) ++tries;
-    } else {
-      test_each(ledger, stage, stage == Stage::links ? ranks : 1);
+      test_cluster(ledger, ranks);
+    } else if (stage == Stage::devices || ranks > 1) {
+      run_on_each(ledger, stage, stage == Stage::links ? ranks : 1);
     }
+    settle(ledger, ranks);
   }
-  return ledger.close();
+  Words lost = options.lost;
+  const Words& bad = ledger.diagnosis().bad_hosts;
+  std::erase_if(lost, [&](const std::string& node) { return std::ranges::count(bad, node) > 0; });
+  ledger.call_roll(lost);
 }
 
 }  // namespace accelbench::cluster

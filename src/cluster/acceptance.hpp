@@ -4,10 +4,19 @@
 
 namespace accelbench::cluster {
 
-/// Takes the nodes through the stages, of which the first is `node`. Those found bad leave, and the
-/// rest go on. Without `ranks_per_node` each device has a rank. Throws UsageError if no node can
-/// run anything.
-analysis::Diagnosis accept(Ledger ledger, const std::vector<Stage>& stages,
-                           std::optional<int> ranks_per_node);
+struct AcceptanceOptions {
+  /// The first is `node`.
+  std::vector<Stage> stages;
+  /// Without it each device has a rank.
+  std::optional<int> ranks_per_node;
+  /// Whether the nodes choose their back end, which must then not be the processor.
+  bool needs_accelerators = false;
+  /// Nodes that the scheduler has lost, whose finished trials cannot clear them.
+  Words lost;
+};
+
+/// Takes the ledger's nodes through the stages. Those found bad leave, and the rest go on. Throws
+/// UsageError if no node can run anything.
+void accept(Ledger& ledger, const AcceptanceOptions& options);
 
 }  // namespace accelbench::cluster

@@ -2,23 +2,39 @@
 
 #include <algorithm>
 
-#include "analysis/wording.hpp"
+#include "results/result_reader.hpp"
 
 namespace accelbench::cluster {
+namespace {
 
-using analysis::Finding;
-using analysis::Severity;
+bool has_crashed(const Trial& trial) {
+  return trial.broken() != nullptr && trial.broken()->status == Status::error;
+}
+
+results::Result result_of(const Record& record) {
+  results::JsonParser parser;
+  return results::ResultReader().read_leniently(parser.try_parse(dump(json_of(record))));
+}
+
+}  // namespace
 
 Ledger::Ledger(Words nodes, RunRound run_round, const analysis::Expectations& expectations)
-    : nodes_(std::move(nodes)),
+    : plan_{.nodes = std::move(nodes)},
       run_round_(std::move(run_round)),
-      expectations_(expectations),
-      diagnosis_{.notes = expectations.site().overrides} {}
+      expectations_(expectations) {}
 
-Words Ledger::in_play() const {
-  Words left = nodes_;
-  std::erase_if(left, [this](const std::string& node) { return is_bad(node); });
-  return left;
+void Ledger::require(const std::vector<Stage>& stages) {
+  for (const Stage stage : stages) plan_.stages.emplace_back(name_of(stage));
+}
+
+void Ledger::waive(Stage stage) {
+  std::erase(plan_.stages, name_of(stage));
+  diagnosis_.reset();
+}
+
+const Trial* Ledger::find(const std::string& name) const {
+  const auto known = by_name_.find(name);
+  return known == by_name_.end() ? nullptr : &*known->second;
 }
 
 std::string Ledger::node_of(const std::string& host) const {
@@ -26,86 +42,117 @@ std::string Ledger::node_of(const std::string& host) const {
   return known == node_of_host_.end() ? host : known->second;
 }
 
-void Ledger::run(std::vector<Trial>& round) {
-  if (!round.empty()) run_round_(round);
-  for (const Trial& trial : round) {
-    if (trial.nodes.size() == 1 && !trial.run.results.empty())
-      node_of_host_[trial.run.results.front().self.host] = trial.nodes.front();
+void Ledger::run_once(std::vector<Trial>& round) {
+  if (round.empty()) return;
+  ++rounds_;
+  for (Trial& trial : round) {
+    trial.backend = backend_;
+    trial.round = rounds_;
   }
+  run_round_(round);
 }
 
-void Ledger::call_roll(const std::vector<Trial>& round) {
+const Trial& Ledger::file(Trial trial) {
+  results::Run& run = trial.run;
+  if (trial.nodes.size() == 1 && !run.results.empty())
+    node_of_host_[run.results.front().self.host] = trial.nodes.front();
+  if (!trial.trouble.empty()) run.results.push_back(result_of(trial.record_of_trouble()));
+  const auto origin = std::make_shared<results::Origin>(
+      results::Origin{.trial = trial.name(), .stage = name_of(trial.stage), .round = trial.round});
+  for (results::Result& result : run.results) {
+    result.origin = origin;
+    result.self.host = node_of(result.self.host);
+    for (results::Member& rank : result.ranks) rank.host = node_of(rank.host);
+    if (is_timed(trial.stage)) continue;
+    result.self.figures.clear();
+    result.links.clear();
+    for (results::Member& rank : result.ranks) rank.figures.clear();
+  }
+  for (auto& [name, host] : std::exchange(run.hosts, {}))
+    run.hosts[node_of(name)] = std::move(host);
+  run.name = trial.name();
+  run.started.clear();
+  run.planned.clear();
+
+  if (const auto earlier = by_name_.extract(run.name)) trials_.erase(earlier.mapped());
+  const auto filed = trials_.insert(trials_.end(), std::move(trial));
+  by_name_[filed->run.name] = filed;
+  diagnosis_.reset();
+  return *filed;
+}
+
+std::set<std::string> Ledger::call_roll(const Words& nodes) {
+  if (nodes.empty()) return {};
   std::vector<Trial> calls;
-  for (const Trial& trial : round) {
-    if (trial.trouble.empty() && (!trial.broken() || trial.broken()->status != Status::error))
-      continue;
-    for (const std::string& node : trial.nodes) calls.push_back({Stage::roll_call, {node}});
+  for (const std::string& node : nodes) calls.push_back({Stage::roll_call, {node}});
+  // If one that has just worked is silent too, the fault is the scheduler's or the file system's.
+  const std::set<std::string> suspects(nodes.begin(), nodes.end());
+  const auto control = std::find_if(trials_.rbegin(), trials_.rend(), [&](const Trial& trial) {
+    return trial.has_passed() && !suspects.contains(trial.nodes.front());
+  });
+  if (control != trials_.rend()) calls.push_back({Stage::roll_call, {control->nodes.front()}});
+  const std::vector<Trial> fresh = calls;
+  run_once(calls);
+  // A disk may be full for a moment. Silence takes long, and needs no second hearing.
+  if (std::ranges::any_of(calls,
+                          [](const Trial& call) { return call.ending != Trial::Ending::silent; })) {
+    calls = fresh;
+    run_once(calls);
   }
-  run(calls);
-  for (const Trial& call : calls) {
-    if (call.trouble.empty() && !call.broken()) continue;
-    add(finding_about(call.nodes.front(), call, "unresponsive",
-                      call.broken() ? call.broken()->reason : call.trouble));
+
+  const bool some_answer = std::ranges::any_of(calls, &Trial::has_passed);
+  calls.resize(nodes.size());
+  std::set<std::string> absent;
+  for (Trial& call : calls) {
+    if (!call.has_passed()) absent.insert(call.nodes.front());
+    call.is_unresponsive = some_answer && !call.trouble.empty();
+    file(std::move(call));
   }
+  return absent;
 }
 
-void Ledger::add(Finding finding) {
-  finding.host = node_of(finding.host);
-  if (finding.peer) finding.peer->first = node_of(finding.peer->first);
-  if (finding.undecided) {
-    undecided_.insert(finding.host);
-  } else if (finding.severity == Severity::fail) {
-    bad_.insert(finding.host);
+std::vector<const Trial*> Ledger::run(std::vector<Trial> round) {
+  run_once(round);
+  Words names;
+  Words suspects;
+  std::vector<Trial> unfinished;
+  for (Trial& trial : round) {
+    names.push_back(trial.name());
+    if (!trial.trouble.empty() || (trial.nodes.size() > 1 && has_crashed(trial)))
+      append(suspects, trial.nodes);
+    if (!trial.trouble.empty() && trial.stage != Stage::roll_call)
+      unfinished.push_back({trial.stage, trial.nodes, trial.ranks_per_node, trial.attempt});
+    file(std::move(trial));
   }
-  diagnosis_.findings.push_back(std::move(finding));
+  const std::set<std::string> absent = call_roll(suspects);
+  std::erase_if(unfinished, [&](const Trial& trial) {
+    return std::ranges::any_of(trial.nodes,
+                               [&](const auto& node) { return absent.contains(node); });
+  });
+  run_once(unfinished);
+  for (Trial& trial : unfinished) file(std::move(trial));
+
+  std::vector<const Trial*> filed(names.size());
+  std::ranges::transform(names, filed.begin(), [this](const auto& name) { return find(name); });
+  return filed;
 }
 
-void Ledger::add(const analysis::Diagnosis& diagnosis) {
-  for (const Finding& finding : diagnosis.findings) add(finding);
-  for (const std::string& host : diagnosis.undecided_hosts) undecided_.insert(node_of(host));
-  append(diagnosis_.gaps, diagnosis.gaps);
-  for (const std::string& note : diagnosis.notes) {
-    if (std::ranges::count(diagnosis_.notes, note) == 0) add_note(note);
-  }
-  diagnosis_.devices = std::max(diagnosis_.devices, diagnosis.devices);
-  analysis::Coverage& coverage = diagnosis_.coverage;
-  coverage.figures += diagnosis.coverage.figures;
-  coverage.rated += diagnosis.coverage.rated;
-  coverage.unrated.insert(diagnosis.coverage.unrated.begin(), diagnosis.coverage.unrated.end());
-  coverage.typical.insert(coverage.typical.end(), diagnosis.coverage.typical.begin(),
-                          diagnosis.coverage.typical.end());
+const analysis::Diagnosis& Ledger::diagnosis() {
+  if (diagnosis_) return *diagnosis_;
+  std::vector<const results::Run*> runs{&plan_};
+  for (const Trial& trial : trials_) runs.push_back(&trial.run);
+  return diagnosis_.emplace(analysis::diagnose(runs, expectations_));
 }
 
-void Ledger::add_gap(const std::string& what, const Words& nodes) {
-  diagnosis_.gaps.push_back(what + " on " + analysis::list_some(nodes, 4));
-  undecided_.insert(nodes.begin(), nodes.end());
-}
-
-analysis::Diagnosis Ledger::close() {
-  for (const auto& [node, how] : lost_) {
-    if (!is_bad(node)) add(finding_about(node, {Stage::roll_call, {node}}, "unresponsive", how));
+Words Ledger::in_play() {
+  const Words& bad = diagnosis().bad_hosts;
+  std::set<std::string> out(bad.begin(), bad.end());
+  for (const Trial& trial : trials_) {
+    if (trial.nodes.size() == 1 && !trial.has_passed()) out.insert(trial.nodes.front());
   }
-  analysis::Diagnosis whole = diagnosis_;
-  std::ranges::stable_sort(whole.findings, std::greater{}, &Finding::severity);
-  for (const std::string& node : nodes_) {
-    (is_bad(node)                ? whole.bad_hosts
-     : undecided_.contains(node) ? whole.undecided_hosts
-                                 : whole.good_hosts)
-        .push_back(node);
-  }
-  return whole;
-}
-
-Finding finding_about(const std::string& node, const Trial& trial, std::string kind,
-                      std::string symptom) {
-  return {.run = trial.name(),
-          .host = node,
-          .work = results::Case::of("accept", {{"stage", std::string(name_of(trial.stage))}},
-                                    std::string("stage=") + name_of(trial.stage)),
-          .severity = Severity::fail,
-          .kind = std::move(kind),
-          .symptom = std::move(symptom),
-          .reproduce = bash_words({"ssh", node, "accelbench", "doctor"})};
+  Words left = nodes();
+  std::erase_if(left, [&](const std::string& node) { return out.contains(node); });
+  return left;
 }
 
 }  // namespace accelbench::cluster

@@ -1,52 +1,59 @@
 #pragma once
 
+#include <list>
+
 #include "analysis/diagnose.hpp"
 #include "cluster/trial.hpp"
 
 namespace accelbench::cluster {
 
-/// What is known of each node so far. Findings are filed under the scheduler's names for them.
+/// The trials of an acceptance so far, and their diagnosis. It judges nothing itself. Records are
+/// filed under the scheduler's names for their hosts.
 class Ledger {
  public:
   Ledger(Words nodes, RunRound run_round, const analysis::Expectations& expectations);
 
-  const Words& nodes() const { return nodes_; }
-  /// Those that have not been found bad, in their first order.
-  Words in_play() const;
-  bool is_bad(const std::string& node) const { return bad_.contains(node); }
+  const Words& nodes() const { return plan_.nodes; }
+  /// The stages that a good node must pass.
+  const Words& stages() const { return plan_.stages; }
+  void require(const std::vector<Stage>& stages);
+  void waive(Stage stage);
   const analysis::Expectations& expectations() const { return expectations_; }
+
+  /// Later trials ask for it by name, so that no node falls to another.
+  void keep_to(std::string backend) { backend_ = std::move(backend); }
+
+  /// A trial that stops short is finished by a second try, unless a node of it no longer answers.
+  /// Returns the trials as they are filed.
+  std::vector<const Trial*> run(std::vector<Trial> round);
+  /// Asks each of these nodes to run one kernel. Returns those that do not answer.
+  std::set<std::string> call_roll(const Words& nodes);
+
+  /// The earliest first.
+  const std::list<Trial>& trials() const { return trials_; }
+  /// Null if it has not run.
+  const Trial* find(const std::string& name) const;
   /// The node that calls itself this in its records.
   std::string node_of(const std::string& host) const;
 
-  void run(std::vector<Trial>& round);
-  /// Asks each node of the trials that hung, crashed or vanished whether it still answers, and
-  /// condemns those that do not.
-  void call_roll(const std::vector<Trial>& round);
-
-  /// A finding that fails condemns its node, unless it is `undecided`.
-  void add(analysis::Finding finding);
-  /// Its findings, gaps and coverage.
-  void add(const analysis::Diagnosis& diagnosis);
-  void add_gap(const std::string& what, const Words& nodes);
-  /// The node stays in play for what its finished trials say, but cannot end up good.
-  void add_loss(const std::string& node, const std::string& how) { lost_[node] = how; }
-  void add_note(std::string note) { diagnosis_.notes.push_back(std::move(note)); }
-
-  analysis::Diagnosis close();
+  const analysis::Diagnosis& diagnosis();
+  /// Those that are not bad and can run on their own, in their first order.
+  Words in_play();
 
  private:
-  Words nodes_;
+  void run_once(std::vector<Trial>& round);
+  const Trial& file(Trial trial);
+
+  /// Its `nodes` and `stages`, as run.json has them.
+  results::Run plan_;
   RunRound run_round_;
   const analysis::Expectations& expectations_;
+  std::string backend_;
+  int rounds_ = 0;
+  std::list<Trial> trials_;
+  std::map<std::string, std::list<Trial>::iterator> by_name_;
   std::map<std::string, std::string> node_of_host_;
-  std::map<std::string, std::string> lost_;
-  std::set<std::string> bad_;
-  std::set<std::string> undecided_;
-  analysis::Diagnosis diagnosis_;
+  std::optional<analysis::Diagnosis> diagnosis_;
 };
-
-/// A failing finding about a whole node.
-analysis::Finding finding_about(const std::string& node, const Trial& trial, std::string kind,
-                                std::string symptom);
 
 }  // namespace accelbench::cluster

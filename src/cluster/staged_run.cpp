@@ -4,10 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
 #include "analysis/wording.hpp"
 #include "cluster/acceptance.hpp"
+#include "cluster/gathering.hpp"
 #include "cluster/slurm_queries.hpp"
 #include "cluster/staged_suite.hpp"
 #include "cluster/trial_runner.hpp"
@@ -39,7 +41,8 @@ Words defining_words(const RunOptions& options) {
                     .launches = options.launches});
 }
 
-RunFolder open_folder(const RunOptions& options, const StagedSuite& suite, const Words& nodes) {
+RunFolder open_folder(const RunOptions& options, const StagedSuite& suite, const Words& nodes,
+                      const analysis::SiteProfile& site) {
   const std::string& out = *options.out;
   if (options.resume) {
     RunFolder folder = RunFolder::reopen(out);
@@ -55,36 +58,19 @@ RunFolder open_folder(const RunOptions& options, const StagedSuite& suite, const
   Json manifest = make_manifest(options.command, {}, {});
   manifest.erase("plan");
   manifest["acceptance"] = {{"options", defining_words(options)}, {"nodes", nodes}};
+  if (!site.path.empty()) manifest["profile"] = {{"path", site.path}, {"text", site.text}};
   RunFolder folder = RunFolder::create(out, std::move(manifest));
   fs::create_directory(out + "/stages");
   for (const auto& [stage, text] : suite) replace_file(suite_file_of(stage, out), text);
   return folder;
 }
 
-/// Gathers every trial's records and hosts at the top of the folder.
-void merge_trials(const RunFolder& folder, const StagedSuite& suite) {
-  Json manifest = folder.manifest();
-  manifest["hosts"] = Json::array();
-  std::string records;
-  for (const auto& entry : suite) {
-    const std::string stage = fmt::format("{}/stages/{}/", folder.path(), name_of(entry.first));
-    for (const std::string& name : names_in(stage)) {
-      const std::string lines = read_from(stage + name + "/results.jsonl", 0);
-      records += lines.substr(0, lines.rfind('\n') + 1);  // without a torn last line
-      if (entry.first != Stage::node) continue;
-      const Json own = Json::parse(read_from(stage + name + "/run.json", 0), nullptr, false);
-      if (own.contains("hosts")) manifest["hosts"].push_back(own["hosts"].at(0));
-    }
-  }
-  replace_file(folder.path() + "/run.json", dump(manifest, 2) + "\n");
-  replace_file(folder.path() + "/results.jsonl", records);
-}
-
 std::string drain_commands(const analysis::Diagnosis& diagnosis) {
   std::string commands;
   for (const std::string& node : diagnosis.bad_hosts) {
-    const analysis::Finding& why = *std::ranges::find_if(
-        diagnosis.findings, [&](const auto& each) { return each.host == node && !each.undecided; });
+    const analysis::Finding& why = *std::ranges::find_if(diagnosis.findings, [&](const auto& each) {
+      return each.host == node && each.standing == analysis::Standing::bad;
+    });
     const std::string fault = why.kind == "unknown" ? "slow " + why.work.benchmark : why.kind;
     commands += bash_words({"scontrol", "update", "NodeName=" + node, "State=DRAIN",
                             fmt::format("Reason=accelbench: {} in {}", fault, why.run)}) +
@@ -93,14 +79,25 @@ std::string drain_commands(const analysis::Diagnosis& diagnosis) {
   return commands;
 }
 
-void conclude(const std::string& out, const analysis::Diagnosis& diagnosis,
-              const analysis::Expectations& expectations, bool is_slurms) {
+constexpr std::array kVerdictFiles{"diagnosis.json",      "good-hosts.txt", "bad-hosts.txt",
+                                   "undecided-hosts.txt", "drain.sh",       "report.html"};
+
+/// From the folder alone, so that `diagnose` and `report` give the same verdict for it.
+ExitCode conclude(const std::string& out, bool is_slurms) {
+  std::vector<results::Run> runs;
+  runs.push_back(results::load_run(out));
+  const analysis::Expectations expectations = load_checked_profile("", runs);
+  const report::Document document(runs, expectations);
+  const analysis::Diagnosis& diagnosis = *document.diagnosis;
+
   replace_file(out + "/diagnosis.json", report::verdict_json(diagnosis));
-  for (const auto& [name, hosts] : {std::pair{"good", &diagnosis.good_hosts},
-                                    {"bad", &diagnosis.bad_hosts},
-                                    {"undecided", &diagnosis.undecided_hosts}}) {
+  Words undecided = diagnosis.undecided_hosts;
+  append(undecided, diagnosis.unrated_hosts);
+  for (const auto& [name, hosts] : {std::pair{"good", diagnosis.good_hosts},
+                                    {"bad", diagnosis.bad_hosts},
+                                    {"undecided", undecided}}) {
     replace_file(fmt::format("{}/{}-hosts.txt", out, name),
-                 join(*hosts, "\n") + (hosts->empty() ? "" : "\n"));
+                 join(hosts, "\n") + (hosts.empty() ? "" : "\n"));
   }
   std::string text = report::diagnosis_text(diagnosis, report::Style::of(STDOUT_FILENO), false);
   if (is_slurms) {
@@ -109,14 +106,18 @@ void conclude(const std::string& out, const analysis::Diagnosis& diagnosis,
     if (!commands.empty()) text += "\nTo drain the bad nodes, review and run:\n" + commands;
   }
   write_all(STDOUT_FILENO, text);
-
-  std::vector<results::Run> runs;
-  runs.push_back(results::load_run(out));
-  report::Document document(runs, expectations);
-  document.diagnosis = diagnosis;
   replace_file(out + "/report.html", report::render_html(document));
   write_all(STDOUT_FILENO,
             fmt::format("\nReport: {0}/report.html\nResults: {0}\n", printable(out)));
+  return diagnosis.exit_code();
+}
+
+/// A resumed run keeps the profile that it had, unless it is given another.
+analysis::Expectations profile_of(const RunOptions& options) {
+  if (!options.profile.empty() || !options.resume) return load_checked_profile(options.profile);
+  const std::string file = *options.out + "/run.json";
+  const Json kept = parse_json(read_from(file, 0), file).value("profile", Json::object());
+  return analysis::Expectations::of_profile(kept.value("path", ""), kept.value("text", ""));
 }
 
 void print_stages(const StagedSuite& suite, const Words& nodes) {
@@ -140,20 +141,18 @@ StagedSuite suite_of(const RunOptions& options) {
   return staged_suite_in(options.arguments);
 }
 
-/// A node that died between two jobs still needs its verdict. Returns those that are merely absent.
-Words take_back_lost_nodes(Allocation& allocation, const std::string& out) {
+/// A node that died between two jobs still needs its verdict.
+void take_back_lost_nodes(Allocation& allocation, const std::string& out) {
   const Words first = nodes_of_run(out);
   Words absent = first;
   std::erase_if(absent, [&](const std::string& node) {
     return std::ranges::count(allocation.nodes, node) > 0;
   });
   if (allocation.is_slurms) allocation.lost = unavailable_among(absent);
-  std::erase_if(absent, [&](const std::string& node) { return allocation.lost.contains(node); });
   for (const auto& entry : allocation.lost) allocation.nodes.push_back(entry.first);
   // In their first order they pair up as before, so the finished trials still count.
   std::ranges::stable_sort(allocation.nodes, {},
                            [&](const std::string& node) { return std::ranges::find(first, node); });
-  return absent;
 }
 
 }  // namespace
@@ -174,9 +173,9 @@ ExitCode run_in_stages(RunOptions options, const Words& program) {
   if (!options.arguments.empty()) {
     const Selection checked(options.arguments, options.settings);
   }
-  const auto expectations = load_checked_profile(options.profile);
+  const auto expectations = profile_of(options);
   Allocation allocation = Allocation::of_this_process(program);
-  const Words absent = options.resume ? take_back_lost_nodes(allocation, *options.out) : Words{};
+  if (options.resume) take_back_lost_nodes(allocation, *options.out);
   if (Injection::parse(options.injection).rank.value_or(0) >= std::ssize(allocation.nodes)) {
     throw UsageError(fmt::format("--inject: with stages, @N counts nodes from 0, and there are {}",
                                  allocation.nodes.size()));
@@ -187,22 +186,21 @@ ExitCode run_in_stages(RunOptions options, const Words& program) {
   }
 
   options.out = fs::absolute(options.out.value_or(RunFolder::default_path(host::name())));
-  const RunFolder folder = open_folder(options, suite, allocation.nodes);
-  std::vector<Stage> stages;
-  for (const auto& entry : suite) stages.push_back(entry.first);
+  const RunFolder folder = open_folder(options, suite, allocation.nodes, expectations.site());
+  for (const char* file : kVerdictFiles) fs::remove(*options.out + "/" + file);
+  AcceptanceOptions plan{.ranks_per_node = options.ranks,
+                         .needs_accelerators = options.backend.value_or("auto") == "auto"};
+  for (const auto& entry : suite) plan.stages.push_back(entry.first);
+  for (const auto& entry : allocation.lost) plan.lost.push_back(entry.first);
   Ledger ledger(
       allocation.nodes, [&](std::vector<Trial>& round) { run_trials(round, allocation, options); },
       expectations);
-  for (const auto& [node, state] : allocation.lost) ledger.add_loss(node, state);
-  if (!absent.empty())
-    ledger.add_note("Not judged, because this job no longer has them: " + join(absent, ","));
   try {
-    const analysis::Diagnosis diagnosis = accept(std::move(ledger), stages, options.ranks);
-    merge_trials(folder, suite);
-    conclude(*options.out, diagnosis, expectations, allocation.is_slurms);
-    return diagnosis.exit_code();
+    accept(ledger, plan);
+    gather(ledger, folder);
+    return conclude(*options.out, allocation.is_slurms);
   } catch (const Interrupted&) {
-    merge_trials(folder, suite);
+    gather(ledger, folder);
     write_all(STDOUT_FILENO,
               "Interrupted. To finish, run again with --resume and this folder as --out: " +
                   printable(*options.out) + "\n");

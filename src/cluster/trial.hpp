@@ -3,30 +3,48 @@
 #include <functional>
 
 #include "cluster/command_line.hpp"
+#include "results/record.hpp"
 #include "results/run.hpp"
 
 namespace accelbench::cluster {
 
-/// In the order that they run. A roll call asks whether a node still answers, and is in no suite.
-enum class Stage { node, devices, links, pairs, cluster, roll_call };
+/// A suite's stages, in the order that they run, and two that are in no suite: a search runs the
+/// cluster's cases on parts of it, and a roll call asks whether a node still answers.
+enum class Stage { node, devices, links, pairs, cluster, search, roll_call };
 
 const char* name_of(Stage stage);
+/// Those two ask only whether something works, so their figures are dropped.
+inline bool is_timed(Stage stage) { return stage != Stage::search && stage != Stage::roll_call; }
 
 /// One stage's cases on some nodes. It is a run of its own, so a fault costs only this.
 struct Trial {
+  /// How a trial stopped short of a verdict.
+  enum class Ending { silent, refused, interrupted };
+
   Stage stage = Stage::node;
   Words nodes;
   int ranks_per_node = 1;
+  /// A retest is the next attempt.
+  int attempt = 1;
+  /// Empty for the one that the user chose.
+  std::string backend;
+  int round = 0;
 
   /// What came of it, which may be nothing.
   results::Run run;
   /// Why it stopped short of a verdict; empty if it did not.
   std::string trouble;
+  Ending ending = Ending::silent;
+  /// Whether its one node stayed silent while another answered.
+  bool is_unresponsive = false;
 
-  /// Its folder within the run's `stages`: the same for the same stage and nodes.
+  /// Its folder within the run's `stages`: the same for the same stage, nodes and attempt.
   std::string name() const;
   /// The first record that failed or crashed, or null.
   const results::Result* broken() const;
+  bool has_passed() const { return trouble.empty() && broken() == nullptr; }
+  /// What stands in the results for the records that it did not give.
+  Record record_of_trouble() const;
 };
 
 /// Runs trials on disjoint nodes all at once, and fills in what came of each.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <list>
+#include <set>
 
 #include "analysis/cases.hpp"
 #include "analysis/wording.hpp"
@@ -61,20 +62,21 @@ Words fitted_experts(const std::vector<Entry>& entries, int64_t ranks) {
   return settings;
 }
 
-/// What `run` is asked for in one round, and how long it may then be silent.
-struct RoundPlan {
+/// What `run` is asked for in one trial, and how long it may then be silent.
+struct TrialPlan {
   RunOptions options;
   double patience = 0;
 
-  RoundPlan(const Trial& first, const RunOptions& whole)
+  TrialPlan(const Trial& trial, const RunOptions& whole)
       : options{.arguments = {"kernel.launch"},
-                .backend = whole.backend,
+                .backend = trial.backend,
                 .devices = whole.devices,
                 .timeout = whole.timeout,
                 .emulate = whole.emulate} {
     std::vector<Entry> entries;
-    if (first.stage != Stage::roll_call) {
-      options.arguments = {suite_file_of(first.stage, *whole.out)};
+    if (trial.stage != Stage::roll_call) {
+      options.arguments = {
+          suite_file_of(trial.stage == Stage::search ? Stage::cluster : trial.stage, *whole.out)};
       options.launches = whole.launches;
       options.trace = whole.trace;
       entries = load_suite(options.arguments.front()).entries;
@@ -84,7 +86,7 @@ struct RoundPlan {
       if (apply_setting(setting, entries)) options.settings.push_back(setting);
     }
     append(options.settings,
-           fitted_experts(entries, std::ssize(first.nodes) * first.ranks_per_node));
+           fitted_experts(entries, std::ssize(trial.nodes) * trial.ranks_per_node));
     // A live node's own supervisor ends a case at its timeout, and says so.
     const double timeout = whole.timeout.value_or(kDefaultTimeout + longest_allowance(entries));
     patience = timeout + std::min(2 * timeout, 2 * kStartSeconds);
@@ -131,7 +133,6 @@ Words command_for(const Trial& trial, const Allocation& allocation, RunOptions o
 bool collect(Trial& trial, const std::string& folder) {
   try {
     trial.run = results::load_run(folder);
-    trial.run.name = trial.name();
     const Plan plan = plan_in(parse_json(read_from(folder + "/run.json", 0), folder), folder);
     return trial.broken() != nullptr ||
            trial.run.results.size() >= plan.jobs_of_launch(0).size() * plan.launches;
@@ -160,6 +161,9 @@ class Step {
     if (!collect(trial_, folder_)) {
       const bool has_refused = code == static_cast<int>(ExitCode::bad_usage);
       if (code && !has_refused && ended_->seconds() < kSecondsToAppear) return false;
+      if (has_refused) trial_.ending = Trial::Ending::refused;
+      if (code == static_cast<int>(ExitCode::incomplete))
+        trial_.ending = Trial::Ending::interrupted;
       const std::string words = last_words_in(log_);
       trial_.trouble = (code ? fmt::format("the step ended early, with status {}", *code)
                              : fmt::format("it did not answer for {} s", patience_)) +
@@ -193,14 +197,15 @@ Allocation Allocation::of_this_process(Words program) {
 
 void run_trials(std::vector<Trial>& round, const Allocation& allocation,
                 const RunOptions& options) {
-  const Stage stage = round.front().stage;
-  RoundPlan plan(round.front(), options);
+  std::set<std::string> stages;
   const Stopwatch clock;
   std::list<Step> running;
   size_t done_before = 0;
   for (Trial& trial : round) {
     const std::string folder = *options.out + "/stages/" + trial.name();
-    if (stage == Stage::roll_call) fs::remove_all(folder);
+    stages.insert(name_of(trial.stage));
+    if (trial.backend.empty()) trial.backend = options.backend.value_or("auto");
+    if (trial.stage == Stage::roll_call) fs::remove_all(folder);
     if (collect(trial, folder)) {
       ++done_before;
       continue;
@@ -210,6 +215,7 @@ void run_trials(std::vector<Trial>& round, const Allocation& allocation,
     }
     if (!trial.trouble.empty()) continue;
     fs::create_directories(fs::path(folder).parent_path());
+    TrialPlan plan(trial, options);
     plan.options.out = folder;
     plan.options.resume = !read_from(folder + "/results.jsonl", 0).empty();
     if (!plan.options.resume) fs::remove_all(folder);
@@ -217,7 +223,8 @@ void run_trials(std::vector<Trial>& round, const Allocation& allocation,
     running.emplace_back(trial, folder, command_for(trial, allocation, plan.options),
                          plan.patience);
   }
-  write_all(STDERR_FILENO, fmt::format("Stage {}: {} to run, {} done before\n", name_of(stage),
+  write_all(STDERR_FILENO, fmt::format("Stage {}: {} to run, {} done before\n",
+                                       join({stages.begin(), stages.end()}, ", "),
                                        analysis::counted(running.size(), "trial"), done_before));
   // Those that hang are stopped together, so that their waits do not add up.
   std::list<Step> over;

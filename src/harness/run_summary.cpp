@@ -20,6 +20,7 @@ namespace accelbench {
 namespace {
 
 using report::Colour;
+using Lines = std::vector<std::string>;
 
 /// Neighbours that are alike share a line.
 std::string device_lines(const std::vector<int>& indices, const Inventory& inventory) {
@@ -123,30 +124,42 @@ std::string verdict(const Tally& tally, const report::Style& style) {
   }
 }
 
-/// The diagnosis is advice and the report can be made again, so neither may fail the run.
-std::string diagnose_and_report(const RunFolder& folder, const analysis::Expectations& expectations,
-                                const Tally& tally, const report::Style& style) {
-  if (folder.records().empty()) return "";
-  std::string text = "\n";
-  try {
-    std::vector<results::Run> runs;
-    runs.push_back(results::load_run(folder.path()));
-    const report::Document document(runs, expectations);
-    text += report::diagnosis_text(*document.diagnosis, style, /*brief=*/true);
-    if (document.diagnosis->exit_code() == ExitCode::failed &&
-        tally.exit_code() == ExitCode::passed)
-      text +=
-          "Every output was right, so the run passes. To fail on these findings, use accelbench "
-          "diagnose.\n";
-    for (const std::string& note : notes_on(expectations.site(), document.diagnosis->coverage))
-      text += printable(note) + "\n";
-    const std::string page = folder.path() + "/report.html";
-    replace_file(page, report::render_html(document));
-    return text + "Report: " + printable(page) + "\n";
-  } catch (const UsageError& error) {
-    return text + "No report: " + printable(error.what()) + "\n";
+/// What the records say of the hardware. The report can be made again, so its loss fails no run.
+struct Judgement {
+  std::string text;
+  analysis::SlowRecords slow;
+  /// Without a profile the diagnosis is advice, and this stays `passed`.
+  ExitCode code = ExitCode::passed;
+
+  Judgement(const RunFolder& folder, const analysis::Expectations& expectations, const Tally& tally,
+            const report::Style& style) {
+    if (folder.records().empty()) return;
+    text = "\n";
+    try {
+      std::vector<results::Run> runs;
+      runs.push_back(results::load_run(folder.path()));
+      const report::Document document(runs, expectations);
+      const analysis::Diagnosis& diagnosis = *document.diagnosis;
+      slow = diagnosis.slow_records;
+      if (!expectations.site().path.empty()) code = diagnosis.exit_code();
+      text += report::diagnosis_text(diagnosis, style, /*brief=*/true);
+      if (code == ExitCode::passed && diagnosis.exit_code() == ExitCode::failed &&
+          tally.exit_code() == ExitCode::passed)
+        text +=
+            "Every output was right, so the run passes. To fail on these findings, give it a "
+            "--profile or use accelbench diagnose.\n";
+      for (const std::string& gap : code == ExitCode::incomplete ? diagnosis.gaps : Lines{})
+        text += printable("Incomplete: " + gap) + "\n";
+      for (const std::string& note : notes_on(expectations.site(), diagnosis.coverage))
+        text += printable(note) + "\n";
+      const std::string page = folder.path() + "/report.html";
+      replace_file(page, report::render_html(document));
+      text += "Report: " + printable(page) + "\n";
+    } catch (const UsageError& error) {
+      text += "No report: " + printable(error.what()) + "\n";
+    }
   }
-}
+};
 
 std::string estimates_of(const Plan& plan, const Roster& roster) {
   std::string text;
@@ -188,16 +201,26 @@ ExitCode print_summary(const Plan& plan, const Roster& roster, const RunFolder& 
                        const analysis::Expectations& expectations, bool interrupted) {
   const auto style = report::Style::of(STDOUT_FILENO);
   const Tally tally(plan, folder);
+  const Judgement judgement(folder, expectations, tally, style);
+  ExitCode code = tally.exit_code();
+  std::string outcome = verdict(tally, style);
+  if (code != ExitCode::failed && judgement.code == ExitCode::failed) {
+    code = ExitCode::failed;
+    outcome = style.paint("FAILED", Colour::red) + ": the profile is not met; " + tally.counts();
+  } else if (code == ExitCode::passed && judgement.code == ExitCode::incomplete) {
+    code = ExitCode::incomplete;
+    outcome = style.paint("INCOMPLETE", Colour::yellow) + ": the profile is not shown to be met; " +
+              tally.counts();
+  }
   std::string text = heading(plan, roster, style) +
-                     report::render_results(folder.records(), style) +
-                     diagnose_and_report(folder, expectations, tally, style);
-  text += fmt::format("\n{}\nResults: {}\n", verdict(tally, style), printable(folder.path()));
+                     report::render_results(folder.records(), style, judgement.slow) +
+                     judgement.text +
+                     fmt::format("\n{}\nResults: {}\n", outcome, printable(folder.path()));
   if (interrupted)
     text += "Interrupted. To finish, run again with --resume and this folder as --out.\n";
   // The records are already on disk, so a closed pipe changes nothing.
   write_all(STDOUT_FILENO, text);
-  return interrupted && tally.exit_code() == ExitCode::passed ? ExitCode::incomplete
-                                                              : tally.exit_code();
+  return interrupted && code == ExitCode::passed ? ExitCode::incomplete : code;
 }
 
 }  // namespace accelbench

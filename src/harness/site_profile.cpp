@@ -1,5 +1,9 @@
 #include "harness/site_profile.hpp"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "harness/benchmark.hpp"
@@ -65,11 +69,31 @@ void check(const analysis::Expectation& figure, const Vocabulary& known) {
   }
 }
 
+/// The profile that the runs kept. A host's later run revises that of its earlier one.
+analysis::Expectations kept_by(const std::vector<results::Run>& runs) {
+  const results::Run* latest = nullptr;
+  for (const results::Run& run : runs) {
+    if (!run.profile_path.empty() && (latest == nullptr || run.started > latest->started))
+      latest = &run;
+  }
+  if (latest == nullptr) return analysis::Expectations::load();
+  for (const results::Run& run : runs) {
+    const bool shares_a_host = std::ranges::any_of(
+        run.hosts, [&](const auto& host) { return latest->hosts.contains(host.first); });
+    if (!run.profile_path.empty() && run.profile != latest->profile &&
+        (!shares_a_host || run.started == latest->started))
+      throw UsageError(fmt::format("{} and {} kept different profiles; choose one with --profile",
+                                   run.path, latest->path));
+  }
+  return analysis::Expectations::kept_by(*latest);
+}
+
 }  // namespace
 
 analysis::Expectations load_checked_profile(const std::string& path,
                                             const std::vector<results::Run>& runs) {
-  analysis::Expectations expectations = analysis::Expectations::load(path);
+  analysis::Expectations expectations =
+      path.empty() ? kept_by(runs) : analysis::Expectations::load(path);
   if (expectations.site().figures.empty()) return expectations;
   const Vocabulary known = vocabulary_of(runs);
   for (const analysis::Expectation& figure : expectations.site().figures) {

@@ -68,8 +68,8 @@ Colour colour_of(const Diagnosis& diagnosis) {
 std::string summary_of(const Diagnosis& diagnosis) {
   const size_t failures =
       std::ranges::count(diagnosis.findings, Severity::fail, &Finding::severity);
-  const size_t hosts =
-      diagnosis.good_hosts.size() + diagnosis.bad_hosts.size() + diagnosis.undecided_hosts.size();
+  const size_t hosts = diagnosis.good_hosts.size() + diagnosis.bad_hosts.size() +
+                       diagnosis.undecided_hosts.size() + diagnosis.unrated_hosts.size();
   const std::string found =
       diagnosis.findings.empty()
           ? "No findings"
@@ -94,7 +94,7 @@ std::vector<std::pair<std::string, std::string>> host_lists_of(const Diagnosis& 
   std::vector<std::pair<std::string, std::string>> lists;
   for (const auto& [title, hosts] :
        {std::pair{"Bad", &diagnosis.bad_hosts}, std::pair{"Undecided", &diagnosis.undecided_hosts},
-        std::pair{"Good", &diagnosis.good_hosts}}) {
+        std::pair{"Unrated", &diagnosis.unrated_hosts}, std::pair{"Good", &diagnosis.good_hosts}}) {
     if (!hosts->empty())
       lists.emplace_back(fmt::format("{} hosts ({})", title, hosts->size()), join(*hosts, ","));
   }

@@ -24,6 +24,12 @@ Colour colour_of(Status status) {
   return status == Status::failed || status == Status::error ? Colour::red : Colour::yellow;
 }
 
+Table::Cell status_of(const Record& record, bool is_slow) {
+  const std::string status(name_of(record.status));
+  if (is_slow && !record.metrics.empty()) return {status + ", slow", Colour::yellow};
+  return {status, colour_of(record.status)};
+}
+
 bool is_of_ranks(const Record& record) {
   return record.params.find("ranks") != nullptr && record.rest.value("ranks", Json()).size() > 1;
 }
@@ -69,7 +75,7 @@ class ResultsTable {
  public:
   ResultsTable(const Style& style, Places shown) : ascii_(!style.terminal), shown_(shown) {}
 
-  void add(const CaseSummary& summary) {
+  void add(const CaseSummary& summary, bool is_slow) {
     const Record& record = summary.worst();
     const std::optional<Metric> rate = summary.headline();
     const std::optional<double> spread = summary.spread();
@@ -83,7 +89,7 @@ class ResultsTable {
                 {text_of(rate), Colour::bold},
                 ceiling,
                 share,
-                {std::string(name_of(record.status)), colour_of(record.status)}});
+                status_of(record, is_slow)});
     if (is_of_ranks(record)) add_awaited_rank(record);
     if (!rate) return;
     for (const Metric& other : record.metrics) {
@@ -232,7 +238,8 @@ void add_notes(const Record& record, Places shown, Notes& notes) {
 
 }  // namespace
 
-std::string render_results(const std::vector<Record>& records, const Style& style) {
+std::string render_results(const std::vector<Record>& records, const Style& style,
+                           const analysis::SlowRecords& slow) {
   Places shown;
   for (const Record& record : records) {
     shown.hosts |= record.host != records.front().host;
@@ -243,7 +250,9 @@ std::string render_results(const std::vector<Record>& records, const Style& styl
   std::string matrices;
   Notes notes;
   for (const CaseSummary& summary : summarise(records)) {
-    table.add(summary);
+    const Record& record = summary.worst();
+    table.add(summary, slow.contains({results::Case::of(record.benchmark, record.params).key,
+                                      record.host, record.device_index}));
     if (summary.worst().rest.contains("matrix"))
       matrices += render_matrix(summary.worst(), shown, style);
     add_notes(summary.worst(), shown, notes);

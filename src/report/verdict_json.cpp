@@ -1,5 +1,6 @@
 #include "report/verdict_json.hpp"
 
+#include "core/date.hpp"
 #include "results/json.hpp"
 
 namespace accelbench::report {
@@ -31,14 +32,22 @@ Json json_of(const analysis::ComparedMetric& compared) {
 
 Json json_of(const analysis::Finding& finding) {
   Json json = {{"host", finding.host},
+               {"hosts", finding.hosts},
                {"device", or_null(finding.device)},
                {"benchmark", finding.work.benchmark},
                {"severity", name_of(finding.severity)},
+               {"standing", name_of(finding.standing)},
                {"cause", finding.explanation()},
                {"kind", finding.kind},
                {"run", finding.run},
                {"params", accelbench::json_of(finding.work.params)},
                {"reproduce", finding.reproduce}};
+  for (const auto& [name, text] : {std::pair{"uuid", &finding.card.uuid},
+                                   {"serial", &finding.card.serial},
+                                   {"pci_address", &finding.card.pci_address}}) {
+    if (!text->empty()) json[name] = *text;
+  }
+  if (finding.time != 0) json["time"] = date_of(finding.time, kTimeFormat, Zone::utc);
   if (finding.peer)
     json["peer"] = {{"host", finding.peer->first}, {"device", finding.peer->second}};
   if (finding.figure) {
@@ -89,6 +98,7 @@ std::string verdict_json(const analysis::Diagnosis& diagnosis) {
                     {"good_hosts", diagnosis.good_hosts},
                     {"bad_hosts", diagnosis.bad_hosts},
                     {"undecided_hosts", diagnosis.undecided_hosts},
+                    {"unrated_hosts", diagnosis.unrated_hosts},
                     {"figures", diagnosis.coverage.figures},
                     {"rated_figures", diagnosis.coverage.rated},
                     {"unrated", diagnosis.coverage.unrated},

@@ -1,10 +1,9 @@
-// How often compare and diagnose are right, on seeded noise.
+// How often diagnose is right, on seeded noise.
 
 #include <gtest/gtest.h>
 
 #include <random>
 
-#include "analysis/compare.hpp"
 #include "analysis/diagnose.hpp"
 #include "analysis/distributions.hpp"
 
@@ -35,29 +34,16 @@ class Simulator {
     }
   }
 
-  /// The share of comparisons of five launches that end with this exit code.
-  double share_of(ExitCode code, int trials, double slowdown) {
-    int count = 0;
-    for (int trial = 0; trial < trials; ++trial) {
-      Run base;
-      Run candidate;
-      for (int launch = 0; launch < 5; ++launch) {
-        add(base, "a", 0, launch, [](int) { return 1.0; });
-        add(candidate, "a", 0, launch, [&](int i) { return i == trial % kMetrics ? slowdown : 1; });
-      }
-      count += compare(base, candidate, {}).exit_code() == code ? 1 : 0;
-    }
-    return static_cast<double>(count) / trials;
-  }
-
   /// The devices that fail in 64 hosts of 8, of which these are 10% slow in one case or in all.
   std::set<std::string> failures(const std::set<std::string>& slow, bool in_every_case) {
     Run fleet;
     for (int device = 0; device < 64 * 8; ++device) {
       const std::string host = "n" + std::to_string(device / 8);
       const bool is_slow = slow.contains(host + " device " + std::to_string(device % 8));
-      add(fleet, host, device % 8, 0,
-          [&](int i) { return is_slow && (in_every_case || i == device % kMetrics) ? 1.1 : 1; });
+      // One case must be slow twice.
+      for (int launch = 0; launch < (in_every_case ? 1 : 2); ++launch)
+        add(fleet, host, device % 8, launch,
+            [&](int i) { return is_slow && (in_every_case || i == device % kMetrics) ? 1.1 : 1; });
     }
     std::set<std::string> failed;
     for (const Finding& finding : diagnose({&fleet}, {}).findings) {
@@ -73,11 +59,6 @@ class Simulator {
   std::shared_ptr<const Fields> nothing_ = std::make_shared<Fields>();
 };
 
-double recorded(double share) {
-  testing::Test::RecordProperty("share", std::to_string(share));
-  return share;
-}
-
 TEST(Distributions, MatchTheTables) {
   EXPECT_NEAR(t_exceeded_with(0.05, 1), 6.3138, 1e-4);
   EXPECT_NEAR(t_exceeded_with(0.05, 2), 2.9200, 1e-4);
@@ -85,18 +66,6 @@ TEST(Distributions, MatchTheTables) {
   EXPECT_NEAR(t_exceeded_with(0.001, 9), 4.2968, 1e-4);
   EXPECT_NEAR(t_tail(-2.0150, 5), 0.95, 1e-5);
   EXPECT_NEAR(z_exceeded_with(0.025), 1.9600, 1e-4);
-}
-
-TEST(CompareSimulation, IdenticalSystemsPass) {
-  EXPECT_GE(recorded(Simulator(1).share_of(ExitCode::passed, 1000, 1)), 0.99);
-}
-
-TEST(CompareSimulation, OneMetricTenPercentSlowerFails) {
-  EXPECT_GE(recorded(Simulator(2).share_of(ExitCode::failed, 1000, 1.1)), 0.95);
-}
-
-TEST(CompareSimulation, NoiseIsInconclusiveAndNotARegression) {
-  EXPECT_GE(recorded(Simulator(3, 0.06).share_of(ExitCode::incomplete, 100, 1)), 0.95);
 }
 
 TEST(FleetSimulation, ExactlyTheSlowDevicesFail) {

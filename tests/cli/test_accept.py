@@ -11,6 +11,7 @@ stages:
   devices: [{name: soak, params: {duration: 0.1, size: 4MiB}}]
   pairs: [*small]
 """
+WITHOUT_CARDS = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
 
 
 def verdict(tool):
@@ -22,7 +23,9 @@ def test_stages_land_in_one_folder_and_resume_runs_only_what_is_missing(tool):
     before = tool.records()
     assert [record["benchmark"] for record in before] == ["kernel.gemm", "soak"]
     assert before[0]["params"]["m"] == 16
-    assert (tool.out / "good-hosts.txt").read_text().split() == [before[0]["host"]]
+    assert (tool.out / "good-hosts.txt").read_text() == "", "nothing rates a lone processor"
+    assert (tool.out / "undecided-hosts.txt").read_text().split() == [before[0]["host"]]
+    assert before[0]["trial"] == {"name": f"node/{before[0]['host']}", "stage": "node", "round": 1}
     assert (tool.out / "report.html").exists()
 
     next(tool.out.glob("stages/devices/*/results.jsonl")).write_text("")
@@ -44,6 +47,38 @@ def test_a_bad_node_leaves_and_sets_the_exit_code(tool):
     assert tool.statuses() == ["failed"]
     assert verdict(tool) == "fail"
     assert (tool.out / "bad-hosts.txt").read_text().split() == [tool.records()[0]["host"]]
+
+
+def test_it_never_falls_to_the_processor_unasked(tool):
+    done = tool.call("run", tool.suite(STAGES), "--out", "plain", env=WITHOUT_CARDS)
+    assert done.returncode == 2
+    assert "pass --backend cpu" in done.stderr
+
+    site = tool.suite("models: [{names: NVIDIA H200, reason: bought, network: rdma}]", "site.yaml")
+    done = tool.call("run", "accept", "--profile", site, "--out", "out", env=WITHOUT_CARDS)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert (tool.out / "good-hosts.txt").read_text() == ""
+    assert {record["trial"]["stage"] for record in tool.records()} == {"roll-call"}
+
+
+def test_slowness_is_retested_before_it_condemns(tool):
+    listed = json.loads(tool.call("list", "--json").stdout)["backends"]
+    (cpu,) = (each["devices"][0]["name"] for each in listed if each["name"] == "cpu")
+    limit = {"benchmark": "kernel.launch", "metric": "time", "limit": 1e-12}
+    site = json.dumps({"models": [{"names": cpu, "reason": "a drill", "figures": [limit]}]})
+    words = f"{tool.suite('stages: {node: [kernel.launch]}')} --profile {tool.suite(site, 's.json')}"
+    tool.run(words, code=1)
+    assert [record["trial"]["round"] for record in tool.records()] == [1, 2, 3]
+    judged = tool.call("diagnose", "out", "--json").stdout
+    assert judged == (tool.out / "diagnosis.json").read_text()
+
+    # A retest that does not repeat it clears the node.
+    (retest,) = tool.out.glob("stages/node/*@2/results.jsonl")
+    fast = json.loads(retest.read_text())
+    fast["metrics"]["time"]["value"] = 1e-13
+    retest.write_text(json.dumps(fast) + "\n")
+    tool.run("--resume")
+    assert (tool.out / "good-hosts.txt").read_text().split() == [fast["host"]]
 
 
 def test_what_stops_every_node_condemns_none(tool):

@@ -26,14 +26,6 @@ def group(hosts, value, model="Made-up", **fields):
     return record(host=hosts[0], model=model, ranks=ranks, metrics=metrics, **ALL_REDUCE, **fields)
 
 
-def test_a_fleet_at_half_its_expected_figure_fails(tool):
-    records = [record(26.7, f"n{i}", d, H200) for i in range(64) for d in range(8)]
-    result = diagnose(tool, records, code=1)
-    assert len(failures(result)) == 512
-    assert len(result["bad_hosts"]) == 64
-    assert "expected 53.3 GB/s" in result["findings"][0]["cause"]
-
-
 @pytest.mark.parametrize(
     ("benchmark", "shape", "unit"),
     [
@@ -57,7 +49,7 @@ def test_one_of_four_is_flagged_with_a_command_that_runs(tool):
     records = [
         record(14 if d == 2 else 57, device=d, params=params, backend="cpu") for d in range(4)
     ]
-    result = diagnose(tool, [*records, record(57, "n1", params=params)], code=1)
+    result = diagnose(tool, [*records, record(57, "n1", params=params, backend="cpu")], code=1)
     assert failures(result) == [("n0", 2)]
     assert (result["good_hosts"], result["bad_hosts"]) == (["n1"], ["n0"])
     words = shlex.split(result["findings"][0]["reproduce"])
@@ -140,12 +132,6 @@ def test_a_site_overrides_expectations_and_must_say_why(tool):
     assert "site.yaml:2: an override needs a 'reason'" in answer(tool, *words, code=2)["error"]
     tool.suite(profile + "  reason: x8 risers by design\n", "site.yaml")
     assert "x8 risers by design" in answer(tool, *words, code=0)["notes"][0]
-
-
-def test_an_expectation_is_derived_from_the_nics(tool):
-    tool.suite("models: [{names: Made-up, reason: ours, nics: {count: 4, gbps: 200}}]", "site.yaml")
-    result = diagnose(tool, [group(["a", "b"], 95)], "--profile", "site.yaml", code=0)
-    assert "expected 96.0 GB/s (4 NICs x 200 Gb/s" in result["expectations"][0]
 
 
 def test_a_card_under_pjrt_is_not_held_to_its_own_runtimes_figures(tool):

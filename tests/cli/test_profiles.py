@@ -1,6 +1,7 @@
 """A name in a site's profile that would match nothing is refused or pointed out."""
 
 import json
+import shlex
 
 import pytest
 from made_up import answer, cost, rate, record, write_run
@@ -76,11 +77,16 @@ def test_a_profile_that_names_no_device_here_is_pointed_out(tool):
     assert "applies to no device here" in tool.run("kernel.launch --profile site.yaml").stdout
 
 
-def test_a_run_says_why_it_passes_when_its_diagnosis_fails(tool):
+def test_a_run_that_misses_its_profile_fails_and_its_folder_keeps_the_profile(tool):
     listed = json.loads(tool.call("list", "--json").stdout)["backends"]
     (cpu,) = (each["devices"][0]["name"] for each in listed if each["name"] == "cpu")
     limit = {"benchmark": "kernel.launch", "metric": "time", "limit": 1e-12}
     site = tool.suite(json.dumps({"models": [{"names": cpu, "reason": "r", "figures": [limit]}]}))
-    printed = tool.run(f"kernel.launch --profile {site}").stdout
-    assert "Diagnosis: fail" in printed
-    assert "Every output was right, so the run passes" in printed
+    printed = tool.run(f"kernel.launch --profile {site}", code=1).stdout
+    assert "FAILED: the profile is not met" in printed
+    assert "passed, slow" in printed
+    (tool.folder / site).unlink()
+    (finding,) = answer(tool, "diagnose", "out", code=1)["findings"]
+    assert f"--profile {tool.out}" in finding["reproduce"]
+    assert tool.call(*shlex.split(finding["reproduce"])[3:]).returncode == 1
+    assert "Verdict: fail" in tool.call("report", "out", "--format", "md").stdout

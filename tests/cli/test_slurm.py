@@ -5,6 +5,7 @@ import csv
 import json
 import os
 import pathlib
+import re
 import signal
 import subprocess
 import time
@@ -117,6 +118,112 @@ def test_a_node_is_drained_for_what_was_slow_when_no_cause_is_known(tool):
     assert "Reason=accelbench: slow kernel.launch in node/n" in printed
 
 
+SMALL_CLUSTER = """
+stages:
+  node: [{name: transfer.h2d, params: {size: 256KiB}}]
+  cluster:
+    - {name: collective.all_to_all, params: {size: 4KiB}}
+    - {name: ep.normal, params: {tokens: 16, hidden: 256}}
+"""
+
+
+def on_node(name, command):
+    daemon = pathlib.Path(TESTBED, name, "pid").read_text().strip()
+    subprocess.run(["nsenter", "--target", daemon, "--net", *command.split()], check=True)
+
+
+@contextlib.contextmanager
+def acceptance(tool, stages, more=""):
+    words = f"submit slurm {tool.suite(stages)} --nodes 4 --wait --backend cpu --devices 0,1"
+    words += f" --ranks 1 --out {tool.out} {more}"
+    with subprocess.Popen(
+        [PROGRAM, *words.split()], cwd=tool.folder, stdout=subprocess.PIPE, text=True
+    ) as job:
+        try:
+            yield job
+        finally:
+            job.kill()
+
+
+def lists_of(tool, job):
+    """The job's exit code and host lists, once `diagnose` and `report` have been held to them."""
+    printed = job.communicate(timeout=600)[0]
+    print(printed)
+    lists = {
+        name: (tool.out / f"{name}-hosts.txt").read_text().split()
+        for name in ("good", "bad", "undecided")
+    }
+    judged = tool.call("diagnose", str(tool.out), "--json")
+    assert judged.returncode == job.returncode
+    assert json.loads(judged.stdout) == json.loads((tool.out / "diagnosis.json").read_text())
+    report = tool.call("report", str(tool.out), "--format", "md").stdout
+    assert f"Verdict: {json.loads(judged.stdout)['verdict']}" in report
+    drained = re.findall(r"NodeName=(\w+)", (tool.out / "drain.sh").read_text())
+    assert drained == lists["bad"]
+    return job.returncode, lists
+
+
+def test_a_dead_path_leaves_its_ends_undecided_and_drains_nobody(tool):
+    ends = {"n2": "10.78.0.3", "n3": "10.78.0.2"}
+    for node, other in ends.items():
+        on_node(node, f"ip neigh replace {other} lladdr 02:00:00:00:00:99 dev ib0 nud permanent")
+    try:
+        with acceptance(tool, SMALL_CLUSTER, "--timeout 6") as job:
+            verdict = lists_of(tool, job)
+    finally:
+        for node, other in ends.items():
+            on_node(node, f"ip neigh del {other} dev ib0")
+    assert verdict == (1, {"good": ["n1", "n4"], "bad": [], "undecided": ["n2", "n3"]})
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_a_link_that_drops_accuses_its_node_or_nobody(tool, comes_back):
+    try:
+        with acceptance(tool, SMALL_CLUSTER, "--timeout 6") as job:
+            await_file(tool.out, job, "stages/cluster/4-nodes-*/results.jsonl", least_bytes=1)
+            subprocess.run(["ip", "link", "set", "ib4", "nomaster"], check=True)
+            if comes_back:
+                await_file(tool.out, job, "stages/roll-call")
+                subprocess.run(["ip", "link", "set", "ib4", "master", "ib-switch"], check=True)
+            code, lists = lists_of(tool, job)
+    finally:
+        subprocess.run(["ip", "link", "set", "ib4", "master", "ib-switch"], check=True)
+    assert code == 1
+    if comes_back:
+        assert lists == {"good": [], "bad": [], "undecided": ["n1", "n2", "n3", "n4"]}
+    else:
+        assert lists == {"good": ["n1", "n2", "n3"], "bad": ["n4"], "undecided": []}
+
+
+def test_a_cancelled_acceptance_resumes_and_accuses_nobody(tool):
+    stages = """
+    stages:
+      node: [{name: transfer.h2d, params: {size: 256KiB}}]
+      devices: [{name: soak, params: {duration: 3, size: 4MiB}}]
+    """
+    with acceptance(tool, stages) as job:
+        await_file(tool.out, job, "stages/devices/n4/run.json")
+        time.sleep(1)
+        subprocess.run(["scancel", (tool.out / "logs/job-id").read_text().strip()], check=True)
+        job.communicate(timeout=120)
+    assert job.returncode == 3
+    assert not (tool.out / "drain.sh").exists()
+    with acceptance(tool, stages, "--resume") as job:
+        verdict = lists_of(tool, job)
+    assert verdict == (0, {"good": ["n1", "n2", "n3", "n4"], "bad": [], "undecided": []})
+    assert set(tool.statuses()) == {"passed"}
+
+
+def test_a_findings_command_works_when_pasted(tool):
+    suite = tool.suite("benchmarks: [{name: collective.all_reduce, params: {size: 4KiB}}]")
+    submit(tool, suite, "--nodes", "2", "--inject", "corrupt@1", "--out", "out", code=1)
+    (finding,) = json.loads(tool.call("diagnose", "out", "--json").stdout)["findings"]
+    env = {**os.environ, "PATH": f"{BUILD}/bin:{os.environ['PATH']}"}
+    subprocess.run(finding["reproduce"], shell=True, cwd=tool.folder, env=env, check=True)
+    (again,) = (tool.folder / "runs").iterdir()
+    assert {rank["host"] for rank in records_in(again)[0]["ranks"]} == set(finding["hosts"])
+
+
 def kill_node(name):
     """Every process of a node of the testbed has that node's own host-name namespace."""
     daemon = pathlib.Path(TESTBED, name, "pid").read_text().strip()
@@ -134,9 +241,9 @@ def declare_down(name):
     subprocess.run(words, check=True)
 
 
-def await_file(path, job):
+def await_file(folder, job, pattern, least_bytes=0):
     deadline = time.monotonic() + 120
-    while not path.exists():
+    while not any(path.stat().st_size >= least_bytes for path in folder.glob(pattern)):
         assert job.poll() is None
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -158,7 +265,7 @@ def test_acceptance_names_the_slow_node_and_the_killed_one(tool):
         [PROGRAM, *words.split()], cwd=tool.folder, stdout=subprocess.PIPE
     ) as job:
         try:
-            await_file(out / "stages/node/n3/run.json", job)
+            await_file(out, job, "stages/node/n3/run.json")
             kill_node("n3")
             printed = job.communicate(timeout=300)[0].decode()
         finally:
@@ -185,7 +292,7 @@ def test_acceptance_outlives_the_node_that_directs_it(tool):
         [PROGRAM, *words.split()], cwd=tool.folder, stdout=subprocess.PIPE
     ) as job:
         try:
-            await_file(out / "stages/devices", job)
+            await_file(out, job, "stages/devices")
             before = (out / "stages/node/n2/results.jsonl").read_text()
             kill_node("n1")
             assert "still at work" in tool.call(*words.split(), "--resume").stderr

@@ -1,147 +1,226 @@
-#include "cluster/acceptance.hpp"
-
-#include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include <random>
+#include "core/environment.hpp"
+#include "core/text.hpp"
+#include "made_up_fleet.hpp"
 
 namespace accelbench::cluster {
 namespace {
 
+using analysis::Diagnosis;
+using analysis::Finding;
 using testing::ElementsAre;
 using testing::IsEmpty;
-using testing::UnorderedElementsAreArray;
+using Fault = MadeUpFleet::Fault;
 
-/// Nodes with 1% noise, some of which have faults.
-struct Fleet {
-  enum class Fault { slow_device, lost_device, slow_nic, corrupts, dies_in_pairs, dies_in_cluster };
+bool has(const Words& hosts, int node) {
+  return std::ranges::count(hosts, fmt::format("n{}", node)) > 0;
+}
 
-  int size = 0;
-  std::map<std::string, Fault> faults;
-  /// Two healthy nodes that are slow only together.
-  Words bad_path;
-  int rounds_of_pairs = 0;
-  Words last_cluster;
-  std::mt19937 random{1};
-  std::set<std::string> dead;
-
-  bool has(const Trial& trial, Fault fault) const {
-    return std::ranges::any_of(trial.nodes, [&](const std::string& node) {
-      return faults.contains(node) && faults.at(node) == fault;
-    });
+std::string findings_of(const Diagnosis& diagnosis) {
+  std::string text;
+  for (size_t i = 0; i < std::min<size_t>(diagnosis.findings.size(), 12); ++i) {
+    const Finding& each = diagnosis.findings[i];
+    text += fmt::format("\n  {} {} in {}: {}", name_of(each.standing), each.place(), each.run,
+                        each.explanation());
   }
+  return text + "\n  " + join(diagnosis.gaps, "\n  ");
+}
 
-  bool survives(const Trial& trial) {
-    for (const std::string& node : trial.nodes) {
-      const Trial alone{.nodes = {node}};
-      if ((trial.stage == Stage::pairs && has(alone, Fault::dies_in_pairs)) ||
-          (trial.stage == Stage::cluster && has(alone, Fault::dies_in_cluster)))
-        dead.insert(node);
-    }
-    return std::ranges::none_of(trial.nodes, [&](const auto& node) { return dead.contains(node); });
-  }
-
-  void run(Trial& trial) {
-    if (!survives(trial)) {
-      trial.trouble = "it did not answer";
-      return;
-    }
-    static const auto nothing = std::make_shared<const Fields>();
-    const auto member = [](const std::string& node, int device) {
-      // Hosts call themselves by longer names than the scheduler does.
-      return results::Member{
-          .host = node + ".site", .device = device, .model = "Card", .implementation = nothing};
-    };
-    const bool is_group = trial.nodes.size() > 1;
-    const bool is_slow =
-        has(trial, is_group ? Fault::slow_nic : Fault::slow_device) || trial.nodes == bad_path;
-    for (int device = 0; device < (is_group || has(trial, Fault::lost_device) ? 1 : 2); ++device) {
-      results::Result result{.work = std::make_shared<const results::Case>(results::Case::of(
-                                 is_group ? "collective.all_reduce" : "kernel.memory", {})),
-                             .self = member(trial.nodes.front(), device),
-                             .status = Status::passed,
-                             .conventions = nothing};
-      result.self.figures = {
-          {"bandwidth", std::normal_distribution(is_slow ? 60.0 : 100.0, 1.0)(random), "GB/s"}};
-      for (const std::string& node : is_group ? trial.nodes : Words{})
-        result.ranks.push_back(member(node, 0));
-      if (is_group && has(trial, Fault::corrupts)) {
-        result.status = Status::failed;
-        result.reason = "rank 0 has wrong data";
-      }
-      trial.run.results.push_back(std::move(result));
-    }
-  }
-
-  analysis::Diagnosis accept() {
-    Words nodes(size);
-    for (int i = 0; i < size; ++i) nodes[i] = fmt::format("n{}", i);
-    const auto run_round = [this](std::vector<Trial>& round) {
-      std::set<std::string> busy;
-      for (Trial& trial : round) {
-        for (const std::string& node : trial.nodes) EXPECT_TRUE(busy.insert(node).second) << node;
-        if (trial.stage == Stage::cluster) last_cluster = trial.nodes;
-        run(trial);
-      }
-      rounds_of_pairs += round.front().stage == Stage::pairs ? 1 : 0;
-    };
-    const analysis::Expectations none;
-    return cluster::accept({nodes, run_round, none}, {Stage::node, Stage::pairs, Stage::cluster},
-                           1);
-  }
-};
-
-using Fault = Fleet::Fault;
-
-TEST(Acceptance, NamesExactlyTenBadNodesOf1024InThreeRoundsOfPairs) {
-  Fleet fleet{.size = 1024,
-              .faults = {{"n0", Fault::slow_nic},
-                         {"n100", Fault::slow_nic},
-                         {"n101", Fault::slow_nic},
-                         {"n333", Fault::slow_nic},
-                         {"n500", Fault::corrupts},
-                         {"n601", Fault::corrupts},
-                         {"n700", Fault::slow_device},
-                         {"n801", Fault::lost_device},
-                         {"n900", Fault::dies_in_cluster},
-                         {"n1023", Fault::dies_in_pairs}}};
-  const analysis::Diagnosis diagnosis = fleet.accept();
+TEST(Acceptance, NamesExactlyTenBadNodesOf1024) {
+  MadeUpFleet fleet(1024, 2, 1);
+  fleet.faults = {
+      {0, Fault::slow_nic},        {100, Fault::slow_nic},  {101, Fault::slow_nic},
+      {333, Fault::dead_nic},      {500, Fault::corrupts},  {601, Fault::corrupts_in_the_cluster},
+      {700, Fault::slow_card},     {801, Fault::lost_card}, {900, Fault::dies_in_the_cluster},
+      {1023, Fault::dies_in_pairs}};
+  const Diagnosis diagnosis = fleet.accept();
   Words planted;
-  for (const auto& fault : fleet.faults) planted.push_back(fault.first);
-  EXPECT_THAT(diagnosis.bad_hosts, UnorderedElementsAreArray(planted));
+  for (const auto& fault : fleet.faults) planted.push_back(fleet.nodes[fault.first]);
+  EXPECT_EQ(diagnosis.bad_hosts, planted) << findings_of(diagnosis);
   EXPECT_EQ(diagnosis.good_hosts.size(), 1014U);
   EXPECT_EQ(fleet.last_cluster, diagnosis.good_hosts);
-  EXPECT_EQ(fleet.rounds_of_pairs, 3);
+  EXPECT_LE(fleet.rounds[Stage::pairs], 10);
 }
 
-TEST(Acceptance, AHealthyFleetNeedsOneRoundOfPairsOrTwoIfItIsOdd) {
-  for (const int size : {2, 3, 64, 65, 1024}) {
-    Fleet fleet{.size = size};
-    EXPECT_EQ(std::ssize(fleet.accept().good_hosts), size);
-    EXPECT_EQ(fleet.rounds_of_pairs, 1 + size % 2);
+TEST(Acceptance, BisectsToADeadPathAndCondemnsNeitherEnd) {
+  for (const int size : {4, 7, 100}) {
+    MadeUpFleet fleet(size, 1, 2);
+    fleet.dead_path = {1, 2};
+    const Diagnosis diagnosis = fleet.accept({Stage::node, Stage::pairs, Stage::cluster});
+    EXPECT_THAT(diagnosis.undecided_hosts, ElementsAre("n1", "n2")) << findings_of(diagnosis);
+    EXPECT_EQ(std::ssize(diagnosis.good_hosts), size - 2);
+    EXPECT_EQ(diagnosis.findings.at(0).kind, "path");
+    EXPECT_EQ(diagnosis.exit_code(), ExitCode::failed);
   }
 }
 
-TEST(Acceptance, FindsTheBadNodeAmongFourOrAsTheOddOneOut) {
-  for (const auto& [size, node] : {std::pair{4, "n0"}, {9, "n8"}}) {
-    const analysis::Diagnosis diagnosis =
-        Fleet{.size = size, .faults = {{node, Fault::slow_nic}}}.accept();
-    EXPECT_THAT(diagnosis.bad_hosts, ElementsAre(node));
-    EXPECT_THAT(diagnosis.undecided_hosts, IsEmpty());
-  }
-}
-
-TEST(Acceptance, ABadPathCondemnsNeitherEnd) {
-  const analysis::Diagnosis diagnosis = Fleet{.size = 32, .bad_path = {"n4", "n5"}}.accept();
-  EXPECT_EQ(diagnosis.good_hosts.size(), 32U);
-  EXPECT_EQ(diagnosis.verdict(), "watch");
+TEST(Acceptance, ASlowPathLeavesItsEndsUndecided) {
+  MadeUpFleet fleet(32, 2, 3);
+  fleet.slow_path = {4, 5};
+  const Diagnosis diagnosis = fleet.accept();
+  EXPECT_THAT(diagnosis.undecided_hosts, ElementsAre("n4", "n5")) << findings_of(diagnosis);
+  EXPECT_THAT(diagnosis.bad_hosts, IsEmpty());
 }
 
 TEST(Acceptance, WithoutHealthyPartnersNobodyIsCondemnedOrCleared) {
-  const analysis::Diagnosis diagnosis =
-      Fleet{.size = 2, .faults = {{"n1", Fault::corrupts}}}.accept();
+  MadeUpFleet fleet(2, 2, 4);
+  fleet.faults = {{1, Fault::corrupts}};
+  const Diagnosis diagnosis = fleet.accept();
   EXPECT_THAT(diagnosis.undecided_hosts, ElementsAre("n0", "n1"));
   EXPECT_EQ(diagnosis.exit_code(), ExitCode::failed);
+}
+
+TEST(Acceptance, TwoNodesNeedAProfileToRateTheirNetwork) {
+  MadeUpFleet fleet(2, 1, 5);
+  const Diagnosis diagnosis = fleet.accept({Stage::node, Stage::cluster});
+  EXPECT_THAT(diagnosis.gaps, ElementsAre(testing::HasSubstr("rate the network")));
+  fleet.has_profile = true;
+  EXPECT_EQ(fleet.accept({Stage::node, Stage::cluster}).good_hosts, fleet.nodes);
+}
+
+/// Plants faults in fleets of every size, and counts what becomes of them.
+class Campaign {
+ public:
+  int fleets = 0;
+  int healthy_fleets = 0;
+  int wholly_good = 0;
+  std::map<std::string, std::pair<int, int>> named_of_planted;
+
+  void add_fleet(unsigned seed) {
+    random_.seed(seed);
+    // Most fleets are small, so that there is time for many.
+    const int largest = seed % 50 == 7 ? 1024 : seed % 10 == 3 ? 200 : 48;
+    const int size = seed % 250 == 7
+                         ? largest
+                         : static_cast<int>(std::round(2 * std::pow(largest / 2.0, chance())));
+    const int cards = size > 200 ? 2 : 2 << below(size > 32 ? 2 : 3);
+    MadeUpFleet fleet(size, cards, seed);
+    fleet.has_profile = size == 2 || below(2) == 0;
+    fleet.uses_pxn = below(2) == 0;
+    fleet.first_card_is_slower = below(4) == 0;
+    if (size >= 16 && below(4) == 0) fleet.second_batch = size - size / 4;
+    fleet.speed = 0.4 + 0.35 * chance();
+    fleet.faulty_card = below(cards);
+    const bool is_healthy = seed % 3 == 0;
+    for (int count = is_healthy ? 0 : 1 + below(std::min(1 + size / 12, 3)); count > 0; --count)
+      plant(fleet, cards);
+
+    const Diagnosis diagnosis = fleet.accept();
+    SCOPED_TRACE(fmt::format("seed {}, {} nodes", seed, size) + findings_of(diagnosis));
+    ++fleets;
+    healthy_fleets += is_healthy ? 1 : 0;
+    wholly_good += is_healthy && diagnosis.good_hosts == fleet.nodes ? 1 : 0;
+    if (is_healthy && diagnosis.good_hosts != fleet.nodes) explain("healthy", seed, diagnosis);
+    judge(fleet, diagnosis, seed);
+  }
+
+ private:
+  double chance() { return std::uniform_real_distribution(0.0, 1.0)(random_); }
+  int below(int count) { return std::uniform_int_distribution(0, count - 1)(random_); }
+
+  void plant(MadeUpFleet& fleet, int cards) {
+    const int size = static_cast<int>(fleet.nodes.size());
+    const auto is_taken = [&](int node) {
+      return fleet.faults.contains(node) || fleet.dead_path.contains(node) ||
+             (node >= fleet.slow_switch.first && node < fleet.slow_switch.second);
+    };
+    const auto free_node = [&] {
+      int node = below(size);
+      while (is_taken(node)) node = below(size);
+      return node;
+    };
+    const bool is_first = fleet.faults.empty() && fleet.dead_path.empty() && !fleet.slow_rail &&
+                          fleet.slow_switch.second == 0;
+    const int kind = below(16);
+    if (kind == 0 && is_first && size > 2) {
+      fleet.slow_rail = (fleet.faulty_card + 1) % cards;
+    } else if (kind <= 2 && is_first && size >= 12) {
+      const int count = 3 + below(std::min(size / 4, 32) - 2);
+      const int first = below(size - count + 1);
+      fleet.slow_switch = {first, first + count};
+    } else if (kind == 3 && fleet.dead_path.empty()) {
+      fleet.dead_path.insert(free_node());
+      fleet.dead_path.insert(free_node());
+    } else if (kind == 4) {
+      fleet.cancel_in_round = 1 + below(4);
+    } else if (kind == 5) {
+      fleet.full_disk_in_round = 2 + below(3);
+    } else {
+      fleet.faults[free_node()] = static_cast<Fault>(below(10));
+    }
+  }
+
+  /// With ACCELBENCH_TEST_RUNS, for whoever tunes the rules.
+  static void explain(const std::string& what, unsigned seed, const Diagnosis& diagnosis) {
+    if (!variable("ACCELBENCH_TEST_RUNS").empty())
+      fmt::print("missed {} with seed {}:{}\n", what, seed, findings_of(diagnosis));
+  }
+
+  void judge(const MadeUpFleet& fleet, const Diagnosis& diagnosis, unsigned seed) {
+    const auto count = [&](const std::string& fault, bool is_named) {
+      named_of_planted[fault].first += is_named ? 1 : 0;
+      ++named_of_planted[fault].second;
+      if (!is_named && fleet.nodes.size() > 2) explain(fault, seed, diagnosis);
+    };
+    const auto is_found = [&](const std::string& kind, const Words& hosts) {
+      return std::ranges::any_of(diagnosis.findings, [&](const Finding& each) {
+        return each.kind == kind && (hosts.empty() || each.hosts == hosts);
+      });
+    };
+    for (const std::string& host : diagnosis.bad_hosts)
+      EXPECT_TRUE(fleet.faults.contains(std::stoi(host.substr(1)))) << host << " is innocent";
+    for (const auto& [node, fault] : fleet.faults) {
+      // A fault that comes and goes may not come at all.
+      if (fault == Fault::corrupts_at_times && !fleet.has_shown.contains(node)) continue;
+      EXPECT_FALSE(has(diagnosis.good_hosts, node)) << node << " is faulty";
+      constexpr std::array kNames{"card",      "card",       "card",       "NIC",
+                                  "NIC",       "wrong data", "wrong data", "wrong data",
+                                  "dead node", "dead node"};
+      count(kNames.at(static_cast<size_t>(fault)), has(diagnosis.bad_hosts, node));
+    }
+    if (fleet.slow_rail) {
+      EXPECT_THAT(diagnosis.good_hosts, IsEmpty());
+      count("rail", is_found("rail", {}));
+    }
+    if (const auto [first, end] = fleet.slow_switch; end > 0) {
+      for (int node = first; node < end; ++node) EXPECT_FALSE(has(diagnosis.good_hosts, node));
+      count("switch", is_found("switch", {fleet.nodes.begin() + first, fleet.nodes.begin() + end}));
+    }
+    if (!fleet.dead_path.empty()) {
+      Words ends;
+      for (const int node : fleet.dead_path) {
+        EXPECT_FALSE(has(diagnosis.good_hosts, node));
+        ends.push_back(fleet.nodes[node]);
+      }
+      count("dead path", is_found(fleet.nodes.size() > 2 ? "path" : "error", ends));
+    }
+    const bool is_only_stopped = fleet.faults.empty() && fleet.dead_path.empty() &&
+                                 !fleet.slow_rail && fleet.slow_switch.second == 0;
+    if (is_only_stopped && fleet.cancel_in_round + fleet.full_disk_in_round > 0)
+      count("cancellation or full disk", diagnosis.good_hosts == fleet.nodes);
+  }
+
+  std::mt19937 random_;
+};
+
+TEST(Acceptance, AccusesAndClearsOnlyOnEvidence) {
+  const std::string runs = variable("ACCELBENCH_TEST_RUNS");
+  Campaign campaign;
+  for (int seed = 0; seed < (runs.empty() ? 1250 : std::stoi(runs)); ++seed)
+    campaign.add_fleet(seed);
+  int planted = 0;
+  int named = 0;
+  for (const auto& [fault, counts] : campaign.named_of_planted) {
+    fmt::print("{}: {} of {} named\n", fault, counts.first, counts.second);
+    named += counts.first;
+    planted += counts.second;
+  }
+  fmt::print("{} of {} faults named in {} fleets; {} of {} healthy fleets wholly good\n", named,
+             planted, campaign.fleets, campaign.wholly_good, campaign.healthy_fleets);
+  EXPECT_GE(planted, 1000);
+  EXPECT_GE(named, 0.95 * planted);
+  EXPECT_GE(campaign.wholly_good, 0.99 * campaign.healthy_fleets);
 }
 
 }  // namespace

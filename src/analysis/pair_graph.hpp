@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace accelbench::analysis {
+
+/// Two hosts in the order of their names.
+using HostPair = std::pair<std::string, std::string>;
+
+/// What came of testing hosts two at a time. A failed pair accuses neither of its hosts; only the
+/// pattern of many can.
+class PairGraph {
+ public:
+  struct Explanation {
+    /// Each host that fails with several sound partners, and those partners.
+    std::map<std::string, std::vector<std::string>> culprits;
+    /// Hosts that work with each other and with no other, or a row of neighbours that all fail.
+    std::vector<std::string> behind_a_switch;
+    /// Failed pairs whose hosts both work with others.
+    std::vector<HostPair> paths;
+    /// The other failed pairs, each with those of its hosts that nothing clears.
+    std::map<HostPair, std::vector<std::string>> open;
+  };
+
+  /// A pair that has ever been added as failed stays so.
+  void add(const std::string& a, const std::string& b, bool failed);
+
+  /// Hosts in `known` are at fault already, and explain their pairs. Where faults `come_and_go`,
+  /// working at other times clears no host.
+  Explanation explain(const std::set<std::string>& known, bool come_and_go) const;
+
+ private:
+  struct Partners {
+    std::set<std::string> failed;
+    std::set<std::string> passed;
+  };
+
+  bool works(const std::string& host) const { return !hosts_.at(host).passed.empty(); }
+  std::set<std::string> cut_off(const std::set<std::string>& known) const;
+  std::vector<std::string> witnesses_against(const std::string& host,
+                                             const std::set<std::string>& unsound,
+                                             bool come_and_go) const;
+  void find_row(Explanation& explanation) const;
+
+  std::map<std::string, Partners> hosts_;
+};
+
+/// n9 comes before n10.
+bool in_natural_order(const std::string& a, const std::string& b);
+
+}  // namespace accelbench::analysis

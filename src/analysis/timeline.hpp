@@ -1,0 +1,88 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "analysis/sighting.hpp"
+
+namespace accelbench::analysis {
+
+/// When some records were made together: in one run, or in one round of an acceptance's trials.
+/// Those that do not say when are taken as made together.
+struct Occasion {
+  int64_t time = 0;
+  /// 0 outside an acceptance.
+  int round = 0;
+
+  auto operator<=>(const Occasion&) const = default;
+};
+
+struct Entry {
+  const Run* run = nullptr;
+  const Result* result = nullptr;
+  Occasion when;
+  /// Equal for the same case, and for the same cards.
+  int work = 0;
+  int cards = 0;
+  /// Whether a later run measured this case on these cards.
+  bool is_superseded = false;
+
+  Sighting at(const Member& member) const { return {run, result, &member}; }
+  Sighting at() const { return at(result->self); }
+};
+
+/// The records that speak of the cards that are there now, in an order that does not depend on
+/// that of the runs.
+class Timeline {
+ public:
+  explicit Timeline(const std::vector<const Run*>& runs);
+
+  /// The earliest first.
+  const std::vector<Entry>& entries() const { return entries_; }
+  /// Equal for the same card on the same host, under whichever index.
+  int id_of(const Member& member) const;
+  /// The same card where it was last seen, which may be another host.
+  const Member& now(const Member& member) const;
+  /// Whether a finding needs its date.
+  bool spans_days() const;
+  /// A sentence for each card that has been replaced.
+  const std::vector<std::string>& replacements() const { return replacements_; }
+
+ private:
+  struct Key {
+    std::string_view host;
+    std::string_view uuid;
+    int index = 0;
+
+    explicit Key(const Member& member);
+    bool operator==(const Key&) const = default;
+  };
+  struct Hash {
+    size_t operator()(const Key& key) const;
+  };
+  struct Known {
+    int64_t first = 0;
+    int64_t last = 0;
+    Sighting latest;
+    bool is_gone = false;
+    /// Of a card that is gone: where it went, if anywhere.
+    const Member* moved_to = nullptr;
+    int64_t failed = 0;
+  };
+
+  void add(const Run& run);
+  void identify();
+  void find_replaced();
+  bool replaces(const Known& later, const Known& earlier, const std::vector<Known*>& host) const;
+  bool still_counts(const Entry& entry) const;
+  void mark_superseded();
+
+  std::vector<Entry> entries_;
+  std::unordered_map<Key, int, Hash> ids_;
+  std::vector<Known> cards_;
+  std::vector<std::string> replacements_;
+};
+
+/// "2026-04-11", in UTC.
+std::string day_of(int64_t time);
+
+}  // namespace accelbench::analysis

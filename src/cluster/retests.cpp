@@ -1,0 +1,242 @@
+#include "cluster/retests.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "analysis/confirmation.hpp"
+
+namespace accelbench::cluster {
+namespace {
+
+using analysis::Finding;
+using Retest = Finding::Retest;
+
+/// For a host of a pair that failed; and for one whose fault is noisy, or comes and goes.
+constexpr size_t kFewPartners = 4;
+constexpr size_t kManyPartners = 10;
+
+std::optional<Stage> stage_of_pairs(const Finding& finding) {
+  if (!finding.is_from_pairs) return std::nullopt;
+  for (const Stage stage : {Stage::pairs, Stage::search}) {
+    if (finding.stage == name_of(stage)) return stage;
+  }
+  return std::nullopt;
+}
+
+/// Chooses one round's trials, so that no node is in two.
+class Round {
+ public:
+  Round(Ledger& ledger, int ranks_per_node) : ledger_(ledger), ranks_(ranks_per_node) {
+    for (const std::string& node : ledger.nodes()) order_.emplace(node, order_.size());
+    for (const Trial& trial : ledger.trials()) {
+      if (trial.nodes.size() != 2) continue;
+      meetings_[{trial.stage, trial.nodes[0]}].push_back(&trial);
+      meetings_[{trial.stage, trial.nodes[1]}].push_back(&trial);
+    }
+  }
+
+  const std::vector<const Trial*>& meetings_of(Stage stage, const std::string& node) {
+    return meetings_[{stage, node}];
+  }
+
+  bool is_free(const std::string& node) const { return !busy_.contains(node); }
+
+  /// Unless they have met, or one is busy.
+  bool introduce(Stage stage, const std::string& a, const std::string& b) {
+    Trial trial{stage, {a, b}, ranks_};
+    if (order_.at(b) < order_.at(a)) std::swap(trial.nodes[0], trial.nodes[1]);
+    return a != b && is_free(a) && is_free(b) && ledger_.find(trial.name()) == nullptr &&
+           add(std::move(trial));
+  }
+
+  /// Unless it has had this many attempts, or a node is busy.
+  bool repeat(const Trial& earlier, int most) {
+    Trial trial{earlier.stage, earlier.nodes, earlier.ranks_per_node};
+    while (ledger_.find(trial.name()) != nullptr) ++trial.attempt;
+    return trial.attempt <= most && add(std::move(trial));
+  }
+
+  /// Returns whether there was anything to run.
+  bool run() {
+    if (trials_.empty()) return false;
+    ledger_.run(std::move(trials_));
+    return true;
+  }
+
+  bool is_empty() const { return trials_.empty(); }
+  size_t position_of(const std::string& node) const { return order_.at(node); }
+
+ private:
+  bool add(Trial trial) {
+    if (!std::ranges::all_of(trial.nodes, [this](const auto& node) { return is_free(node); }))
+      return false;
+    busy_.insert(trial.nodes.begin(), trial.nodes.end());
+    trials_.push_back(std::move(trial));
+    return true;
+  }
+
+  Ledger& ledger_;
+  int ranks_;
+  std::map<std::string, size_t> order_;
+  std::map<std::pair<Stage, std::string>, std::vector<const Trial*>> meetings_;
+  std::set<std::string> busy_;
+  std::vector<Trial> trials_;
+};
+
+/// The retests for the findings as they stand.
+class Retests {
+ public:
+  Retests(Ledger& ledger, int ranks_per_node)
+      : ledger_(ledger),
+        findings_(ledger.diagnosis().findings),
+        nodes_(ledger.in_play()),
+        in_play_(nodes_.begin(), nodes_.end()),
+        round_(ledger, ranks_per_node) {
+    for (const Finding& finding : findings_) {
+      if (finding.is_from_pairs) suspects_.insert(finding.hosts.begin(), finding.hosts.end());
+    }
+  }
+
+  bool run() {
+    for (const Finding& finding : findings_) {
+      const std::optional<Stage> stage = stage_of_pairs(finding);
+      if (finding.retest == Retest::again) repeat(finding);
+      if (finding.retest != Retest::other_partners || !stage) continue;
+      for (const std::string& host : finding.hosts) {
+        if (in_play_.contains(host) && round_.is_free(host)) find_partner(*stage, host, finding);
+      }
+    }
+    if (round_.is_empty()) pair_the_accused();
+    return round_.run();
+  }
+
+ private:
+  bool can_run(const Trial& trial) const {
+    return std::ranges::all_of(trial.nodes,
+                               [this](const auto& node) { return in_play_.contains(node); });
+  }
+
+  void repeat(const Finding& finding) {
+    for (const std::string& name : finding.trials) {
+      if (const Trial* trial = ledger_.find(name); trial != nullptr && can_run(*trial))
+        round_.repeat(*trial, analysis::kMostRepeats);
+    }
+  }
+
+  void find_partner(Stage stage, const std::string& host, const Finding& finding) {
+    const bool comes_and_goes = finding.failure == FailureKind::wrong_data;
+    const std::vector<const Trial*> meetings = round_.meetings_of(stage, host);
+    const size_t most = comes_and_goes || finding.hosts.size() == 1 ? kManyPartners : kFewPartners;
+    if (std::cmp_less(std::ranges::count(meetings, 1, &Trial::attempt), most)) {
+      // Those that have met the fewest are the least likely to have met a suspect.
+      Words partners;
+      std::ranges::copy_if(nodes_, std::back_inserter(partners), [&](const std::string& node) {
+        return round_.is_free(node) &&
+               (nodes_.size() <= kFewPartners ||
+                std::ranges::any_of(round_.meetings_of(stage, node), &Trial::has_passed));
+      });
+      std::ranges::stable_sort(partners, {}, [&](const std::string& node) {
+        return std::pair(suspects_.contains(node), round_.meetings_of(stage, node).size());
+      });
+      if (std::ranges::any_of(partners, [&](const std::string& partner) {
+            return round_.introduce(stage, host, partner);
+          }))
+        return;
+    }
+    if (!finding.failure) {
+      if (finding.severity == analysis::Severity::watch) repeat(finding);
+      return;
+    }
+    // It may have passed by luck, or before its fault began.
+    const auto failures =
+        std::ssize(meetings) - std::ranges::count_if(meetings, &Trial::has_passed);
+    for (const Trial* meeting : meetings) {
+      const auto has_failed = [&](const Trial* each) {
+        return each->nodes == meeting->nodes && !each->has_passed();
+      };
+      if ((failures > 1 || comes_and_goes) && can_run(*meeting) &&
+          std::ranges::none_of(meetings, has_failed) &&
+          round_.repeat(*meeting, comes_and_goes ? 3 : 2))
+        return;
+    }
+  }
+
+  /// Hosts that fail with all others and work with each other are behind one switch.
+  void pair_the_accused() {
+    for (const Stage stage : {Stage::pairs, Stage::search}) {
+      std::map<size_t, std::pair<std::string, bool>> accused;  // and whether it is bad
+      for (const Finding& finding : findings_) {
+        const bool is_bad = finding.standing == analysis::Standing::bad;
+        if (stage_of_pairs(finding) != stage || finding.failure == FailureKind::wrong_data ||
+            finding.standing == analysis::Standing::unchanged)
+          continue;
+        for (const std::string& host : finding.hosts) {
+          auto& [name, bad] = accused[round_.position_of(host)];
+          name = host;
+          bad |= is_bad;
+        }
+      }
+      for (auto next = accused.begin(); next != accused.end();) {
+        const auto& [host, is_bad] = next++->second;
+        if (next != accused.end() && (is_bad || next->second.second))
+          round_.introduce(stage, host, next->second.first);
+      }
+      if (!round_.is_empty()) return;
+    }
+  }
+
+  Ledger& ledger_;
+  const std::vector<Finding>& findings_;
+  Words nodes_;
+  std::set<std::string> in_play_;
+  std::set<std::string> suspects_;
+  Round round_;
+};
+
+}  // namespace
+
+void meet_in_pairs(Ledger& ledger, Stage stage, const Words& nodes, int ranks_per_node,
+                   size_t meetings) {
+  // Neighbours in the first list stay together, so that a resumed run finds its pairs again.
+  const Words& all = ledger.nodes();
+  const size_t half = (all.size() + 1) / 2;
+  const std::set<std::string> invited(nodes.begin(), nodes.end());
+  for (size_t pass = 0;; ++pass) {
+    const Words playing = ledger.in_play();
+    std::set<std::string> left(playing.begin(), playing.end());
+    std::erase_if(left, [&](const std::string& node) { return !invited.contains(node); });
+    Round round(ledger, ranks_per_node);
+    for (size_t i = 0; i < all.size() && pass < meetings; ++i) {
+      const size_t partner = pass == 0 ? i ^ 1U : i + half;
+      if (partner < all.size() && left.contains(all[i]) && left.contains(all[partner]))
+        round.introduce(stage, all[i], all[partner]);
+    }
+    // Those left over meet each other, or at last anyone.
+    Words waiting;
+    std::ranges::copy_if(playing, std::back_inserter(waiting), [&](const std::string& node) {
+      // A meeting that a partner's fault broke is made up for, once.
+      const std::vector<const Trial*>& had = round.meetings_of(stage, node);
+      const auto whole = static_cast<size_t>(std::ranges::count_if(had, &Trial::has_passed));
+      return left.contains(node) &&
+             (pass < meetings ? had.size() <= pass : whole < meetings && had.size() <= meetings);
+    });
+    for (const std::string& node : waiting) {
+      const auto meets = [&](const std::string& other) {
+        return left.contains(other) && round.introduce(stage, node, other);
+      };
+      if (!round.is_free(node) || std::ranges::any_of(waiting, meets) || pass < meetings) continue;
+      for (const std::string& other : playing) {
+        if (meets(other)) break;
+      }
+    }
+    if (!round.run() && pass >= meetings) return;
+  }
+}
+
+void settle(Ledger& ledger, int ranks_per_node) {
+  // Attempts and partners are bounded, so this ends.
+  while (Retests(ledger, ranks_per_node).run()) {
+  }
+}
+
+}  // namespace accelbench::cluster
