@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "core/error.hpp"
+#include "results/file_digest.hpp"
 
 namespace accelbench::analysis {
 namespace {
@@ -16,7 +17,9 @@ Case without(const Case& work, const std::set<std::string>& ignored) {
   bool changed = false;
   for (const auto& [name, value] : work.params) {
     changed |= ignored.contains(name);
-    if (!ignored.contains(name)) kept.set(name, value);
+    if (ignored.contains(name)) continue;
+    kept.set(name, value);
+    if (const Value* digest = work.digests.find(name)) kept.set(digest_field(name), *digest);
   }
   return changed ? Case::of(work.benchmark, kept) : work;
 }
@@ -57,6 +60,7 @@ std::vector<CaseResults> cases_of(const std::vector<const Run*>& runs) {
       const auto [known, is_new] = position.try_emplace(result.work->key, cases.size());
       if (is_new) cases.push_back({*result.work});
       cases[known->second].results.push_back(&result);
+      cases[known->second].runs.push_back(run);
     }
   }
   return cases;

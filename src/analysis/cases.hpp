@@ -16,6 +16,8 @@ using results::Run;
 struct CaseResults {
   Case work;
   std::vector<const Result*> results;
+  /// The run that each of `results` is from.
+  std::vector<const Run*> runs;
 
   /// The first that failed or crashed, or null.
   const Result* broken() const;

@@ -13,30 +13,42 @@ enum class Verdict { same, improved, inconclusive, missing, regressed };
 
 std::string_view name_of(Verdict verdict);
 
-/// How one metric moved between two sets of launches.
+/// For each run of one side that has the metric, its value in each launch.
+using Launches = std::vector<std::vector<double>>;
+
+size_t count_of(const Launches& launches);
+
+/// How one metric moved between two sets of runs.
 struct Change {
-  /// Each side's value in each launch.
-  std::vector<double> base_launches;
-  std::vector<double> candidate_launches;
+  Launches base_launches;
+  Launches candidate_launches;
   Better better = Better::higher;
   /// The step to which the values were rounded, or 0.
   double resolution = 0;
+  /// The slowdown that is tolerated, as a fraction.
+  double margin = 0;
+  /// The standard deviation between runs of one system that is assumed, as a fraction. Absent for
+  /// a figure that does not drift.
+  std::optional<double> drift;
+  /// The numbers of its case, and of its metric in that case. Several cards may share both.
+  size_t work = 0;
+  size_t metric = 0;
 
   /// Geometric means, and candidate over base.
   std::optional<double> base;
   std::optional<double> candidate;
   std::optional<double> ratio;
-  /// One-sided 95% bounds on the ratio.
+  /// One-sided 95% bounds on the ratio of these very runs, which leave drift out.
   std::optional<std::pair<double, double>> interval;
   Verdict verdict = Verdict::inconclusive;
   std::string reason;
-  /// The launches on each side that should settle an open verdict, or 0.
+  /// The launches in each run, or else the runs on each side, that should settle an open verdict.
   int launches_needed = 0;
+  int runs_needed = 0;
 };
 
-/// Fills in everything below the launches. The changes are judged together, so that their number
-/// does not raise the chance of a false regression. One that has a `reason` keeps its verdict.
-/// `margin` is the slowdown that is tolerated, as a fraction.
-void judge_changes(const std::vector<Change*>& changes, double margin);
+/// Fills in everything from `base` on. The changes are judged together, so that their number does
+/// not raise the chance of a false regression. One that has a `reason` keeps its verdict.
+void judge_changes(const std::vector<Change*>& changes);
 
 }  // namespace accelbench::analysis

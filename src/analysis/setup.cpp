@@ -72,11 +72,13 @@ class Traits {
   std::map<std::pair<size_t, std::string>, std::set<std::string>> values_;
 };
 
-double typical_clock(const Run& run) {
+double typical_clock(const std::vector<const Run*>& runs) {
   std::vector<double> clocks;
-  for (const Result& result : run.results) {
-    if (result.self.telemetry.core_clock_mhz > 0)
-      clocks.push_back(result.self.telemetry.core_clock_mhz);
+  for (const Run* run : runs) {
+    for (const Result& result : run->results) {
+      if (result.self.telemetry.core_clock_mhz > 0)
+        clocks.push_back(result.self.telemetry.core_clock_mhz);
+    }
   }
   return clocks.empty() ? 0 : median(clocks);
 }
@@ -125,13 +127,16 @@ std::vector<Trait> setup_of(const std::vector<const Run*>& runs) {
   return traits.list();
 }
 
-std::vector<Difference> setup_differences(const Run& base, const Run& candidate) {
-  const std::vector<Trait> before = setup_of({&base});
-  const std::vector<Trait> after = setup_of({&candidate});
-  const auto is_open_list = [](const Trait& trait, const Run& other) {
-    return trait.kind == "environment"
-               ? !other.version.empty()
-               : (trait.kind == "libraries" || is_driver(trait.name)) && !other.hosts.empty();
+std::vector<Difference> setup_differences(const std::vector<const Run*>& base,
+                                          const std::vector<const Run*>& candidate) {
+  const std::vector<Trait> before = setup_of(base);
+  const std::vector<Trait> after = setup_of(candidate);
+  const auto is_open_list = [](const Trait& trait, const std::vector<const Run*>& others) {
+    return std::ranges::any_of(others, [&](const Run* other) {
+      return trait.kind == "environment"
+                 ? !other->version.empty()
+                 : (trait.kind == "libraries" || is_driver(trait.name)) && !other->hosts.empty();
+    });
   };
   std::vector<Difference> differences;
   for (const Trait& trait : before) {

@@ -26,7 +26,8 @@ const std::vector<std::string>& kinds_of_difference();
 bool is_driver(const std::string& library);
 
 /// What only one side records is left out, except where both list their libraries or environment.
-std::vector<Difference> setup_differences(const Run& base, const Run& candidate);
+std::vector<Difference> setup_differences(const std::vector<const Run*>& base,
+                                          const std::vector<const Run*>& candidate);
 
 /// How two matched cases were implemented and counted.
 std::vector<Difference> case_differences(const CaseResults& base, const CaseResults& candidate);

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "cli/output.hpp"
+#include "core/at_place.hpp"
 #include "core/units.hpp"
 #include "harness/site_profile.hpp"
 #include "report/comparison.hpp"
@@ -36,11 +37,13 @@ void write_output(const std::string& path, std::string_view text) {
     throw UsageError(fmt::format("cannot write {}: {}", path, last_system_error()));
 }
 
-std::vector<results::Run> load_runs(const std::vector<std::string>& paths) {
+std::vector<results::Run> load_runs(const std::vector<std::string>& paths,
+                                    results::Timelines timelines) {
   std::vector<results::Run> runs;
   runs.reserve(paths.size());
   for (const std::string& path : paths) {
-    for (const std::string& warning : runs.emplace_back(results::load_run(path)).warnings)
+    for (const std::string& warning :
+         runs.emplace_back(results::load_run(path, timelines)).warnings)
       warn(warning);
   }
   return runs;
@@ -92,16 +95,64 @@ std::vector<std::string> items_of(const std::vector<std::string>& lists) {
   return lists.empty() ? lists : split(join(lists, ","), ',');
 }
 
-double margin_from(std::string text) {
+double fraction_from(std::string text, const char* option) {
   if (text.ends_with('%')) text.pop_back();
-  double percent = -1;
-  try {
-    percent = parse_number(text);
-  } catch (const UsageError& error) {
-    throw UsageError(std::string("--margin: ") + error.what());
-  }
-  if (percent < 0) throw UsageError("--margin is a percentage of at least 0, not " + text);
+  const double percent = at_place(option, [&] { return parse_number(text); });
+  if (percent < 0)
+    throw UsageError(fmt::format("{} is a percentage of at least 0, not {}", option, text));
   return percent / 100;
+}
+
+analysis::CompareOptions options_from(const CompareArguments& arguments) {
+  analysis::CompareOptions options{.vary = items_of(arguments.vary),
+                                   .where = fields_from_settings(arguments.where, "--where"),
+                                   .metrics = items_of(arguments.metrics)};
+  if (arguments.drift) options.drift = fraction_from(*arguments.drift, "--drift");
+  std::set<std::string> names;
+  for (const std::string& margin : arguments.margins) {
+    const size_t equals = margin.rfind('=');
+    const bool is_named = equals != std::string::npos;
+    const std::string name = is_named ? margin.substr(0, equals) : "";
+    if (!names.insert(name).second)
+      throw UsageError("--margin is given twice" + (is_named ? " for " + name : ""));
+    (is_named ? options.margins[name] : options.margin) =
+        fraction_from(is_named ? margin.substr(equals + 1) : margin, "--margin");
+  }
+  return options;
+}
+
+/// The same for every way to name a run.
+fs::path records_of(const std::string& run) {
+  std::error_code unreadable;
+  const fs::path file =
+      fs::is_directory(run, unreadable) ? fs::path(run) / "results.jsonl" : fs::path(run);
+  const fs::path canonical = fs::weakly_canonical(file, unreadable);
+  return unreadable ? file : canonical;
+}
+
+/// The runs of the base and of the candidate. A run that counted twice would hide their drift.
+std::pair<std::vector<std::string>, std::vector<std::string>> sides_in(
+    const CompareArguments& arguments) {
+  const std::vector<std::string> candidate = with_inner_runs({arguments.candidate});
+  const std::vector<std::string> given = with_inner_runs(arguments.base);
+  std::set<fs::path> taken;
+  for (const std::string& run : candidate) taken.insert(records_of(run));
+  std::vector<std::string> base;
+  for (const std::string& run : given) {
+    if (taken.insert(records_of(run)).second) base.push_back(run);
+  }
+  if (!base.empty()) return {base, candidate};
+  if (candidate.size() == 1) return {{given.front()}, candidate};
+  throw UsageError(
+      fmt::format("{} is a folder of runs that holds the base too; name one, such as {}",
+                  arguments.candidate, candidate.back()));
+}
+
+std::vector<const results::Run*> pointers_to(const std::vector<results::Run>& runs) {
+  std::vector<const results::Run*> pointers;
+  pointers.reserve(runs.size());
+  for (const results::Run& run : runs) pointers.push_back(&run);
+  return pointers;
 }
 
 std::string format_of(const ReportArguments& arguments) {
@@ -120,16 +171,12 @@ std::string format_of(const ReportArguments& arguments) {
 }  // namespace
 
 ExitCode compare_runs(const CompareArguments& arguments) {
-  const analysis::CompareOptions options{.margin = margin_from(arguments.margin),
-                                         .vary = items_of(arguments.vary),
-                                         .where = fields_from_settings(arguments.where, "--where"),
-                                         .metrics = items_of(arguments.metrics)};
-  for (const std::string& side : {arguments.base, arguments.candidate}) {
-    if (const std::string last = with_inner_runs({side}).back(); last != side)
-      throw UsageError(fmt::format("{} is a folder of runs; name one, such as {}", side, last));
-  }
-  const std::vector<results::Run> runs = load_runs({arguments.base, arguments.candidate});
-  const analysis::Comparison comparison = analysis::compare(runs[0], runs[1], options);
+  const analysis::CompareOptions options = options_from(arguments);
+  const auto [base_paths, candidate_paths] = sides_in(arguments);
+  const auto base = load_runs(base_paths, results::Timelines::dropped);
+  const auto candidate = load_runs(candidate_paths, results::Timelines::dropped);
+  const analysis::Comparison comparison =
+      analysis::compare(pointers_to(base), pointers_to(candidate), options);
   if (!arguments.junit.empty()) write_output(arguments.junit, report::comparison_junit(comparison));
   if (!arguments.markdown.empty())
     write_output(arguments.markdown, report::comparison_markdown(comparison));
@@ -139,12 +186,10 @@ ExitCode compare_runs(const CompareArguments& arguments) {
 }
 
 ExitCode diagnose_runs(const DiagnoseArguments& arguments) {
-  const std::vector<results::Run> runs = load_runs(with_inner_runs(arguments.runs));
+  const std::vector<results::Run> runs =
+      load_runs(with_inner_runs(arguments.runs), results::Timelines::dropped);
   const auto expectations = load_checked_profile(arguments.profile, runs);
-  std::vector<const results::Run*> fleet;
-  fleet.reserve(runs.size());
-  for (const results::Run& run : runs) fleet.push_back(&run);
-  const analysis::Diagnosis diagnosis = analysis::diagnose(fleet, expectations);
+  const analysis::Diagnosis diagnosis = analysis::diagnose(pointers_to(runs), expectations);
   print(arguments.json
             ? report::verdict_json(diagnosis)
             : report::diagnosis_text(diagnosis, report::Style::of(STDOUT_FILENO), false));
@@ -158,7 +203,8 @@ ExitCode report_runs(const ReportArguments& arguments) {
   const std::vector<std::string> formats = report_formats();
   if (std::ranges::count(formats, format) == 0)
     throw UsageError("--format: " + unknown_word("format", format, formats));
-  const std::vector<results::Run> runs = load_runs(with_inner_runs(arguments.runs));
+  const std::vector<results::Run> runs =
+      load_runs(with_inner_runs(arguments.runs), results::Timelines::kept);
   const auto expectations = load_checked_profile(arguments.profile, runs);
   const report::Document document(runs, expectations);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,9 +11,11 @@
 namespace accelbench::cli {
 
 struct CompareArguments {
-  std::string base;
+  std::vector<std::string> base;
   std::string candidate;
-  std::string margin = "5";
+  /// Each is `PERCENT` or `BENCHMARK=PERCENT`.
+  std::vector<std::string> margins;
+  std::optional<std::string> drift;
   std::vector<std::string> vary;
   std::vector<std::string> where;
   std::vector<std::string> metrics;

@@ -233,12 +233,21 @@ Command compare_command() {
   return {
       "compare",
       "Say whether a run is slower than another",
-      {required(offering(
-           offer_baselines,
-           text("BASE", "RUN", "A run folder, a results.jsonl, or published:NAME", given->base))),
-       required(offering(offer_baselines, text("CANDIDATE", "RUN", "The run to judge against it",
+      {required(
+           offering(offer_baselines,
+                    texts("BASE", "RUN",
+                          "A run folder, a results.jsonl, or published:NAME; several, or a folder\n"
+                          "of runs, show how much the system drifts",
+                          given->base))),
+       required(offering(offer_baselines, text("CANDIDATE", "RUN",
+                                               "The run to judge against them, or a folder of runs",
                                                given->candidate))),
-       text("--margin", "PERCENT", "The slowdown to tolerate (default 5)", given->margin),
+       texts("--margin", "PERCENT",
+             "The slowdown to tolerate (default 5); as BENCHMARK=PERCENT, one's own",
+             given->margins),
+       {"--drift", "PERCENT",
+        "How much runs of one system differ, as a standard deviation (default 3)",
+        [given](const std::string& percent) { given->drift = percent; }},
        offering(one_of({"hardware", "driver", "libraries", "power", "clocks", "host", "environment",
                         "implementation", "convention", "inputs", "all"}),
                 texts("--vary", "WHAT",
@@ -246,10 +255,13 @@ Command compare_command() {
                       "environment, implementation, convention, inputs, all, or a parameter",
                       given->vary)),
        texts("--where", "KEY=VALUE", "Leave out cases with another value", given->where),
-       texts("--metrics", "LIST", "Only these metrics", given->metrics), json_option(given->json),
+       texts("--metrics", "LIST", "Only these metrics", given->metrics),
+       json_option(given->json),
        text("--junit", "FILE", "Also write JUnit XML", given->junit),
        text("--markdown", "FILE", "Also write Markdown", given->markdown)},
-      {"accelbench compare before after --vary driver", "accelbench compare h100 h200 --vary all"},
+      {"accelbench compare before after --vary driver",
+       "accelbench compare monday tuesday today --margin kernel.launch=20",
+       "accelbench compare h100 h200 --vary all"},
       "0 the same or improved; 1 a regression or a failed case; 2 bad input;\n"
       "3 missing or inconclusive.",
       reader(compare_runs, given)};

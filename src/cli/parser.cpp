@@ -14,7 +14,16 @@ CLI::Option* add_option(CLI::App& app, const Option& option) {
     return app.add_flag_callback(option.name, [&] { option.take(""); }, option.help);
   if (option.takes == Option::Takes::one_word)
     return app.add_option_function<std::string>(option.name, option.take, option.help);
-  const auto take_each = [&](const Words& words) { std::ranges::for_each(words, option.take); };
+  // CLI11 gives a list of arguments every word, so the last is handed to an argument after it.
+  const auto take_each = [&app, &option](Words words) {
+    const std::vector<CLI::Option*> arguments =
+        app.get_options([](CLI::Option* each) { return each->get_positional(); });
+    if (option.is_argument() && arguments.back()->get_name() != option.name && words.size() > 1) {
+      arguments.back()->add_result(words.back());
+      words.pop_back();
+    }
+    std::ranges::for_each(words, option.take);
+  };
   return app.add_option_function<Words>(option.name, take_each, option.help)
       ->allow_extra_args(option.takes == Option::Takes::several_words);
 }

@@ -131,6 +131,7 @@ std::map<std::string, StoredTensor> read_safetensors(const std::string& path) {
                                 format_shape(tensor.shape), needed, offsets[1] - offsets[0]));
     }
     tensor.data = {file.data, file.data.get() + sizeof header_bytes + header_bytes + offsets[0]};
+    tensor.bytes = offsets[1] - offsets[0];
     tensors.emplace(name, std::move(tensor));
   }
   return tensors;

@@ -23,6 +23,7 @@ struct StoredTensor {
   std::string type;
   Shape shape;
   std::shared_ptr<const std::byte> data;
+  int64_t bytes = 0;
 
   /// Throws UsageError, naming the file and the tensor.
   [[noreturn]] void refuse(const std::string& problem) const;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "analysis/reproduction.hpp"
 #include "analysis/wording.hpp"
 #include "core/text.hpp"
 #include "report/markup.hpp"
@@ -31,25 +32,44 @@ std::string interval_of(const Change& change) {
 }
 
 std::string remark_on(const Change& change) {
+  if (change.runs_needed > 0)
+    return fmt::format("{}: needs {} runs", change.reason, change.runs_needed);
   if (change.launches_needed == 0 || !change.interval) return change.reason;
   return fmt::format("{}: needs {} launches", change.reason, change.launches_needed);
 }
 
-std::string advice_on(const Comparison& comparison, bool lacks_cases) {
+std::string advice_on_launches(const Comparison& comparison, bool lacks_cases) {
   const int launches = comparison.launches_needed();
-  if (launches == 0) {
-    return comparison.verdict() == Verdict::inconclusive
-               ? " More launches are unlikely to settle what is open."
-               : "";
-  }
+  if (launches == 0) return "";
   const auto is_published = [](const std::string& side) { return side.starts_with("published:"); };
   if (is_published(comparison.base) && is_published(comparison.candidate))
     return " Published figures are single values, so they give ratios and no verdict.";
   const char* sides = is_published(comparison.base)        ? "the candidate"
                       : is_published(comparison.candidate) ? "the base"
                                                            : "both sides";
-  return fmt::format(" To settle what is open, run {}{} with --launches {}.",
-                     lacks_cases ? "every case on " : "", sides, launches);
+  std::string advice = fmt::format(" To settle what is open, run {}{} with --launches {}.",
+                                   lacks_cases ? "every case on " : "", sides, launches);
+  if (lacks_cases || comparison.resumable.empty()) return advice;
+  return advice + fmt::format(
+                      " While a run's hardware and driver are as they were, this adds launches to "
+                      "it: {}",
+                      analysis::shell_line({"accelbench", "run", "--resume", "--launches",
+                                            std::to_string(launches), "--out",
+                                            comparison.resumable.back()}));
+}
+
+std::string advice_on(const Comparison& comparison, bool lacks_cases) {
+  std::string advice;
+  if (const int runs = comparison.runs_needed(); runs > 0)
+    advice = fmt::format(
+        " More launches cannot tell drift from a change: give each side {} separate runs, as a "
+        "folder of runs, or state a smaller drift with --drift if you have measured one.",
+        runs);
+  advice += advice_on_launches(comparison, lacks_cases);
+  if (advice.empty() && comparison.verdict() == Verdict::inconclusive)
+    return " More launches are unlikely to settle what is open; more runs, or another --margin, "
+           "may.";
+  return advice;
 }
 
 /// A model's tuned kernels differ by the dozen, and would push the figures off the screen.
@@ -96,10 +116,16 @@ std::string summary_of(const Comparison& comparison) {
 }
 
 std::string method_of(const Comparison& comparison) {
+  const analysis::CompareOptions& options = comparison.options;
+  std::string margins = fmt::format("{:g}%", 100 * options.margin);
+  for (const auto& [name, margin] : options.margins)
+    margins += fmt::format(", or {:g}% for {}", 100 * margin, name);
+  const bool has_repeats = comparison.base_runs.size() + comparison.candidate_runs.size() > 2;
   return fmt::format(
-      "Ratio is the candidate, {}, over the base, {}. Values are geometric means "
-      "over launches, intervals are 90%, and the margin is {:g}%.",
-      comparison.candidate, comparison.base, 100 * comparison.margin);
+      "Ratio is the candidate, {}, over the base, {}. Values are geometric means over launches, "
+      "and intervals are 90%. The margin is {}. Drift between runs is taken to be {:g}%{}.",
+      comparison.candidate, comparison.base, margins, 100 * options.drift,
+      has_repeats ? ", except where the repeated runs show otherwise" : "");
 }
 
 Table differences_table(const Comparison& comparison, bool flagged) {
@@ -161,9 +187,10 @@ std::string comparison_text(const Comparison& comparison, const Style& style) {
 }
 
 std::string comparison_markdown(const Comparison& comparison) {
-  std::string text = fmt::format("## {}: {} against {}\n\n{}\n\n", verdict_line(comparison),
-                                 markdown_text(comparison.candidate),
-                                 markdown_text(comparison.base), summary_of(comparison));
+  std::string text =
+      fmt::format("## {}: {} against {}\n\n{}\n\n", verdict_line(comparison),
+                  markdown_text(comparison.candidate), markdown_text(comparison.base),
+                  markdown_text(summary_of(comparison)));
   if (const std::string warning = confounding_of(comparison); !warning.empty())
     text += "> " + warning + "\n\n";
   text += differences_table(comparison).markdown() + changes_table(comparison, false).markdown() +

@@ -143,7 +143,10 @@ Document::Document(const std::vector<Run>& runs, const analysis::Expectations& e
     for (const CaseResults& each : side.cases) benchmarks.insert(each.work.benchmark);
     if (!is_fleet && &side != sides.data()) add_comparison(runs.front(), *side.runs.front());
   }
-  if (!measured.empty()) diagnosis = analysis::diagnose(measured, expectations);
+  if (!measured.empty()) {
+    diagnosis = analysis::diagnose(measured, expectations);
+    cards = CardHistories(measured, diagnosis->findings);
+  }
 
   published = results::published_runs();
   std::erase_if(published, [&](Run& baseline) {
@@ -155,7 +158,7 @@ Document::Document(const std::vector<Run>& runs, const analysis::Expectations& e
 
 void Document::add_comparison(const Run& base, const Run& candidate) {
   try {
-    analysis::Comparison comparison = analysis::compare(base, candidate, {.vary = {"all"}});
+    analysis::Comparison comparison = analysis::compare({&base}, {&candidate}, {.vary = {"all"}});
     // The table of figures already shows what only one of them has.
     std::erase_if(comparison.cases, [](const analysis::ComparedMetric& each) {
       return each.change.verdict == analysis::Verdict::missing;

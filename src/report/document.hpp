@@ -2,6 +2,7 @@
 
 #include "analysis/compare.hpp"
 #include "analysis/diagnose.hpp"
+#include "report/card_history.hpp"
 #include "report/table.hpp"
 
 namespace accelbench::report {
@@ -37,6 +38,7 @@ class Document {
   std::vector<Side> sides;
   /// Of the measured runs; absent if all are published.
   std::optional<analysis::Diagnosis> diagnosis;
+  CardHistories cards;
   /// Each later side against the first, where they share a figure.
   std::vector<analysis::Comparison> comparisons;
   /// The baselines that have a benchmark of these runs, and are not among them.

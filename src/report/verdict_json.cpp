@@ -14,7 +14,7 @@ Json or_null(const std::optional<T>& value) {
 Json json_of(const analysis::ComparedMetric& compared) {
   const analysis::Change& change = compared.change;
   Json json = {{"benchmark", compared.work.benchmark},
-               {"params", accelbench::json_of(compared.work.params)},
+               {"params", accelbench::json_of(compared.work.recorded_params())},
                {"metric", compared.metric},
                {"ratio", or_null(change.ratio)},
                {"interval", or_null(change.interval)},
@@ -22,9 +22,12 @@ Json json_of(const analysis::ComparedMetric& compared) {
                {"base", or_null(change.base)},
                {"candidate", or_null(change.candidate)},
                {"unit", compared.unit},
-               {"base_launches", change.base_launches.size()},
-               {"candidate_launches", change.candidate_launches.size()}};
+               {"base_launches", analysis::count_of(change.base_launches)},
+               {"candidate_launches", analysis::count_of(change.candidate_launches)}};
   if (compared.device) json["device"] = *compared.device;
+  if (!compared.uuid.empty()) json["uuid"] = compared.uuid;
+  if (!compared.metric.empty()) json["margin_percent"] = 100 * change.margin;
+  if (change.runs_needed > 0) json["runs_needed"] = change.runs_needed;
   if (!change.reason.empty()) json["reason"] = change.reason;
   if (change.launches_needed > 0) json["launches_needed"] = change.launches_needed;
   return json;
@@ -84,10 +87,14 @@ std::string verdict_json(const analysis::Comparison& comparison) {
                     {"verdict", name_of(comparison.verdict())},
                     {"base", comparison.base},
                     {"candidate", comparison.candidate},
-                    {"margin_percent", 100 * comparison.margin},
+                    {"base_runs", comparison.base_runs},
+                    {"candidate_runs", comparison.candidate_runs},
+                    {"margin_percent", 100 * comparison.options.margin},
+                    {"drift_percent", 100 * comparison.options.drift},
                     {"confounded", !comparison.undeclared().empty()},
                     {"differences", differences},
                     {"launches_needed", comparison.launches_needed()},
+                    {"runs_needed", comparison.runs_needed()},
                     {"notes", comparison.notes}},
                    "cases", comparison.cases);
 }

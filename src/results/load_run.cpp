@@ -29,10 +29,10 @@ constexpr std::string_view kPublished = "published:";
   throw UsageError(place + ": a whole number is out of range");
 }
 
-void read_records(const std::string& path, Run& run) {
+void read_records(const std::string& path, Timelines timelines, Run& run) {
   RecordLines lines(path);
   JsonParser parser;
-  ResultReader reader;
+  ResultReader reader(timelines);
   while (lines.advance()) {
     const JsonView json = parser.try_parse(lines.text());
     if (auto result = at_place(lines.place(), [&] { return reader.read(json); })) {
@@ -65,6 +65,9 @@ Host host_in(JsonView json) {
     Fields& details = host.devices[device["index"].integer()] = device["details"].fields();
     if (device["memory_bytes"].is_number())
       details.set("memory_bytes", device["memory_bytes"].number());
+    for (const char* name : {"uuid", "serial", "pci_address"}) {
+      if (!device[name].view().empty()) details.set(name, device[name].text());
+    }
   }
   return host;
 }
@@ -101,7 +104,7 @@ Run published_run(const std::string& path) {
 
 }  // namespace
 
-Run load_run(const std::string& path) {
+Run load_run(const std::string& path, Timelines timelines) {
   std::error_code unreadable;
   if (path.starts_with(kPublished) && !fs::exists(path, unreadable)) return published_run(path);
   const bool is_folder = fs::is_directory(path, unreadable);
@@ -115,7 +118,7 @@ Run load_run(const std::string& path) {
     const JsonView json = parser.parse_file(manifest);
     at_place(manifest, [&] { read_manifest(json, run); });
   }
-  read_records(records, run);
+  read_records(records, timelines, run);
   return run;
 }
 

@@ -1,6 +1,8 @@
 #include "results/result_reader.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 
 #include "core/date.hpp"
 #include "core/letter_case.hpp"
@@ -25,22 +27,6 @@ bool is_metric(JsonView metric) {
          (same_letters(better, "lower") || same_letters(better, "higher"));
 }
 
-std::vector<Figure> figures_in(JsonView metrics) {
-  const auto members = metrics.members();
-  std::vector<Figure> figures;
-  figures.reserve(members.size());
-  for (const auto& [name, metric] : members) {
-    if (!is_metric(metric)) continue;
-    figures.push_back(in_standard_unit(
-        {.name = std::string(name),
-         .value = metric["value"].number(),
-         .unit = metric["unit"].text(),
-         .better = same_letters(metric["better"].view(), "lower") ? Better::lower : Better::higher,
-         .resolution = std::max(metric["resolution"].number(), 0.0)}));
-  }
-  return figures;
-}
-
 Telemetry telemetry_in(JsonView json) {
   const auto level = [&](const char* name, const char* statistic) {
     const JsonView gauge = json[name];
@@ -60,6 +46,40 @@ Telemetry telemetry_in(JsonView json) {
     if (reason.is_text()) telemetry.throttle_reasons.push_back(reason.text());
   }
   return telemetry;
+}
+
+/// A level has a unit in its name, or is the link's state.
+bool counts_errors(std::string_view name) {
+  constexpr std::array kOtherEndings{"_mhz",   "_c",       "_w",      "_j",
+                                     "_width", "readings", "seconds", "_generation"};
+  return std::ranges::none_of(kOtherEndings, [&](const char* end) { return name.ends_with(end); });
+}
+
+/// Each of `outputs` that has a row for each device, beside `seconds`.
+std::vector<Timeline> timelines_in(JsonView outputs) {
+  const auto row_of = [](JsonView row) {
+    std::vector<float> values;
+    for (const JsonView value : row.items())
+      values.push_back(value.is_number() && std::abs(value.number()) < 1e30
+                           ? static_cast<float>(value.number())
+                           : NAN);
+    return values;
+  };
+  std::vector<Timeline> timelines;
+  for (const JsonView row : outputs["seconds"].items()) timelines.push_back({row_of(row)});
+  if (timelines.empty()) return {};
+  for (const auto& [name, output] : outputs.members()) {
+    const std::vector<JsonView> rows = output.items();
+    if (name == "seconds" || rows.size() != timelines.size()) continue;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      std::vector<float> values = row_of(rows[i]);
+      // A sensor that stops answering ends its row early.
+      values.resize(timelines[i].seconds.size(), NAN);
+      values.shrink_to_fit();
+      timelines[i].series[std::string(name)] = std::move(values);
+    }
+  }
+  return timelines;
 }
 
 /// Empty unless every item is a number.
@@ -142,8 +162,9 @@ Result ResultReader::read_leniently(JsonView record) {
   for (const JsonView link : record["matrix"].items()) {
     if (link["from"].is_integer() && link["to"].is_integer())
       result.links.push_back(
-          {link["from"].integer(), link["to"].integer(), figures_in(link["metrics"])});
+          {link["from"].integer(), link["to"].integer(), figures(link["metrics"])});
   }
+  if (timelines_ == Timelines::kept) result.timelines = timelines_in(record["outputs"]);
   if (samples_kept_ < kMostSamples) {
     result.samples = numbers_in<float>(record["samples"]);
     samples_kept_ += result.samples.size();
@@ -158,10 +179,45 @@ Member ResultReader::member(JsonView json) {
           .model = device["name"].text(),
           .simulated = device["simulated"].flag(),
           .partition = device["partition"].flag(),
-          .figures = figures_in(json["metrics"]),
+          .figures = figures(json["metrics"]),
           .implementation = shared(json["implementation"].fields()),
-          .telemetry = telemetry_in(json["telemetry"]),
+          .telemetry = telemetry(json["telemetry"]),
           .identity = card(device)};
+}
+
+std::vector<Figure> ResultReader::figures(JsonView metrics) {
+  const auto members = metrics.members();
+  std::vector<Figure> figures;
+  figures.reserve(members.size());
+  for (const auto& [name, metric] : members) {
+    if (!is_metric(metric)) continue;
+    figures.push_back(in_standard_unit(
+        {.name = std::string(name),
+         .value = metric["value"].number(),
+         .unit = metric["unit"].text(),
+         .better = same_letters(metric["better"].view(), "lower") ? Better::lower : Better::higher,
+         .resolution = std::max(metric["resolution"].number(), 0.0)}));
+    if (const JsonView basis = metric["basis"]; basis.is_text()) {
+      auto& known = bases_[basis.text()];
+      if (!known) known = std::make_shared<std::string>(basis.text());
+      figures.back().basis = known;
+    }
+  }
+  return figures;
+}
+
+Telemetry ResultReader::telemetry(JsonView json) {
+  Telemetry read = telemetry_in(json);
+  Fields errors;
+  for (const auto& [name, rise] : json.members()) {
+    if (rise.is_number() && counts_errors(name)) errors.set(name, rise.number());
+  }
+  if (errors.empty()) return read;
+  // Nearly every record has the same counts as the one before it: all zero.
+  if (!last_errors_ || !std::ranges::equal(errors, *last_errors_))
+    last_errors_ = shared(std::move(errors));
+  read.errors = last_errors_;
+  return read;
 }
 
 std::shared_ptr<const Card> ResultReader::card(JsonView device) {

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/error.hpp"
 #include "core/letter_case.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
+#include "results/file_digest.hpp"
 
 namespace accelbench::results {
 namespace {
@@ -112,22 +114,46 @@ std::string text_in(const Fields& fields, std::string_view name) {
   return value == nullptr ? "" : to_text(*value);
 }
 
-Case Case::of(std::string benchmark, Fields params, std::string label) {
-  if (label.empty()) {
-    std::vector<std::string> shown;
-    for (const auto& [name, value] : params) {
-      const auto* bytes = name == "size" ? std::get_if<int64_t>(&value) : nullptr;
-      shown.push_back(name + "=" + (bytes != nullptr ? format_size(*bytes) : to_text(value)));
+Case Case::of(std::string benchmark, const Fields& recorded, std::string label) {
+  Case work{.benchmark = std::move(benchmark), .label = std::move(label)};
+  std::set<std::string> digest_fields;
+  for (const auto& parameter : recorded) {
+    const std::string field = digest_field(parameter.first);
+    if (const Value* digest = recorded.find(field)) {
+      work.digests.set(parameter.first, *digest);
+      digest_fields.insert(field);
     }
-    label = join(shown, " ");
   }
-  std::string key = benchmark + " " + params.canonical();
-  return {std::move(benchmark), std::move(params), std::move(label), std::move(key)};
+  std::vector<std::string> shown;
+  for (const auto& [name, value] : recorded) {
+    if (digest_fields.contains(name)) continue;
+    work.params.set(name, value);
+    const auto* bytes = name == "size" ? std::get_if<int64_t>(&value) : nullptr;
+    shown.push_back(name + "=" + (bytes != nullptr ? format_size(*bytes) : to_text(value)));
+  }
+  if (work.label.empty()) work.label = join(shown, " ");
+  Fields identity = work.params;
+  for (const auto& [name, digest] : work.digests) {
+    identity.set(name, digest);
+    work.label += " " + digest_field(name) + "=" + to_text(digest);
+  }
+  work.key = work.benchmark + " " + identity.canonical();
+  return work;
+}
+
+Fields Case::recorded_params() const {
+  Fields all = params;
+  for (const auto& [name, digest] : digests) all.set(digest_field(name), digest);
+  return all;
 }
 
 bool Case::agrees_with(const Case& other) const {
   return benchmark == other.benchmark &&
          std::ranges::all_of(params, [&](const Fields::Entry& mine) {
+           const Value* own_digest = digests.find(mine.first);
+           const Value* their_digest = other.digests.find(mine.first);
+           if (own_digest != nullptr && their_digest != nullptr)
+             return *own_digest == *their_digest;
            const Value* theirs = other.params.find(mine.first);
            return theirs == nullptr || *theirs == mine.second ||
                   to_text(*theirs) == to_text(mine.second);

@@ -22,6 +22,8 @@ struct Figure {
   Better better = Better::higher;
   /// The step to which another tool rounded it, or 0.
   double resolution = 0;
+  /// What a share was divided by, such as "989 TFLOP/s". Equal ones are shared. Null if unstated.
+  std::shared_ptr<const std::string> basis;
 
   bool is_rate() const { return better == Better::higher; }
   bool is_precise() const { return value > 100 * resolution; }
@@ -52,6 +54,16 @@ struct Telemetry {
   double ecc_uncorrected = 0;
   double seconds = 0;
   std::vector<std::string> throttle_reasons;
+  /// The rise of every error counter that was read, by its name. Equal ones are shared. May be
+  /// null.
+  std::shared_ptr<const Fields> errors;
+};
+
+/// How one device fared during a long case. A value that was not read is NaN.
+struct Timeline {
+  std::vector<float> seconds;
+  /// Each has a value for each of `seconds`.
+  std::map<std::string, std::vector<float>> series;
 };
 
 /// What tells one card from another. What was not recorded is empty.
@@ -88,12 +100,18 @@ struct Case {
   std::string benchmark;
   Fields params;
   std::string label;
-  /// Equal for the same benchmark and parameters.
+  /// Equal for the same benchmark and parameters. A file counts by its digest, where it has one.
   std::string key;
+  /// For each parameter that is a path, the digest of what was there. A record has it in `params`
+  /// as NAME_digest; it is kept apart here because a command line cannot set it.
+  Fields digests;
 
-  static Case of(std::string benchmark, Fields params, std::string label = "");
+  static Case of(std::string benchmark, const Fields& recorded, std::string label = "");
+  /// `params` with the digests, as a record has them.
+  Fields recorded_params() const;
   std::string title() const { return label.empty() ? benchmark : benchmark + " " + label; }
-  /// Whether they give the same value to each parameter that both have.
+  /// Whether they give the same value to each parameter that both have. Files are told apart by
+  /// their digests where both have one, and otherwise by their paths.
   bool agrees_with(const Case& other) const;
 };
 
@@ -142,6 +160,8 @@ struct Result {
   std::vector<double> losses;
   /// The step of each loss, where not every step was logged.
   std::vector<double> steps;
+  /// One for each device of the case, in the order of `ranks`.
+  std::vector<Timeline> timelines;
   /// For an imported record, the other tool's command line.
   std::string command;
 
@@ -156,7 +176,7 @@ struct Host {
   /// Each library's version.
   Fields libraries;
   Fields environment;
-  /// Each device's settings and limits, by index.
+  /// Each device's identity, settings, limits and lifetime counters, by index.
   std::map<int, Fields> devices;
 };
 
@@ -192,9 +212,12 @@ struct Run {
   const Fields& device_of(const Member& member) const;
 };
 
+/// A fleet's take much memory, and only a report shows them.
+enum class Timelines { kept, dropped };
+
 /// Reads a run folder, a results.jsonl, or "published:NAME". Throws UsageError, with the file and
 /// line, unless there is at least one record.
-Run load_run(const std::string& path);
+Run load_run(const std::string& path, Timelines timelines = Timelines::kept);
 
 /// Every baseline of data/published.json.
 std::vector<Run> published_runs();

@@ -11,6 +11,8 @@ struct Origin {
   /// The known answers' formula, in place of the model's own distributions.
   bool formula = false;
   int64_t seed = 0;
+  /// Of the checkpoint's contents.
+  std::string digest;
 
   /// Throws UsageError unless the checkpoint has each tensor, in a type and shape that serve.
   void require_all(const models::Catalogue& catalogue) const;

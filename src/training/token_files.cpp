@@ -13,6 +13,7 @@
 
 #include "core/error.hpp"
 #include "core/files.hpp"
+#include "models/content_digest.hpp"
 
 namespace accelbench::training {
 namespace {
@@ -44,6 +45,13 @@ class TokenFile {
   }
 
   int64_t count() const { return count_; }
+  int64_t bytes() const { return count_ * token_bytes_; }
+
+  void add_to(models::ContentDigest& digest) const {
+    digest.add_part(bytes(), [&](std::byte* to, int64_t length, int64_t offset) {
+      read(to, length, kHeaderBytes + offset);
+    });
+  }
 
   std::vector<int32_t> tokens(int64_t first, int64_t count, int64_t vocabulary) const {
     std::vector<std::byte> bytes(count * token_bytes_);
@@ -140,6 +148,15 @@ void check_token_files(const std::string& path, const TokenUse& use, int64_t ste
   const Corpus corpus(path, use);
   const int64_t samples = std::min(corpus.samples() / use.global_batch, steps) * use.global_batch;
   for (int64_t number = 0; number < samples; ++number) corpus.sample(number);
+}
+
+std::string digest_of_token_files(const std::string& path) {
+  std::vector<TokenFile> files;
+  int64_t bytes = 0;
+  for (const std::string& name : files_at(path)) bytes += files.emplace_back(name).bytes();
+  models::ContentDigest digest(bytes);
+  for (const TokenFile& file : files) file.add_to(digest);
+  return digest.text();
 }
 
 }  // namespace accelbench::training

@@ -25,4 +25,7 @@ TokenSource token_files(const std::string& path, const TokenUse& use);
 /// Reads every token that so many steps would, to throw now what they would throw.
 void check_token_files(const std::string& path, const TokenUse& use, int64_t steps);
 
+/// Of the files' tokens, in the order in which they are read.
+std::string digest_of_token_files(const std::string& path);
+
 }  // namespace accelbench::training

@@ -62,7 +62,7 @@ def test_bad_usage_exits_2_before_anything_runs(tool, line, message):
         (["help", "rnu"], "did you mean 'run'"),
         (["help", "submit", "slurn"], "did you mean 'slurm'"),
         (["report", "published:mori-mi300x", "--out", "r.pdf"], "no format ends in '.pdf'"),
-        (["compare", "a", "b", "c"], "'c' is one argument too many"),
+        (["doctor", "c"], "'c' is one argument too many"),
         ([], "Usage"),
     ],
 )

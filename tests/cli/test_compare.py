@@ -226,3 +226,146 @@ def test_a_lower_share_of_a_higher_peak_is_no_regression(tool, model, words, cod
     new = launches(0, metrics={"time": cost(1), "roofline": rate(46, "%")}, model=model)
     notes = compare(tool, base, new, *words, code=code)["notes"]
     assert any(note.endswith("not compared: roofline") for note in notes) == (code == 0)
+
+
+def test_a_slowdown_that_drift_could_explain_is_open_and_says_what_would_decide_it(tool):
+    result = compare(tool, launches(50), launches(46), code=3)
+    assert "drift" in result["cases"][0]["reason"]
+    assert (result["drift_percent"], result["launches_needed"]) == (3, 0)
+    needed = result["runs_needed"]
+    assert f"give each side {needed} separate runs" in tool.call("compare", "base", "new").stdout
+    answer(tool, "compare", "base", "new", "--drift", "1%", code=1)
+    for side, value in (("before", 50), ("after", 46)):
+        (tool.folder / side).mkdir()
+        for i in range(needed):
+            write_run(tool, f"{side}/{i}", launches(value * (1.02 if i % 2 else 0.98)))
+    assert len(answer(tool, "compare", "before", "after", code=1)["candidate_runs"]) == needed
+
+
+def test_an_amount_of_memory_does_not_drift(tool):
+    base, new = (launches(0, metrics={"memory": cost(size, "GiB")}) for size in (50, 54))
+    compare(tool, base, new, code=1)
+
+
+@pytest.mark.parametrize(
+    ("levels", "value", "code"),
+    [([50, 50.1, 49.9, 50], 46.5, 1), ([45, 55, 47, 53], 43, 3), ([45, 55, 47, 53], 50, 3)],
+    ids=["steady", "drifting", "could-hide-one"],
+)
+def test_several_runs_of_the_base_show_its_drift(tool, levels, value, code):
+    (tool.folder / "runs").mkdir()
+    names = [write_run(tool, f"runs/{i}", launches(level)) for i, level in enumerate(levels)]
+    write_run(tool, "runs/new", launches(value))
+    listed = answer(tool, "compare", *names, "runs/new", code=code)
+    assert (listed["base_runs"], listed["cases"][0]["base_launches"]) == (names, 20)
+    # The candidate is not its own baseline, and no run counts twice.
+    assert answer(tool, "compare", "runs", "runs/0/results.jsonl", "runs/new", code=code) == listed
+
+
+def test_one_failed_run_of_several_does_not_spoil_the_base(tool):
+    write_run(tool, "bad", [record(status="error", reason="a crash", metrics={})])
+    write_run(tool, "good", launches(50))
+    write_run(tool, "new", launches(50))
+    assert "failed in some" in answer(tool, "compare", "bad", "good", "new", code=0)["notes"][0]
+    answer(tool, "compare", "bad", "new", code=3)
+
+
+def test_a_benchmark_may_have_its_own_margin(tool):
+    base = launches(50) + launches(50, benchmark="kernel.launch")
+    new = launches(50) + launches(43, benchmark="kernel.launch")
+    compare(tool, base, new, code=1)
+    for margins, code in [
+        (["5", "kernel.launch=20"], 0),
+        (["kernel=20%"], 0),
+        (["kernel.launch=5", "kernel=20"], 1),
+        (["transfer.h2d=20"], 1),
+    ]:
+        words = [word for margin in margins for word in ("--margin", margin)]
+        cases = answer(tool, "compare", *words, "base", "new", code=code)["cases"]
+    assert [case["margin_percent"] for case in cases] == [20, 5]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--margin transfer.h2h=20", "did you mean 'transfer.h2d'"),
+        ("--margin trans=20", "unknown benchmark"),
+        ("--margin =20", "unknown benchmark"),
+        ("--margin transfer=-1", "at least 0"),
+        ("--margin 5 --margin 6", "given twice"),
+        ("--drift much", "--drift"),
+    ],
+)
+def test_a_bad_margin_or_drift_is_refused(tool, words, message):
+    assert message in compare(tool, launches(50), launches(50), *words.split(), code=2)["error"]
+
+
+def test_the_advice_names_the_command_that_adds_launches(tool):
+    for name in ("base", "my run"):
+        words = ["kernel.memory", "--set", "size=1MiB", "--backend", "cpu", "--out", name]
+        assert tool.call("run", *words).returncode == 0
+    advice = tool.call("compare", "base", "my run").stdout
+    assert "accelbench run --resume --launches 5 --out 'my run'" in advice
+
+
+def cards(*uuids_and_values, host="n0"):
+    return [
+        {**each, "device": {**each["device"], "uuid": uuid}}
+        for index, (uuid, value) in enumerate(uuids_and_values)
+        for each in launches(value, device=index, host=host)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("new", "verdicts", "code"),
+    [
+        (cards(("B", 27), ("A", 54)), ["same", "same"], 0),
+        (cards(("B", 27), ("A", 54), host="n1"), ["same", "same"], 0),
+        (cards(("B", 27), ("A", 27)), ["regressed", "same"], 1),
+        (cards(("B", 27)), ["missing", "same"], 3),
+        (cards(("A", 54), ("C", 20)), ["same", "regressed"], 1),
+        (cards(("C", 54), ("D", 27), host="n1"), ["same", "same"], 0),
+        (cards(("", 27), ("", 54)), ["regressed", "improved"], 1),
+    ],
+    ids=["swapped", "moved", "swapped-and-slow", "gone", "replaced", "others", "unnamed"],
+)
+def test_cards_are_paired_by_uuid_and_then_by_index(tool, new, verdicts, code):
+    cases = compare(tool, cards(("A", 54), ("B", 27)), new, code=code)["cases"]
+    assert [(case["uuid"], case["verdict"]) for case in cases] == list(
+        zip("AB", verdicts, strict=True)
+    )
+
+
+def test_one_card_is_found_among_the_candidates(tool):
+    new = cards(("B", 54), ("C", 54), ("A", 27))
+    assert compare(tool, cards(("A", 54)), new, code=1)["cases"][0]["ratio"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("basis", "code"), [({"basis": "312 TFLOP/s"}, 1), ({"basis": "989 TFLOP/s"}, 0), ({}, 0)]
+)
+def test_shares_of_unlike_peaks_are_not_compared(tool, basis, code):
+    def metrics(mfu, **more):
+        return {"throughput": rate(9000, "tokens/s"), "mfu": {**rate(mfu, "%"), **more}}
+
+    base = launches(0, metrics=metrics(95, basis="312 TFLOP/s"))
+    result = compare(tool, base, launches(0, metrics=metrics(30, **basis)), code=code)
+    assert any("not compared: 312 TFLOP/s against" in n for n in result["notes"]) == (code == 0)
+    answer(tool, "compare", "base", "new", "--metrics", "mfu", code=code or 3)
+
+
+@pytest.mark.parametrize(
+    ("files", "code"),
+    [
+        ({"weights": "elsewhere", "weights_digest": "0123abcd"}, 0),
+        ({"weights": "here", "weights_digest": "ffffffff"}, 3),
+        ({"weights": "here"}, 0),
+        ({"weights": "elsewhere"}, 3),
+    ],
+    ids=["moved", "replaced", "only-its-path", "only-another-path"],
+)
+def test_a_checkpoint_is_known_by_its_digest(tool, files, code):
+    base = launches(50, params={"weights": "here", "weights_digest": "0123abcd"})
+    result = compare(tool, base, launches(50, params=files), code=code)
+    assert any("differ in content" in n for n in result["notes"]) == ("ffffffff" in files.values())
+    answer(tool, "compare", "base", "new", "--vary", "weights", code=0)

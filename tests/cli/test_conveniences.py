@@ -47,7 +47,7 @@ def test_a_collective_of_one_rank_says_how_to_get_more(tool):
 
 
 def test_help_names_arguments_as_the_manual_does(tool):
-    assert "compare [OPTIONS] BASE CANDIDATE" in tool.call("help", "compare").stdout
+    assert "compare [OPTIONS] BASE... CANDIDATE" in tool.call("help", "compare").stdout
     assert "accelbench [OPTIONS] [COMMAND]" in tool.call("help").stdout
 
 

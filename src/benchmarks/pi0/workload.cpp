@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include "core/error.hpp"
+#include "models/content_digest.hpp"
 #include "models/pi0/weights.hpp"
+#include "results/file_digest.hpp"
 
 namespace accelbench::pi0 {
 
@@ -12,12 +14,19 @@ Workload::Workload(const Fields& params)
       seed_(params.integer("seed")),
       steps_(params.integer("steps")),
       sizes_(params.is("model", "tiny") ? kTinySizes : kFullSizes) {
-  if (!params.is("weights", "synthetic"))
+  const auto note_digest = [&](const std::string& parameter, const std::string& digest) {
+    require_planned_file(params, parameter, digest);
+    digests_.set(digest_field(parameter), digest);
+  };
+  if (!params.is("weights", "synthetic")) {
     sizes_ = checkpoint_.emplace(params.text("weights")).sizes();
+    note_digest("weights", checkpoint_->digest());
+  }
   if (!checkpoint_ && params.is("model", "checkpoint"))
     throw UsageError("model=checkpoint needs weights=DIR");
   if (!params.is("inputs", "synthetic")) {
     first_ = Observation::read(params.text("inputs"), sizes_.vocabulary);
+    note_digest("inputs", models::digest_of(models::read_safetensors(params.text("inputs"))));
     return;
   }
   const int64_t cameras = params.integer("cameras");
@@ -50,6 +59,7 @@ void Workload::describe(Fields& params) const {
                 {"prompt", first_.prompt},
                 {"padding", first_.prompt - shape().prompt},
                 {"horizon", first_.horizon}});
+  params.merge(digests_);
 }
 
 }  // namespace accelbench::pi0

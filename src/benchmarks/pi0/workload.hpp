@@ -21,7 +21,7 @@ class Workload {
   /// Set 0 is the file's, if there is one; the others are synthetic.
   Observation input(int64_t set) const;
 
-  /// Replaces the parameters that the files decide.
+  /// Replaces the parameters that the files decide, and adds the files' digests.
   void describe(Fields& params) const;
 
  private:
@@ -30,6 +30,7 @@ class Workload {
   int64_t steps_;
   std::optional<Checkpoint> checkpoint_;
   Sizes sizes_;
+  Fields digests_;
   Observation first_;  // without values, unless it came from a file
 };
 

@@ -4,6 +4,7 @@
 #include "core/error.hpp"
 #include "models/llama/checkpoint.hpp"
 #include "models/llama/model.hpp"
+#include "results/file_digest.hpp"
 #include "training/token_files.hpp"
 
 namespace accelbench::train {
@@ -36,6 +37,7 @@ Config read_model(const Fields& params, training::Origin& origin) {
   if (!params.is("weights", "synthetic")) {
     const auto checkpoint = std::make_shared<llama::Checkpoint>(params.text("weights"));
     config = checkpoint->config();
+    origin.digest = checkpoint->digest();
     origin.find = [checkpoint](const std::string& name) -> const models::StoredTensor& {
       return checkpoint->find(name);
     };
@@ -60,6 +62,9 @@ Workload workload_of(const Fields& params) {
       .task = common_task(params), .counts_tokens = true, .flop_convention = "torchtitan"};
   training::Task& task = made.task;
   const Config config = read_model(params, task.origin);
+  require_planned_file(params, "weights", task.origin.digest);
+  if (!params.is("data", "synthetic"))
+    require_planned_file(params, "data", training::digest_of_token_files(params.text("data")));
   const int64_t sequence = params.integer("sequence");
   const bool reference = params.is("recipe", "reference");
   task.model = std::make_shared<llama::Model>(config, sequence);
@@ -106,9 +111,11 @@ void resolve(Fields& params) {
           fmt::format("dtype=fp8 needs '{}' ({}) to be a multiple of 16", field, size));
   }
   origin.require_all(llama::Model(config, 1).catalogue());
-  if (!params.is("data", "synthetic"))
-    training::check_token_files(params.text("data"), token_use(params, config),
-                                params.integer("steps"));
+  if (origin.find) params.set(digest_field("weights"), origin.digest);
+  if (params.is("data", "synthetic")) return;
+  training::check_token_files(params.text("data"), token_use(params, config),
+                              params.integer("steps"));
+  params.set(digest_field("data"), training::digest_of_token_files(params.text("data")));
 }
 
 const Registration kLlama(training_benchmark<workload_of>({

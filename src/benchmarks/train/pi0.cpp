@@ -2,6 +2,7 @@
 #include "core/error.hpp"
 #include "models/pi0/checkpoint.hpp"
 #include "models/pi0/trainee.hpp"
+#include "results/file_digest.hpp"
 
 namespace accelbench::train {
 namespace {
@@ -27,6 +28,8 @@ Workload workload_of(const Fields& params) {
   if (!params.is("weights", "synthetic")) {
     const auto checkpoint = std::make_shared<pi0::Checkpoint>(params.text("weights"));
     sizes = checkpoint->sizes();
+    task.origin.digest = checkpoint->digest();
+    require_planned_file(params, "weights", task.origin.digest);
     task.origin.find = [checkpoint](const std::string& name) -> const models::StoredTensor& {
       return checkpoint->find(name);
     };
@@ -63,6 +66,7 @@ void resolve(Fields& params) {
   resolve_common(params, usual_rate(params), DType::fp32, shape_in(params).sequence());
   const training::Task task = workload_of(params).task;
   task.origin.require_all(task.model->catalogue());
+  if (!synthetic) params.set(digest_field("weights"), task.origin.digest);
 }
 
 const Registration kPi0(training_benchmark<workload_of>({

@@ -8,15 +8,13 @@
 #include "core/error.hpp"
 #include "core/limits.hpp"
 #include "core/text_file.hpp"
+#include "models/content_digest.hpp"
 #include "models/llama/json_file.hpp"
 
 namespace accelbench::llama {
 namespace {
 
-Config config_in(const std::string& folder) {
-  const std::string path = folder + "/config.json";
-  return Config::parse(read_text(path, limits::kModelJsonBytes), path);
-}
+std::string config_path(const std::string& folder) { return folder + "/config.json"; }
 
 std::set<std::string> files_in(const std::string& folder) {
   const std::string path = folder + "/model.safetensors.index.json";
@@ -38,7 +36,10 @@ std::set<std::string> files_in(const std::string& folder) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(const std::string& folder) : folder_(folder), config_(config_in(folder)) {
+Checkpoint::Checkpoint(const std::string& folder)
+    : folder_(folder),
+      config_text_(read_text(config_path(folder), limits::kModelJsonBytes)),
+      config_(Config::parse(config_text_, config_path(folder))) {
   for (const std::string& file : files_in(folder))
     tensors_.merge(models::read_safetensors(fmt::format("{}/{}", folder, file)));
 }
@@ -52,5 +53,7 @@ const models::StoredTensor& Checkpoint::find(const std::string& name) const {
     throw UsageError(fmt::format("{}: tensor '{}' is missing", folder_, name));
   return found->second;
 }
+
+std::string Checkpoint::digest() const { return models::digest_of(tensors_, config_text_); }
 
 }  // namespace accelbench::llama

@@ -13,9 +13,11 @@ class Checkpoint {
 
   const Config& config() const { return config_; }
   const models::StoredTensor& find(const std::string& name) const;
+  std::string digest() const;
 
  private:
   std::string folder_;
+  std::string config_text_;
   Config config_;
   std::map<std::string, models::StoredTensor> tensors_;
 };

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/error.hpp"
+#include "models/content_digest.hpp"
 #include "models/pi0/weights.hpp"
 
 namespace accelbench::pi0 {
@@ -111,6 +112,8 @@ Sizes Checkpoint::sizes() const {
           .expert = gemma(names::kExpert),
           .vocabulary = dimension(names::kTextTable + "weight", 0)};
 }
+
+std::string Checkpoint::digest() const { return models::digest_of(tensors_); }
 
 models::WeightSource Checkpoint::source() const {
   return {.find = [this](const std::string& name) -> const models::StoredTensor& {

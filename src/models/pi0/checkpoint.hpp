@@ -16,6 +16,7 @@ class Checkpoint {
   /// It refers to this checkpoint.
   models::WeightSource source() const;
   const models::StoredTensor& find(const std::string& name) const;
+  std::string digest() const;
 
  private:
   int64_t dimension(const std::string& name, size_t index, int64_t multiple_of = 1) const;

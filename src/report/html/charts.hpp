@@ -12,6 +12,7 @@ std::string loss_curves(const Document& document);
 std::string pi0_stages(const Document& document);
 
 std::string fleet_map(const Document& document);
+std::string card_histories(const Document& document);
 std::string link_maps(const Document& document);
 std::string distributions(const Document& document);
 

@@ -109,6 +109,7 @@ std::string render_html(const Document& document) {
       {"links", "Links", html::link_maps(document)},
       {"loss", "Loss", html::loss_curves(document)},
       {"latency", "Latency", html::distributions(document)},
+      {"cards", "Cards", html::card_histories(document)},
       {"figures", "Figures",
        card("Every case", "Each value is the median over devices and launches.",
             document.figures_table().html(), true)},

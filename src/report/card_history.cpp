@@ -1,0 +1,225 @@
+#include "report/card_history.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/text.hpp"
+
+namespace accelbench::report {
+namespace {
+
+using Align = Table::Align;
+using Concern = CardHistory::Concern;
+
+constexpr size_t kMostRows = 128;
+constexpr size_t kMostInFull = 64;
+constexpr size_t kMostHealthyInFull = 16;
+constexpr size_t kMostRecords = 40;
+
+Table table_with_conditions(std::vector<Table::Column> columns) {
+  columns.insert(
+      columns.end(),
+      {{"Hottest", Align::right}, {"Power", Align::right}, {"New errors"}, {"Throttled by"}});
+  return Table(std::move(columns));
+}
+
+std::vector<Table::Cell> with_conditions(std::vector<Table::Cell> cells, const Conditions& seen) {
+  const std::string errors = seen.errors_text();
+  cells.insert(cells.end(),
+               {seen.temperature_c > 0 ? fmt::format("{:.0f} °C", seen.temperature_c) : "",
+                seen.power_w > 0 ? fmt::format("{:.0f} W", seen.power_w) : "",
+                {errors, errors == "none" ? Colour::dim : Colour::red},
+                seen.throttle_text()});
+  return cells;
+}
+
+bool has_errors(const Appearance& at) {
+  const std::shared_ptr<const Fields>& errors = at.member->telemetry.errors;
+  return errors && std::ranges::any_of(*errors, [](const Fields::Entry& counter) {
+           return counter.second != Value(0.0);
+         });
+}
+
+/// The places that findings name.
+class Accused {
+ public:
+  explicit Accused(const std::vector<analysis::Finding>& findings) {
+    for (const analysis::Finding& finding : findings) {
+      if (finding.device) {
+        devices_.try_emplace({finding.host, *finding.device}, devices_.size());
+      } else {
+        hosts_.insert(finding.host);
+      }
+      if (finding.peer) devices_.try_emplace(*finding.peer, devices_.size());
+    }
+  }
+
+  /// With the place of its finding, since the gravest findings come first.
+  std::pair<Concern, size_t> concern_of(const Appearance& at) const {
+    const results::Member& member = *at.member;
+    if (const auto found = devices_.find({member.host, member.device}); found != devices_.end())
+      return {Concern::own_finding, found->second};
+    if (at.result->is_broken()) {
+      const auto is_it = [&](int rank) { return &at.result->ranks[rank] == &member; };
+      const bool is_suspect = std::ranges::any_of(at.result->failure.suspects, is_it);
+      return {is_suspect ? Concern::own_finding : Concern::in_failed_case, 0};
+    }
+    return {hosts_.contains(member.host) ? Concern::on_host_with_finding : Concern::none, 0};
+  }
+
+ private:
+  std::map<std::pair<std::string, int>, size_t> devices_;
+  std::set<std::string> hosts_;
+};
+
+}  // namespace
+
+std::string CardHistory::place() const {
+  return fmt::format("{} device {}", latest().member->host, latest().member->device);
+}
+
+std::string CardHistory::identity() const {
+  const results::Card card = latest().card();
+  std::vector<std::string> parts{latest().member->model};
+  if (!card.uuid.empty()) parts.push_back("UUID " + card.uuid);
+  if (!card.serial.empty()) parts.push_back("serial number " + card.serial);
+  if (!card.pci_address.empty()) parts.push_back("PCI address " + card.pci_address);
+  return join(parts, " · ");
+}
+
+Table CardHistory::records_table() const {
+  std::vector<const Appearance*> shown;
+  shown.reserve(appearances.size());
+  for (const Appearance& at : appearances) shown.push_back(&at);
+  std::ranges::sort(shown, std::greater{}, [](const Appearance* at) {
+    return std::tuple(at->result->is_broken(), has_errors(*at), at);
+  });
+  shown.resize(std::min(shown.size(), kMostRecords));
+  std::ranges::sort(shown);
+
+  Table table =
+      table_with_conditions({{"Time"}, {"Run id"}, {"Case"}, {"Launch", Align::right}, {"Status"}});
+  for (const Appearance* at : shown) {
+    const results::Result& result = *at->result;
+    Conditions seen;
+    seen.add(at->member->telemetry);
+    table.add(with_conditions(
+        {time_text(result.time),
+         {at->run_id(), Colour::dim},
+         result.work->title(),
+         std::to_string(result.launch),
+         {std::string(name_of(result.status)), result.is_broken() ? Colour::red : Colour::none}},
+        seen));
+  }
+  return table;
+}
+
+std::string CardHistory::records_caption() const {
+  if (appearances.size() <= kMostRecords) return "";
+  return fmt::format("These are {} of its {} records: failures, errors, and then the latest.",
+                     kMostRecords, appearances.size());
+}
+
+const Appearance* CardHistory::timeline_shown() const {
+  const Appearance* shown = nullptr;
+  for (const Appearance& at : appearances) {
+    if (at.timeline() != nullptr &&
+        (shown == nullptr || at.result->is_broken() || !shown->result->is_broken()))
+      shown = &at;
+  }
+  return shown;
+}
+
+CardHistories::CardHistories(const std::vector<const results::Run*>& runs,
+                             const std::vector<analysis::Finding>& findings) {
+  // A card is its UUID, and its index only where it has none.
+  std::map<std::tuple<std::string_view, std::string, int>, CardHistory> by_identity;
+  for (const results::Run* run : runs) {
+    for (const results::Result& result : run->results) {
+      for (const Appearance& at : appearances_in(*run, result)) {
+        const std::string uuid = at.card().uuid;
+        by_identity[{at.member->host, uuid, uuid.empty() ? at.member->device : 0}]
+            .appearances.push_back(at);
+      }
+    }
+  }
+  const Accused accused(findings);
+  std::multimap<std::tuple<Concern, size_t, std::string_view, int>, CardHistory*> in_order;
+  for (auto& [identity, card] : by_identity) {
+    std::ranges::stable_sort(card.appearances, {},
+                             [](const Appearance& at) { return at.result->time; });
+    std::pair<Concern, size_t> gravest{Concern::none, 0};
+    for (const Appearance& at : card.appearances)
+      gravest = std::min(gravest, accused.concern_of(at));
+    card.concern = gravest.first;
+    const results::Member& member = *card.latest().member;
+    in_order.insert({{gravest.first, gravest.second, member.host, member.device}, &card});
+  }
+  for (const auto& entry : in_order) cards_.push_back(std::move(*entry.second));
+}
+
+Table CardHistories::table() const {
+  Table table = table_with_conditions({{"Host"},
+                                       {"Device", Align::right},
+                                       {"UUID"},
+                                       {"Serial number"},
+                                       {"PCI address"},
+                                       {"Last record"}});
+  for (size_t i = 0; i < std::min(cards_.size(), kMostRows); ++i) {
+    const CardHistory& history = cards_[i];
+    const Appearance& latest = history.latest();
+    const results::Card card = latest.card();
+    Conditions seen;
+    for (const Appearance& at : history.appearances) seen.add(at.member->telemetry);
+    table.add(with_conditions(
+        {{latest.member->host, history.concern == Concern::none ? Colour::none : Colour::bold},
+         std::to_string(latest.member->device),
+         card.uuid,
+         card.serial,
+         card.pci_address,
+         time_text(latest.result->time)},
+        seen));
+  }
+  return table;
+}
+
+std::string CardHistories::caption() const {
+  std::string text =
+      "Temperature and median power are the highest of any case, and errors those that came under "
+      "load.";
+  if (cards_.size() > kMostRows)
+    text += fmt::format(" These are {} of {} cards, those with findings first.", kMostRows,
+                        cards_.size());
+  if (const size_t in_full = shown_in_full().size(); in_full < cards_.size())
+    text += fmt::format(" {} of them follow in full; --format csv has every card.", in_full);
+  return text;
+}
+
+std::vector<const CardHistory*> CardHistories::shown_in_full() const {
+  std::vector<const CardHistory*> shown;
+  for (const CardHistory& card : cards_) {
+    if (shown.size() < kMostInFull &&
+        (card.concern != Concern::none || cards_.size() <= kMostHealthyInFull))
+      shown.push_back(&card);
+  }
+  return shown;
+}
+
+std::string timeline_title(const Appearance& at) {
+  const std::string time = time_text(at.result->time);
+  return "Timeline of " + at.result->work->title() + (time.empty() ? "" : ", which ended " + time);
+}
+
+std::vector<std::pair<double, double>> points_of(const results::Timeline& timeline,
+                                                 const std::vector<float>& series) {
+  std::vector<std::pair<double, double>> points;
+  for (size_t i = 0; i < series.size(); ++i) {
+    if (!std::isnan(series[i]) && !std::isnan(timeline.seconds[i]))
+      points.emplace_back(timeline.seconds[i], series[i]);
+  }
+  return points;
+}
+
+}  // namespace accelbench::report
