@@ -35,10 +35,11 @@ class Peers {
     deviation_ = kDeviationsPerMad * median(std::move(distances));
   }
 
-  /// The chance that drift puts a shift so far from the others. `own` is its entry among them.
-  double chance_of(const Shift& shift, double own) const {
+  /// The chance that drift puts a shift so far from the others. `own` is its entry among them,
+  /// and `own_drift` how much more than they it is known to drift.
+  double chance_of(const Shift& shift, double own, double own_drift) const {
     const auto count = static_cast<double>(slowdowns_.size());
-    const double least_error = std::max(shift.launch_error, shift.run_error);
+    const double least_error = std::max(shift.launch_error, own_drift);
     if (slowdowns_.size() >= kFewestForMedian)
       return t_tail((shift.slowdown - centre_) / std::max(deviation_, least_error),
                     static_cast<int>(kEfficiencyOfMad * count));
@@ -121,10 +122,11 @@ std::vector<DriftJudgement> judge_drift(const std::vector<Shift>& shifts) {
   for (const Shift& shift : shifts) {
     const double measured = std::max(shift.run_error, typical_run_error(typical));
     const double error = error_of(shift, measured);
+    const double own_drift = std::max(shift.run_error - typical.run_error, 0.0);
     const bool stands_out =
-        shift.slowdown > unusual * error &&
-        std::min(other_cases.chance_of(shift, slowdown_of_case.at(shift.work)),
-                 cards.at({shift.work, shift.metric}).chance_of(shift, shift.slowdown)) <
+        shift.slowdown > unusual * error_of(shift, own_drift) &&
+        std::min(other_cases.chance_of(shift, slowdown_of_case.at(shift.work), own_drift),
+                 cards.at({shift.work, shift.metric}).chance_of(shift, shift.slowdown, own_drift)) <
             kChanceOfOne / count;
     judgements.push_back({.is_beyond_drift = whole_run_is_slower || stands_out ||
                                              shift.slowdown > bar * error ||

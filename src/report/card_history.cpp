@@ -42,6 +42,19 @@ bool has_errors(const Appearance& at) {
          });
 }
 
+bool is_suspect(const Appearance& at) {
+  return std::ranges::any_of(at.result->failure.suspects,
+                             [&](int rank) { return &at.result->ranks[rank] == at.member; });
+}
+
+/// A group's failure is not this card's, unless there is evidence against it.
+Table::Cell status_of(const Appearance& at) {
+  const std::string status(name_of(at.result->status));
+  if (!at.result->is_broken()) return status;
+  if (at.result->ranks.size() < 2 || is_suspect(at)) return {status, Colour::red};
+  return {status + ", as a group", Colour::yellow};
+}
+
 /// The places that findings name.
 class Accused {
  public:
@@ -61,11 +74,8 @@ class Accused {
     const results::Member& member = *at.member;
     if (const auto found = devices_.find({member.host, member.device}); found != devices_.end())
       return {Concern::own_finding, found->second};
-    if (at.result->is_broken()) {
-      const auto is_it = [&](int rank) { return &at.result->ranks[rank] == &member; };
-      const bool is_suspect = std::ranges::any_of(at.result->failure.suspects, is_it);
-      return {is_suspect ? Concern::own_finding : Concern::in_failed_case, 0};
-    }
+    if (at.result->is_broken())
+      return {is_suspect(at) ? Concern::own_finding : Concern::in_failed_case, 0};
     return {hosts_.contains(member.host) ? Concern::on_host_with_finding : Concern::none, 0};
   }
 
@@ -105,13 +115,12 @@ Table CardHistory::records_table() const {
     const results::Result& result = *at->result;
     Conditions seen;
     seen.add(at->member->telemetry);
-    table.add(with_conditions(
-        {time_text(result.time),
-         {at->run_id(), Colour::dim},
-         result.work->title(),
-         std::to_string(result.launch),
-         {std::string(name_of(result.status)), result.is_broken() ? Colour::red : Colour::none}},
-        seen));
+    table.add(with_conditions({time_text(result.time),
+                               {at->run_id(), Colour::dim},
+                               result.work->title(),
+                               std::to_string(result.launch),
+                               status_of(*at)},
+                              seen));
   }
   return table;
 }
@@ -140,8 +149,10 @@ CardHistories::CardHistories(const std::vector<const results::Run*>& runs,
     for (const results::Result& result : run->results) {
       for (const Appearance& at : appearances_in(*run, result)) {
         const std::string uuid = at.card().uuid;
-        by_identity[{at.member->host, uuid, uuid.empty() ? at.member->device : 0}]
-            .appearances.push_back(at);
+        std::vector<Appearance>& own =
+            by_identity[{at.member->host, uuid, uuid.empty() ? at.member->device : 0}].appearances;
+        // Ranks that share a card each saw the same errors.
+        if (own.empty() || own.back().result != &result) own.push_back(at);
       }
     }
   }

@@ -65,7 +65,7 @@ Place place_of(const Run& run, const Result& result, const results::Link& link) 
                       .device = link.from,
                       .model = result.self.model,
                       .identity = member != result.ranks.end() ? member->identity : nullptr};
-  const Result alone;
+  const Result alone{};
   return place_of({&run, &alone, &sender}, "link", peer);
 }
 

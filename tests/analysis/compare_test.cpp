@@ -174,7 +174,9 @@ TEST(CompareRates, DriftSeldomHidesASlowCase) {
   const double alone = simulate("common", common).passed;
   EXPECT_LE(alone, 0.12);
   common.base_runs = 3;
-  EXPECT_LT(simulate("common_three_runs", common).passed, alone / 2);
+  const Shares repeated = simulate("common_three_runs", common);
+  EXPECT_LT(repeated.passed, alone / 2);
+  EXPECT_GE(repeated.failed, 0.7);
 }
 
 TEST(CompareRates, RunsOnBothSidesDecideDespiteDrift) {

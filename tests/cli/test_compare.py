@@ -223,7 +223,7 @@ def test_nobody_is_told_to_run_a_published_baseline_again(tool):
 )
 def test_a_lower_share_of_a_higher_peak_is_no_regression(tool, model, words, code):
     base = launches(0, metrics={"time": cost(1), "roofline": rate(51, "%")})
-    new = launches(0, metrics={"time": cost(1), "roofline": rate(46, "%")}, model=model)
+    new = launches(0, metrics={"time": cost(1), "roofline": rate(40, "%")}, model=model)
     notes = compare(tool, base, new, *words, code=code)["notes"]
     assert any(note.endswith("not compared: roofline") for note in notes) == (code == 0)
 

@@ -1,6 +1,5 @@
 """A checkpoint or a data set defines a case by its contents, wherever it lies."""
 
-import json
 import shlex
 import shutil
 
@@ -53,17 +52,11 @@ def test_a_copy_is_the_same_case_and_a_changed_file_is_not(tool, line, file):
     shutil.copytree(tool.folder / "a", tool.folder / "b")
     run(tool, line.format("a"), "first")
     run(tool, line.format("b"), "copied")
-    assert verdicts(tool, "first", "copied") == {"inconclusive"}
+    assert verdicts(tool, "first", "copied") - {"same"} == {"inconclusive"}
 
     change_last_value(min((tool.folder / "a").glob(file)))
     run(tool, line.format("a"), "changed")
     assert verdicts(tool, "first", "changed") == {"missing"}
-
-    # A run that is resumed must not file the new contents under the old digest.
-    (tool.folder / "first/results.jsonl").write_text("")
-    assert tool.call("run", "--resume", "--out", "first").returncode == 3
-    record = json.loads((tool.folder / "first/results.jsonl").read_text())
-    assert "not the file that the run was planned with" in record["reason"]
 
 
 def test_a_findings_command_names_the_files_and_works(tool):

@@ -75,6 +75,8 @@ def test_a_report_has_what_a_vendor_asks_for(tool, form):
         assert fact in own
     assert "ecc_uncorrected=2 nvlink_errors=17" in own
     assert "energy_j" not in own
+    assert "as a group" not in own
+    assert text.count("failed, as a group") == 1
     assert ("88 to 93" if form == "html" else "| mismatches | 0 | 3 | 0 | 3 | 21 s |") in own
 
 

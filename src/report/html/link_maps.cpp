@@ -180,11 +180,10 @@ class Grid {
 
   std::string draw() const {
     const double size = std::min(40.0, 450 / static_cast<double>(rows_));
-    const double worst = std::ranges::max(cells_, {}, &Tally::share).share();
     // One slow link is enough to make a cell red.
-    const auto shade_of = [&](const Tally& cell) {
+    const auto shade_of = [](const Tally& cell) {
       if (cell.slow == 0) return cell.links == 0 ? -1 : 0;
-      return static_cast<int>(std::ceil(kShades * cell.share() / worst));
+      return static_cast<int>(std::ceil(kShades * cell.share()));
     };
     std::string svg;
     for (size_t row = 0; row < rows_; ++row) {
@@ -203,7 +202,7 @@ class Grid {
             "<title>{} to {}: {} of {} slow</title></rect>",
             shade > 0 ? "slow" : "fast", 90 + static_cast<double>(first) * size, y,
             (static_cast<double>(end - first) - 0.06) * size, 0.94 * size,
-            shade > 0 ? 0.15 + 0.8 * shade / kShades : 0.2, span_of(row, row + 1),
+            shade > 0 ? 0.25 + 0.7 * shade / kShades : 0.2, span_of(row, row + 1),
             span_of(first, end), all.slow, all.links);
       }
     }
