@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "results/file_digest.hpp"
 
 namespace accelbench {
 namespace {
@@ -32,6 +33,8 @@ Fields Benchmark::with_defaults(const Fields& given) const {
   for (const Parameter& each : parameters) {
     const Value* value = given.find(each.name);
     params.set(each.name, value != nullptr ? *value : each.default_value());
+    if (const Value* digest = given.find(digest_field(each.name)))
+      params.set(digest_field(each.name), *digest);
   }
   if (on_all_ranks)
     params.set("ranks", given.find("ranks") != nullptr ? given.at("ranks") : int64_t{1});

@@ -63,7 +63,7 @@ class Accused {
       if (finding.device) {
         devices_.try_emplace({finding.host, *finding.device}, devices_.size());
       } else {
-        hosts_.insert(finding.host);
+        hosts_.insert(finding.hosts.begin(), finding.hosts.end());
       }
       if (finding.peer) devices_.try_emplace(*finding.peer, devices_.size());
     }

@@ -58,6 +58,12 @@ def test_a_copy_is_the_same_case_and_a_changed_file_is_not(tool, line, file):
     run(tool, line.format("a"), "changed")
     assert verdicts(tool, "first", "changed") == {"missing"}
 
+    # A run that is resumed must not file the new contents under the old digest.
+    (tool.folder / "first/results.jsonl").write_text("")
+    assert tool.call("run", "--resume", "--out", "first").returncode == 3
+    records = (tool.folder / "first/results.jsonl").read_text()
+    assert "not the file that the run was planned with" in records
+
 
 def test_a_findings_command_names_the_files_and_works(tool):
     furnish(tool.folder / "a")
