@@ -59,6 +59,7 @@ else()
     ENVIRONMENT TSAN_OPTIONS=halt_on_error=1 PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race")
 endif()
 
+add_subdirectory(backends/vendor_libraries)
 add_subdirectory(parsers)
 
 # The system's Python has the packages that tools/setup.sh installs; the first on the path may not.

@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
-#include "analysis/setup.hpp"
+#include "analysis/card_health.hpp"
+#include "analysis/rdma_ports.hpp"
+#include "analysis/site_demands.hpp"
 #include "analysis/wording.hpp"
 #include "analysis/workload.hpp"
 #include "core/text.hpp"
@@ -119,28 +122,63 @@ void add_clocks(const Sighting& at, const ModelProfile& profile, std::vector<Clu
   }
 }
 
-void add_network(const Sighting& at, const ModelProfile& profile, std::vector<Clue>& clues) {
+/// Of records that have only the network's name, as other tools' logs and older runs do.
+bool names_sockets(const std::string& network) {
+  const std::string name = lower_case(network);
+  return name.starts_with("socket") || name == "tcp";
+}
+
+/// The variable that explains it, or else what the library's log gave as the cause.
+std::string cause_of_fallback(const Fields& chosen, const Fields& variables, bool sockets) {
+  const auto set = [&](const char* name) {
+    return fmt::format("{}={}", name, text_in(variables, name));
+  };
+  if (sockets && text_in(variables, "NCCL_IB_DISABLE") == "1") return set("NCCL_IB_DISABLE");
+  if (sockets && names_sockets(text_in(variables, "NCCL_NET"))) return set("NCCL_NET");
+  const char* suspect = sockets ? "NCCL_IB_HCA" : "NCCL_NET_GDR_LEVEL";
+  std::string cause = text_in(chosen, "network_cause");
+  if (variables.find(suspect) != nullptr) cause += (cause.empty() ? "" : "; ") + set(suspect);
+  return cause;
+}
+
+void add_transport(const Sighting& at, const ModelProfile& profile, const Fields& variables,
+                   bool has_rdma, std::vector<Clue>& clues) {
+  const Fields& own = *at.member->implementation;
+  const Fields& chosen = own.find("network") != nullptr ? own : *at.result->self.implementation;
+  const auto flag = [](const Fields& fields, const char* name) {
+    const bool* value = std::get_if<bool>(fields.find(name));
+    return value != nullptr ? std::optional(*value) : std::nullopt;
+  };
+  std::optional<bool> sockets = flag(chosen, "sockets");
+  if (!sockets) {
+    const bool is_nccls = at.result->backend != "cpu" && chosen.find("network") == nullptr;
+    sockets = names_sockets(text_in(chosen, "network")) ||
+              names_sockets(text_in(chosen, "transport")) ||
+              (is_nccls && (names_sockets(text_in(variables, "NCCL_NET")) ||
+                            text_in(variables, "NCCL_IB_DISABLE") == "1"));
+  }
+  if ((!*sockets && flag(own, "gpudirect").value_or(true)) || profile.network == "sockets") return;
+  const auto is_remote = [&](const Member& rank) { return rank.host != at.result->self.host; };
+  if (!at.result->ranks.empty() && std::ranges::none_of(at.result->ranks, is_remote)) return;
+
+  const std::string cause = cause_of_fallback(chosen, variables, *sockets);
+  clues.push_back(
+      {*sockets ? "sockets" : "no_gpudirect",
+       fmt::format("{}{}, which is a fault of the environment and says nothing of the hardware",
+                   *sockets ? "traffic went over sockets instead of RDMA"
+                            : "traffic went through host memory, without GPUDirect RDMA",
+                   cause.empty() ? "" : " (" + cause + ")"),
+       has_rdma || profile.network == "rdma" ? std::optional(Severity::fail) : std::nullopt,
+       Clue::Scope::setup});
+}
+
+void add_network(const Sighting& at, const ModelProfile& profile, const Fields& variables,
+                 bool has_rdma, std::vector<Clue>& clues) {
   const Workload& workload = workload_of(*at.result->work);
   if (!workload.is_synchronous) return;
-  const Fields& group = *at.result->self.implementation;
-  const Fields& variables = at.run->host(at.member->host).environment;
-  const auto says_sockets = [](const std::string& text) {
-    return lower_case(text).find("socket") != std::string::npos || lower_case(text) == "tcp";
-  };
-  const auto is_remote = [&](const Member& rank) { return rank.host != at.result->self.host; };
-  const bool sockets =
-      says_sockets(text_in(group, "network")) || says_sockets(text_in(group, "transport")) ||
-      says_sockets(text_in(*at.member->implementation, "network")) ||
-      says_sockets(text_in(variables, "NCCL_NET")) || text_in(variables, "NCCL_IB_DISABLE") == "1";
-  const bool one_host =
-      !at.result->ranks.empty() && std::ranges::none_of(at.result->ranks, is_remote);
-  if (sockets && !one_host && profile.network != "sockets")
-    clues.push_back({"sockets",
-                     "traffic went over sockets instead of RDMA, which is a fault of the "
-                     "environment and says nothing of the hardware",
-                     profile.network == "rdma" ? std::optional(Severity::fail) : std::nullopt,
-                     Clue::Scope::setup});
+  add_transport(at, profile, variables, has_rdma, clues);
 
+  const Fields& group = *at.result->self.implementation;
   if (!workload.is_all_reduce) return;
   const std::string algorithm = lower_case(text_in(group, "algorithm"));
   if (text_in(variables, "NCCL_NVLS_ENABLE") == "0") {
@@ -150,42 +188,84 @@ void add_network(const Sighting& at, const ModelProfile& profile, std::vector<Cl
   }
 }
 
-std::string driver_of(const results::Host& host) {
-  for (const auto& [name, version] : host.libraries) {
-    if (is_driver(name)) return to_text(version);
+/// A host as one run describes it, and a device that ran there: one that the site names, if any.
+struct Described {
+  const Run* run = nullptr;
+  const results::Host* host = nullptr;
+  const Member* member = nullptr;
+  bool is_cpu = false;
+};
+
+/// The earliest run's first.
+std::vector<Described> described_hosts(std::vector<const Run*> runs, const SiteProfile& site) {
+  std::ranges::stable_sort(runs, {}, &Run::started);
+  std::vector<Described> hosts;
+  for (const Run* run : runs) {
+    std::unordered_map<std::string_view, size_t> position;
+    const auto note = [&](const Member& member, const Result& result) {
+      const auto [entry, is_new] = position.try_emplace(member.host, hosts.size());
+      if (is_new) hosts.push_back({run, &run->host(member.host), &member, result.backend == "cpu"});
+      Described& known = hosts[entry->second];
+      if (known.member->model != member.model &&
+          (known.member->model == "unknown" || site_names(site, member.model)))
+        known = {run, known.host, &member, result.backend == "cpu"};
+    };
+    for (const Result& result : run->results) {
+      note(result.self, result);
+      for (const Member& rank : result.ranks) note(rank, result);
+    }
   }
-  return "";
+  std::erase_if(hosts,
+                [](const Described& each) { return !each.run->hosts.contains(each.member->host); });
+  return hosts;
+}
+
+/// `versions` counts the hosts of this model that have each.
+void add_odd_driver(const std::string& own, const std::map<std::string, size_t>& versions,
+                    std::vector<Clue>& clues) {
+  const auto found = versions.find(own);
+  if (found == versions.end()) return;
+  const auto usual =
+      std::ranges::max_element(versions, {}, [](const auto& entry) { return entry.second; });
+  if (found->second < usual->second)
+    clues.push_back({"driver",
+                     fmt::format("an odd driver version, {}, where {} have {}", own,
+                                 counted(usual->second, "host"), usual->first),
+                     Severity::watch, Clue::Scope::host, true});
 }
 
 }  // namespace
 
 Evidence::Evidence(const std::vector<const Run*>& runs, const Expectations& expectations)
     : expectations_(expectations), slots_(runs) {
-  std::set<std::pair<std::string_view, std::string_view>> seen;
-  for (const Run* run : runs) {
-    const auto count = [&](const Member& member) {
-      if (!seen.emplace(member.model, member.host).second) return;
-      if (const std::string driver = driver_of(run->host(member.host)); !driver.empty())
-        ++drivers_[member.model][driver];
-    };
-    for (const Result& result : run->results) {
-      count(result.self);
-      std::ranges::for_each(result.ranks, count);
+  const std::vector<Described> described = described_hosts(runs, expectations.site());
+  std::map<std::string_view, const Described*> latest;
+  for (const Described& each : described) latest[each.member->host] = &each;
+
+  // Hosts are the peers of those with the same model of card.
+  std::map<std::string_view, std::map<std::string, size_t>> drivers;
+  std::map<std::string_view, PortCensus> ports;
+  bool has_named_model = false;
+  for (const auto& [name, each] : latest) {
+    if (const std::string driver = driver_of(*each->host); !driver.empty())
+      ++drivers[each->member->model][driver];
+    ports[each->member->model].add(std::string(name), each->host->facts);
+    has_named_model |= site_names(expectations.site(), each->member->model);
+  }
+
+  for (const auto& [run, host, member, is_cpu] : described) {
+    HostState& state = hosts_[host];
+    state.has_rdma = active_ports(host->facts, 0) > 0;
+    state.of_host = unmet_demands(*host, *member, is_cpu, has_named_model, expectations);
+    std::ranges::move(
+        ports[member->model].judge(member->host, host->facts, expectations.of(*member)),
+        std::back_inserter(state.of_host));
+    add_odd_driver(driver_of(*host), drivers[member->model], state.of_host);
+    for (const auto& [index, details] : host->devices) {
+      if (std::vector<Clue> found = card_health(details); !found.empty())
+        state.of_card[index] = std::move(found);
     }
   }
-}
-
-void Evidence::add_driver(const Sighting& at, std::vector<Clue>& clues) const {
-  const auto versions = drivers_.find(at.member->model);
-  if (versions == drivers_.end() || versions->second.size() < 2) return;
-  const auto own = versions->second.find(driver_of(at.run->host(at.member->host)));
-  const auto usual = std::ranges::max_element(versions->second, {},
-                                              [](const auto& entry) { return entry.second; });
-  if (own != versions->second.end() && own->second < usual->second)
-    clues.push_back({"driver",
-                     fmt::format("an odd driver version, {}, where {} have {}", own->first,
-                                 counted(usual->second, "host"), usual->first),
-                     Severity::watch, Clue::Scope::host, true});
 }
 
 double Evidence::slot_share(const Sighting& at) const {
@@ -197,22 +277,28 @@ double Evidence::slot_share(const Sighting& at) const {
 
 std::vector<Clue> Evidence::clues(const Sighting& at) const {
   const ModelProfile& profile = expectations_.of(*at.member);
+  static const HostState kUndescribed;
+  const results::Host& host = at.run->host(at.member->host);
+  const auto found = hosts_.find(&host);
+  const HostState& state = found == hosts_.end() ? kUndescribed : found->second;
   std::vector<Clue> clues;
   if (at.result->injected)
     clues.push_back({.kind = "injected",
                      .text = "a fault that was injected on purpose",
                      .explains_failure = true});
   if (at.result->backend == "cuda" && !uses_host_link(*at.result->work) &&
-      text_in(at.run->host(at.member->host).environment, "ACCELBENCH_CUDA_KERNELS") == "portable")
+      text_in(host.environment, "ACCELBENCH_CUDA_KERNELS") == "portable")
     clues.push_back({.kind = "portable_kernels",
                      .text = "ACCELBENCH_CUDA_KERNELS=portable left the fastest kernels out",
                      .scope = Clue::Scope::setup});
-  add_network(at, profile, clues);
+  add_network(at, profile, host.environment, state.has_rdma, clues);
   add_errors(at, clues);
+  if (const auto card = state.of_card.find(at.member->device); card != state.of_card.end())
+    clues.insert(clues.end(), card->second.begin(), card->second.end());
   add_links(at, profile, slots_, clues);
   add_placement(at, clues);
   add_clocks(at, profile, clues);
-  add_driver(at, clues);
+  clues.insert(clues.end(), state.of_host.begin(), state.of_host.end());
   return clues;
 }
 

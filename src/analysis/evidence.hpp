@@ -1,24 +1,11 @@
 #pragma once
 
+#include <unordered_map>
+
+#include "analysis/clue.hpp"
 #include "analysis/pcie_link.hpp"
 
 namespace accelbench::analysis {
-
-/// Something in a record or its host's description that can explain a slow figure.
-struct Clue {
-  /// Whose fault it is. A fault of the set-up, such as traffic over TCP, fails the run and leaves
-  /// its hosts undecided: it says nothing of the hardware.
-  enum class Scope { device, host, setup };
-
-  /// A word for machines, such as "pcie_link".
-  std::string kind;
-  std::string text;
-  /// Set if it is a finding even where no figure is slow.
-  std::optional<Severity> alone;
-  Scope scope = Scope::device;
-  /// Whether it can explain wrong data or a crash, and not only a slow figure.
-  bool explains_failure = false;
-};
 
 class Evidence {
  public:
@@ -31,12 +18,17 @@ class Evidence {
   double slot_share(const Sighting& at) const;
 
  private:
-  void add_driver(const Sighting& at, std::vector<Clue>& clues) const;
+  /// What follows from a host's description in one run, whatever the record.
+  struct HostState {
+    std::vector<Clue> of_host;
+    /// Only cards that have any, by index.
+    std::map<int, std::vector<Clue>> of_card;
+    bool has_rdma = false;
+  };
 
   const Expectations& expectations_;
   Slots slots_;
-  /// For each model, how many hosts have each driver version.
-  std::map<std::string, std::map<std::string, size_t>> drivers_;
+  std::unordered_map<const results::Host*, HostState> hosts_;
 };
 
 }  // namespace accelbench::analysis

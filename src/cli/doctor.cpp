@@ -29,25 +29,27 @@ using State = Checkup::State;
 
 constexpr double kLoadTimeout = 30;
 
-LinkUnderLoad link_in(const Json& entry) {
+analysis::PcieLink link_in(const Json& entry) {
   return {entry.value("/telemetry/pcie_generation/max"_json_pointer, 0.0),
           entry.value("/telemetry/pcie_width/max"_json_pointer, 0.0)};
 }
 
 /// An idle link rests at a lower generation, so each is read while copies cross it.
-void examine_links(Supervisor& supervisor, const analysis::Expectations& expectations,
-                   std::vector<Checkup>& found) {
-  const std::vector<DeviceInfo>& devices = supervisor.inventory().devices;
+/// The devices gain the errors that they had meanwhile.
+void examine_links(Supervisor& supervisor, std::vector<DeviceInfo>& devices,
+                   const analysis::Expectations& expectations, std::vector<Checkup>& found) {
   const Selection copies({"transfer.h2d"}, {"devices=all", "mode=parallel", "size=64MiB"});
   Job job{.work = copies.cases(/*on_cpu=*/false, static_cast<int>(devices.size())).front(),
           .host = host::name(),
           .timeout = kLoadTimeout};
   for (const DeviceInfo& device : devices) job.devices.push_back(device.index);
   report::Progress unstarted(1, 0);
-  const Record record = supervisor.run(job, unstarted).record;
+  const JobResult result = supervisor.run(job, unstarted);
+  for (const Incidents& each : result.incidents) devices.at(each.device).details.merge(each.counts);
+  const Record& record = result.record;
   if (record.status != Status::passed) {
-    found.push_back({"pcie_link", "",
-                     record.status == Status::unsupported ? State::unknown : State::problem,
+    const bool is_broken = record.status == Status::failed || record.status == Status::error;
+    found.push_back({"pcie_link", "", is_broken ? State::problem : State::unknown,
                      "copies to the devices did not pass: " + record.reason,
                      "find the device with: accelbench run transfer.h2d"});
     return;
@@ -55,14 +57,16 @@ void examine_links(Supervisor& supervisor, const analysis::Expectations& expecta
   const Json members = record.rest.value("ranks", Json::array({record.rest}));
   for (size_t i = 0; i < devices.size(); ++i) {
     found.push_back(examine_link(
-        devices[i], i < members.size() ? link_in(members[i]) : LinkUnderLoad{}, expectations));
+        devices[i], i < members.size() ? link_in(members[i]) : analysis::PcieLink{}, expectations));
   }
 }
 
-void examine_backend(const std::string& name, const analysis::Expectations& expectations,
-                     std::vector<Checkup>& found) {
+/// Returns what it has, if it loads.
+std::optional<Inventory> examine_backend(const std::string& name,
+                                         const analysis::Expectations& expectations,
+                                         std::vector<Checkup>& found) {
   Supervisor supervisor(name, 1);
-  const Inventory& inventory = supervisor.inventory();
+  Inventory inventory = supervisor.inventory();
   if (!inventory.problem.empty()) {
     const bool needed =
         name == "cpu" || (name == "cuda" && host::has_nvidia_device()) ||
@@ -71,7 +75,7 @@ void examine_backend(const std::string& name, const analysis::Expectations& expe
                      needed ? "install its driver and libraries and a build that has this back "
                               "end, and give the job or container its devices"
                             : ""});
-    return;
+    return std::nullopt;
   }
   found.push_back({"backend", name, State::ok, "loaded"});
   for (const DeviceInfo& device : inventory.devices) {
@@ -88,8 +92,10 @@ void examine_backend(const std::string& name, const analysis::Expectations& expe
             : Checkup{"library", library.name, State::warning, library.problem,
                       "install it, or add its folder to LD_LIBRARY_PATH"});
   }
+  if (!inventory.devices.front().is_host)
+    examine_links(supervisor, inventory.devices, expectations, found);
   std::ranges::move(examine_devices(inventory.devices, expectations), std::back_inserter(found));
-  if (!inventory.devices.front().is_host) examine_links(supervisor, expectations, found);
+  return inventory;
 }
 
 int64_t count_of(State state, const std::vector<Checkup>& found) {
@@ -154,10 +160,16 @@ std::string as_text(const std::vector<Checkup>& found, const char* verdict) {
 ExitCode doctor(const std::string& profile, bool json) {
   const auto expectations = load_checked_profile(profile);
   std::vector<Checkup> found;
-  for (const std::string& name : backend_names()) examine_backend(name, expectations, found);
+  std::vector<Inventory> inventories;
+  for (const std::string& name : backend_names()) {
+    if (auto loaded = examine_backend(name, expectations, found))
+      inventories.push_back(std::move(*loaded));
+  }
   if (const std::string lack = ranks::missing_mpi(); !lack.empty())
     found.push_back({"library", "MPI", State::warning, "a run can have only one rank", lack});
   std::ranges::move(host::examine_host(), std::back_inserter(found));
+  std::ranges::move(examine_equipment(host::describe(), inventories, expectations),
+                    std::back_inserter(found));
 
   const auto [verdict, code] =
       count_of(State::problem, found) > 0   ? std::pair("fail", ExitCode::failed)

@@ -22,6 +22,9 @@ class Backend : public Handle {
   virtual std::vector<LibraryInfo> libraries() = 0;
   /// Throws Unsupported.
   virtual std::unique_ptr<Tracer> start_tracing() = 0;
+  /// The errors that a device has had since the last call, or since the back end was loaded: counts
+  /// by their names in `core/health_fields.hpp`. Asking about links takes longer.
+  virtual Fields incidents(int /*index*/, bool /*of_links_too*/) { return {}; }
   /// Called on every rank, before any communicator is made, if some ranks share a device.
   virtual void allow_shared_devices(int /*rank*/, bool /*on_one_host*/) {}
 };

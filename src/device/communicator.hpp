@@ -36,7 +36,7 @@ class Communicator : public Handle {
   virtual void send_receive(Stream& stream, std::span<const DeviceMessage> sends,
                             std::span<const DeviceMessage> receives) = 0;
 
-  /// Use in place of `Stream::synchronize` after communicating. It throws DeviceError if the
+  /// Use in place of `Stream::synchronize` after communicating. It throws CommunicationError if the
   /// network or a peer fails, or the deadline passes; the communicator is then of no further use.
   virtual void wait(Stream& stream) = 0;
 

@@ -1,13 +1,21 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <span>
 
 #include "core/dtype.hpp"
+#include "core/error.hpp"
 #include "device/device_info.hpp"
 #include "device/stream.hpp"
 
 namespace accelbench {
+
+/// A message was lost or refused, or another rank never came. The cause may lie with any rank or
+/// link, so it is no evidence against the rank that gets it.
+struct CommunicationError : DeviceError {
+  using DeviceError::DeviceError;
+};
 
 enum class Reduction { sum, average, max };
 
@@ -47,6 +55,11 @@ class Exchange : public Handle {
   /// one's, so another thread may make them.
   virtual std::unique_ptr<Exchange> subset(int colour) = 0;
   virtual LibraryInfo library() const = 0;
+  /// Counts this process's waits for other ranks. A communicator that goes round this exchange adds
+  /// its own, or a rank that waits in it would seem to be the one that hangs.
+  virtual std::shared_ptr<std::atomic<int>> waits() const {
+    return std::make_shared<std::atomic<int>>();
+  }
 };
 
 }  // namespace accelbench

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "core/error.hpp"
 #include "core/parallel.hpp"
+#include "device/exchange.hpp"
 
 namespace accelbench::experts {
 
@@ -86,7 +86,7 @@ void Rank::require_no_fault() const {
     if (fault.expected == 0) continue;
     // An epoch's last meeting is that of combine.
     const uint64_t meetings_per_epoch = hop.hop.format.by_expert ? 2 : 3;
-    throw DeviceError(fmt::format(
+    throw CommunicationError(fmt::format(
         "rank {} did not signal in {} within {:g} s: rank {} waited for signal {} and saw {}",
         first_rank_ + hop.ranks.at(fault.member),
         fault.expected % meetings_per_epoch == 0 ? "combine" : "dispatch", deadline_, number(),

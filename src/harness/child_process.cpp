@@ -54,6 +54,11 @@ std::vector<char*> pointers_to(const std::vector<std::string>& words) {
   return pointers;
 }
 
+std::string ChildExit::text() const {
+  if (signal != 0) return fmt::format("was killed by signal {} ({})", signal, strsignal(signal));
+  return status ? fmt::format("exited with status {}", *status) : "could not be stopped";
+}
+
 ChildProcess::ChildProcess(const std::vector<std::string>& command, const Options& options) {
   std::array sockets{-1, -1};
   std::array pipe{-1, -1};
@@ -139,20 +144,21 @@ bool ChildProcess::await_exit(double seconds, const Listener& listener) {
   }
 }
 
-std::string ChildProcess::stop(double grace, const Listener& listener) {
+ChildExit ChildProcess::stop(double grace, const Listener& listener) {
   socket_ = Descriptor();
   closed_ = true;
-  await_exit(grace, listener);
+  ChildExit exit{.was_forced = !await_exit(grace, listener)};
   kill(-process_, SIGKILL);
   const bool exited = await_exit(kSecondsToDie, listener);
   const pid_t process = std::exchange(process_, -1);
   int status = 0;
-  if (!exited || waitpid(process, &status, 0) < 0)
-    return fmt::format("could not be stopped (process {})", process);
-  if (WIFSIGNALED(status))
-    return fmt::format("was killed by signal {} ({})", WTERMSIG(status),
-                       strsignal(WTERMSIG(status)));
-  return fmt::format("exited with status {}", WEXITSTATUS(status));
+  if (!exited || waitpid(process, &status, 0) < 0) return exit;
+  if (WIFSIGNALED(status)) {
+    exit.signal = WTERMSIG(status);
+  } else {
+    exit.status = WEXITSTATUS(status);
+  }
+  return exit;
 }
 
 }  // namespace accelbench

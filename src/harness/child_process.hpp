@@ -16,6 +16,18 @@ namespace accelbench {
 /// As `execve` takes them: the last is null.
 std::vector<char*> pointers_to(const std::vector<std::string>& words);
 
+/// How a child ended.
+struct ChildExit {
+  /// The signal that killed it, or else its exit status. Neither is set if it could not be stopped.
+  int signal = 0;
+  std::optional<int> status;
+  /// Whether it had not ended by itself.
+  bool was_forced = false;
+
+  /// "was killed by signal 11 (Segmentation fault)".
+  std::string text() const;
+};
+
 /// A program that exchanges lines over a socket. It has its own process group, which ends with
 /// this object, and it dies with this process.
 class ChildProcess {
@@ -49,8 +61,8 @@ class ChildProcess {
 
   bool has_closed() const { return closed_; }
 
-  /// Closes the socket, allows `grace` seconds to leave, then kills. Says how the child ended.
-  std::string stop(double grace, const Listener& listener = {});
+  /// Closes the socket, allows `grace` seconds to leave, then kills.
+  ChildExit stop(double grace, const Listener& listener = {});
 
  private:
   void pump(int milliseconds, const Listener& listener);

@@ -15,6 +15,7 @@
 #include "core/units.hpp"
 #include "device/communicator.hpp"
 #include "device/device.hpp"
+#include "harness/cool_down.hpp"
 #include "harness/telemetry.hpp"
 #include "host/description.hpp"
 #include "ranks/group.hpp"
@@ -65,6 +66,9 @@ Context::Context(Fields params, std::vector<Device*> devices, Options options)
     options_.group = group_of_one_.get();
   }
   if (options_.communicator == nullptr) options_.communicator = &own_communicator_;
+  if (options_.cool_down != nullptr)
+    check_of_samples_.inconclusive =
+        options_.cool_down->await(devices_, timeout(), [this] { enter_phase("cooling"); });
   enter_phase("set-up");
 }
 

@@ -12,6 +12,7 @@
 namespace accelbench {
 
 class Communicator;
+class CoolDown;
 class Device;
 struct Conditions;
 namespace ranks {
@@ -33,6 +34,8 @@ class Context {
     std::unique_ptr<Communicator>* communicator = nullptr;
     double timeout = 300;
     int64_t launch = 0;
+    /// Null not to wait for hot devices.
+    CoolDown* cool_down = nullptr;
   };
 
   Context(Fields params, std::vector<Device*> devices, Options options);

@@ -4,6 +4,11 @@
 
 #include <algorithm>
 
+#include "analysis/card_health.hpp"
+#include "analysis/rdma_ports.hpp"
+#include "analysis/site_demands.hpp"
+#include "core/health_fields.hpp"
+
 namespace accelbench {
 namespace {
 
@@ -47,6 +52,32 @@ Checkup other_processes(const DeviceInfo& device) {
           "stop them, or choose another card with --devices"};
 }
 
+void add_clues(const std::vector<analysis::Clue>& clues, const std::string& subject,
+               std::vector<Checkup>& found) {
+  for (const analysis::Clue& clue : clues) {
+    found.push_back({clue.kind, subject,
+                     clue.alone == analysis::Severity::fail ? State::problem : State::warning,
+                     clue.text, clue.remedy});
+  }
+}
+
+void add_health(const DeviceInfo& device, std::vector<Checkup>& found) {
+  const auto is_state = [](const Fields::Entry& entry) {
+    return entry.first.starts_with(health::kStatePrefix);
+  };
+  if (const std::vector<analysis::Clue> clues = analysis::card_health(device.details);
+      !clues.empty()) {
+    add_clues(clues, subject_of(device), found);
+  } else if (std::ranges::any_of(device.details, is_state)) {
+    found.push_back(
+        {"health", subject_of(device), State::ok, "its error counts and repair state are sound"});
+  } else if (is_opaque(device) || device.details.find("settings_unknown") != nullptr) {
+    found.push_back(unknown("health", device, "its error counts cannot be read"));
+  } else {
+    found.push_back({"health", subject_of(device), State::absent, "its driver counts no errors"});
+  }
+}
+
 }  // namespace
 
 std::vector<Checkup> examine_devices(const std::vector<DeviceInfo>& devices,
@@ -57,6 +88,7 @@ std::vector<Checkup> examine_devices(const std::vector<DeviceInfo>& devices,
   std::vector<Checkup> found;
   for (const DeviceInfo& device : devices) {
     if (device.is_host) continue;
+    add_health(device, found);
     const double by_profile = profile_of(device, expectations).peer_links;
     if (devices.size() > 1 && !device.partition)
       found.push_back(peer_links(device, by_profile > 0 ? by_profile : most_links));
@@ -65,24 +97,49 @@ std::vector<Checkup> examine_devices(const std::vector<DeviceInfo>& devices,
   return found;
 }
 
-Checkup examine_link(const DeviceInfo& device, const LinkUnderLoad& link,
+Checkup examine_link(const DeviceInfo& device, const analysis::PcieLink& link,
                      const analysis::Expectations& expectations) {
-  if (link.generation == 0 || link.width == 0)
-    return unknown("pcie_link", device, "it could not be read under load");
-  const analysis::ModelProfile& profile = profile_of(device, expectations);
-  const auto expected = [&](double by_profile, const char* by_card) {
-    return by_profile > 0 ? by_profile : number_in(device.details, by_card).value_or(0);
-  };
-  const double generation = expected(profile.pcie_generation, "max_pcie_generation");
-  const double width = expected(profile.pcie_width, "max_pcie_width");
-  const std::string seen = fmt::format("Gen{} x{} under load", link.generation, link.width);
-  if (generation == 0 || width == 0)
+  if (!link.is_known()) return unknown("pcie_link", device, "it could not be read under load");
+  const analysis::PcieLink required = analysis::required_link(
+      profile_of(device, expectations), analysis::PcieLink::of_slot(device.details));
+  const std::string seen = link.text() + " under load";
+  if (!required.is_known())
     return {"pcie_link", subject_of(device), State::unknown, seen + ", and its best is not known"};
-  if (link.generation >= generation && link.width >= width)
-    return {"pcie_link", subject_of(device), State::ok, seen};
+  if (!link.is_below(required)) return {"pcie_link", subject_of(device), State::ok, seen};
   return {"pcie_link", subject_of(device), State::problem,
-          fmt::format("{}, in place of Gen{} x{}", seen, generation, width),
+          seen + ", in place of " + required.text(),
           "reseat the card and its riser; if the slot is slower by design, say so in a --profile"};
+}
+
+std::vector<Checkup> examine_equipment(const Fields& facts,
+                                       const std::vector<Inventory>& inventories,
+                                       const analysis::Expectations& expectations) {
+  if (inventories.empty()) return {};
+  const Inventory* inventory = &inventories.front();
+  const DeviceInfo* device = &inventory->devices.front();
+  for (const Inventory& each : inventories) {
+    for (const DeviceInfo& candidate : each.devices) {
+      if (analysis::site_names(expectations.site(), device->name)) break;
+      if (!analysis::site_names(expectations.site(), candidate.name)) continue;
+      inventory = &each;
+      device = &candidate;
+    }
+  }
+  results::Host host{.facts = facts};
+  for (const DeviceInfo& each : inventory->devices) host.devices[each.index] = each.details;
+  for (const LibraryInfo& library : inventory->libraries) {
+    if (library.problem.empty()) host.libraries.set(library.name, library.version);
+  }
+
+  std::vector<Checkup> found;
+  add_clues(analysis::unmet_demands(host, {.model = device->name, .partition = device->partition},
+                                    device->is_host, /*has_named_model=*/true, expectations),
+            "", found);
+  if (found.empty() && !expectations.site().models.empty())
+    found.push_back(
+        {"profile", "", State::ok, "the host has what " + expectations.site().path + " states"});
+  add_clues(analysis::PortCensus().judge("", facts, profile_of(*device, expectations)), "", found);
+  return found;
 }
 
 }  // namespace accelbench

@@ -10,6 +10,8 @@
 namespace accelbench {
 namespace {
 
+using Kind = Share::Thrown::Kind;
+
 std::string name_of_rank(const Roster& roster, size_t rank) {
   return ranks::name_of_rank(static_cast<int64_t>(rank), roster.places.at(rank).host);
 }
@@ -24,6 +26,7 @@ Check check_from(const Json& json) {
           .limit = json.at("limit"),
           .errors = fields_from(json.value("errors", Json::object())),
           .problem = json.at("problem"),
+          .suspects = json.at("suspects"),
           .inconclusive = json.at("inconclusive"),
           .timed_calls = json.value("timed_calls", int64_t{0}),
           .verified_calls = json.value("verified_calls", int64_t{0}),
@@ -40,7 +43,7 @@ void keep_largest(const Fields& errors, Fields& largest) {
   }
 }
 
-/// What every rank says is no one rank's fault, and may itself name the rank to blame.
+/// What every rank says is given no one rank's name.
 Check merged_check(const Roster& roster, const std::vector<Json>& contributions) {
   const auto problem_of = [](const Json& each) { return each.at("check").at("problem"); };
   const bool is_unanimous = std::ranges::all_of(contributions, [&](const Json& each) {
@@ -61,20 +64,37 @@ Check merged_check(const Roster& roster, const std::vector<Json>& contributions)
   return whole;
 }
 
-/// An error wins over what is merely unsupported. What every rank says is no one rank's fault.
-std::optional<Share::Failure> failure_among(const Roster& roster,
+/// Nothing for what does not make a record an error.
+std::optional<Failure> failure_for(Kind kind, std::vector<int> suspects) {
+  if (kind == Kind::device) return Failure{FailureKind::failed_call, std::move(suspects)};
+  if (kind == Kind::communication) return Failure{FailureKind::communication};
+  return kind == Kind::other ? std::optional(Failure{FailureKind::failed_call}) : std::nullopt;
+}
+
+void note_kind(Kind kind, JobResult& result) {
+  result.does_not_fit = kind == Kind::does_not_fit;
+  result.is_void = kind == Kind::environment;
+}
+
+/// Nothing if no rank threw. A call that fails on every rank is no one rank's fault.
+std::optional<JobResult> result_of_throwing(const Job& job, const Roster& roster,
                                             const std::vector<Json>& contributions) {
-  const auto weight = [](const Json& each) {
-    return each.contains("failure") ? 1 + static_cast<int>(each["failure"]["is_error"] == true) : 0;
-  };
+  const auto weight = [](const Json& each) { return each.value("thrown", -1); };
   const auto worst = std::ranges::max_element(contributions, {}, weight);
-  if (weight(*worst) == 0) return std::nullopt;
-  const Json& failure = worst->at("failure");
-  std::string reason = failure.at("reason");
-  if (std::count(contributions.begin(), contributions.end(), *worst) < std::ssize(contributions))
+  if (weight(*worst) < 0) return std::nullopt;
+  std::vector<int> alike;
+  for (int rank = 0; rank < std::ssize(contributions); ++rank) {
+    if (weight(contributions[rank]) == weight(*worst)) alike.push_back(rank);
+  }
+  if (alike.size() == contributions.size()) alike.clear();
+  std::string reason = worst->at("reason");
+  if (!std::ranges::all_of(contributions,
+                           [&](const Json& each) { return each.value("reason", "") == reason; }))
     reason = name_of_rank(roster, worst - contributions.begin()) + ": " + reason;
-  return Share::Failure{weight(*worst) > 1 ? Status::error : Status::unsupported, reason,
-                        failure.at("does_not_fit")};
+  const auto kind = static_cast<Kind>(weight(*worst));
+  JobResult result = result_without_outcome(job, roster, failure_for(kind, alike), reason);
+  note_kind(kind, result);
+  return result;
 }
 
 void add_places(const Roster& roster, Record& record) {
@@ -88,55 +108,18 @@ void add_places(const Roster& roster, Record& record) {
   note_emulation(std::ranges::any_of(roster.places, &ranks::Place::shares_device), record);
 }
 
-}  // namespace
-
-JobResult result_of(const Job& job, const Inventory& inventory, Share share) {
-  if (share.failure) {
-    return {record_without_figures(job, inventory, share.failure->status, share.failure->reason),
-            share.failure->does_not_fit};
-  }
-  Outcome& outcome = share.outcome;
-  if (job.kind != Job::Kind::alone && outcome.members.empty() && !outcome.own_metrics.empty())
-    outcome.members = {{job.devices.front(), outcome.own_metrics, outcome.own_implementation}};
-  return {record_of(job, inventory, outcome, share.conditions, Ceilings::shipped()), false,
-          std::move(share.spans)};
-}
-
-Json contribution_of(const Share& share) {
-  if (share.failure) {
-    return {{"failure",
-             {{"is_error", share.failure->status == Status::error},
-              {"reason", share.failure->reason},
-              {"does_not_fit", share.failure->does_not_fit}}}};
-  }
-  const Outcome& outcome = share.outcome;
-  std::vector<Metric> metrics = outcome.own_metrics;
-  if (metrics.empty() && !outcome.timing.own_samples.empty())
-    metrics = {time_metric(median(outcome.timing.own_samples))};
-  Json check = json_of(outcome.check);
-  check["problem"] = outcome.check.problem;
-  check["inconclusive"] = outcome.check.inconclusive;
-  return {{"check", std::move(check)},
-          {"metrics", json_of(metrics)},
-          {"implementation", json_of(outcome.own_implementation)},
-          {"telemetry", json_of(share.conditions.front())},
-          {"matrix", json_of(outcome.links)},
-          {"spans", json_of(share.spans)}};
-}
-
-JobResult result_of(const Job& job, const Roster& roster, Share first,
-                    const std::vector<Json>& contributions) {
-  if (const std::optional<Share::Failure> failure = failure_among(roster, contributions))
-    return {record_without_figures(job, roster, failure->status, failure->reason),
-            failure->does_not_fit};
-
+JobResult result_of_outcomes(const Job& job, const Roster& roster, Share first,
+                             const std::vector<Json>& contributions) {
   Outcome& outcome = first.outcome;
-  outcome.check = merged_check(roster, contributions);
+  const Check check = outcome.check = merged_check(roster, contributions);
   outcome.members.clear();
   outcome.links.clear();
   JobResult result{record_of(job, roster.inventory_of(job.host), outcome, first.conditions,
                              Ceilings::shipped())};
   add_places(roster, result.record);
+  if (!check.problem.empty())
+    result.record.fail({FailureKind::wrong_data, {check.suspects.begin(), check.suspects.end()}},
+                       check.problem);
   Json& rest = result.record.rest;
   for (size_t rank = 0; rank < contributions.size(); ++rank) {
     const Json& own = contributions[rank];
@@ -150,12 +133,69 @@ JobResult result_of(const Job& job, const Roster& roster, Share first,
   return result;
 }
 
-Record record_without_figures(const Job& job, const Roster& roster, Status status,
-                              std::string reason) {
-  Record record =
-      record_without_figures(job, roster.inventory_of(job.host), status, std::move(reason));
-  if (job.kind == Job::Kind::together) add_places(roster, record);
-  return record;
+}  // namespace
+
+JobResult result_of(const Job& job, const Inventory& inventory, Share share) {
+  JobResult result{.spans = std::move(share.spans), .incidents = std::move(share.incidents)};
+  if (const std::optional<Share::Thrown>& thrown = share.thrown) {
+    const std::optional<Failure> failure = failure_for(
+        thrown->kind, thrown->device ? std::vector{*thrown->device} : std::vector<int>{});
+    result.record = failure ? broken_record(job, inventory, *failure, thrown->reason)
+                            : unsupported_record(job, inventory, thrown->reason);
+    note_kind(thrown->kind, result);
+    return result;
+  }
+  Outcome& outcome = share.outcome;
+  if (job.kind != Job::Kind::alone && outcome.members.empty() && !outcome.own_metrics.empty())
+    outcome.members = {{job.devices.front(), outcome.own_metrics, outcome.own_implementation}};
+  result.record = record_of(job, inventory, outcome, share.conditions, Ceilings::shipped());
+  return result;
+}
+
+Json contribution_of(const Share& share) {
+  if (share.thrown) {
+    return {{"thrown", share.thrown->kind},
+            {"reason", share.thrown->reason},
+            {"incidents", json_of(share.incidents)}};
+  }
+  const Outcome& outcome = share.outcome;
+  std::vector<Metric> metrics = outcome.own_metrics;
+  if (metrics.empty() && !outcome.timing.own_samples.empty())
+    metrics = {time_metric(median(outcome.timing.own_samples))};
+  Json check = json_of(outcome.check);
+  check["problem"] = outcome.check.problem;
+  check["suspects"] = outcome.check.suspects;
+  check["inconclusive"] = outcome.check.inconclusive;
+  return {{"check", std::move(check)},
+          {"metrics", json_of(metrics)},
+          {"implementation", json_of(outcome.own_implementation)},
+          {"telemetry", json_of(share.conditions.front())},
+          {"matrix", json_of(outcome.links)},
+          {"spans", json_of(share.spans)},
+          {"incidents", json_of(share.incidents)}};
+}
+
+JobResult result_of(const Job& job, const Roster& roster, Share first,
+                    const std::vector<Json>& contributions) {
+  std::optional<JobResult> result = result_of_throwing(job, roster, contributions);
+  if (!result) result = result_of_outcomes(job, roster, std::move(first), contributions);
+  for (const Json& own : contributions)
+    std::ranges::move(incidents_from(own["incidents"]), std::back_inserter(result->incidents));
+  return std::move(*result);
+}
+
+JobResult result_without_outcome(const Job& job, const Roster& roster,
+                                 const std::optional<Failure>& failure, std::string reason) {
+  const Inventory& inventory = roster.inventory_of(job.host);
+  if (job.kind != Job::Kind::together) {
+    // The suspects are ranks, which are not this record's members.
+    return {failure ? broken_record(job, inventory, {failure->kind}, std::move(reason))
+                    : unsupported_record(job, inventory, std::move(reason))};
+  }
+  Record record = unsupported_record(job, inventory, reason);
+  add_places(roster, record);
+  if (failure) record.fail(*failure, std::move(reason));
+  return {std::move(record)};
 }
 
 }  // namespace accelbench

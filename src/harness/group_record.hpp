@@ -8,17 +8,22 @@ namespace accelbench {
 
 /// What one process has after running a job.
 struct Share {
-  struct Failure {
-    Status status = Status::error;
+  struct Thrown {
+    /// In the order in which they explain a case whose ranks threw different things.
+    enum class Kind { unsupported, does_not_fit, communication, other, environment, device };
+
+    Kind kind = Kind::other;
     std::string reason;
-    bool does_not_fit = false;
+    /// Of several devices, the position of the one whose call failed, if that is known.
+    std::optional<int> device;
   };
 
-  /// What the benchmark threw, in place of the rest.
-  std::optional<Failure> failure;
+  /// What the benchmark threw, in place of its outcome.
+  std::optional<Thrown> thrown;
   Outcome outcome;
   std::vector<Conditions> conditions;
   std::vector<Span> spans;
+  std::vector<Incidents> incidents;
 };
 
 /// Of a job that one process ran.
@@ -31,8 +36,9 @@ Json contribution_of(const Share& share);
 JobResult result_of(const Job& job, const Roster& roster, Share first,
                     const std::vector<Json>& contributions);
 
-/// The record of such a job that gave no figures. It still says where each rank was.
-Record record_without_figures(const Job& job, const Roster& roster, Status status,
-                              std::string reason);
+/// Of a job that ended with no outcome. If all ranks ran it, its record still says where each was.
+/// Without a failure it is unsupported.
+JobResult result_without_outcome(const Job& job, const Roster& roster,
+                                 const std::optional<Failure>& failure, std::string reason);
 
 }  // namespace accelbench

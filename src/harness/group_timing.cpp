@@ -173,6 +173,15 @@ std::vector<Metric> step_metrics(const Timing& timing) {
   return metrics;
 }
 
+void add_lateness(Timing& timing, double own, double slowest) {
+  Timing::Part& lateness = *std::ranges::find(timing.parts, kLateness, &Timing::Part::name);
+  for (size_t i = 0; i < lateness.own.size(); ++i) {
+    lateness.own[i] += own;
+    lateness.slowest[i] = std::min(lateness.slowest[i] + slowest, timing.samples[i]);
+    lateness.own[i] = std::min(lateness.own[i], lateness.slowest[i]);
+  }
+}
+
 std::vector<Metric> own_metrics(const Timing& timing) {
   const Timing::Part& lateness = timing.part(kLateness);
   std::vector<double> waiting(timing.samples.size());

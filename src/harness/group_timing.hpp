@@ -38,6 +38,9 @@ std::vector<Timing> measure_lanes(Context& context, const std::vector<Stream*>& 
 /// `NAME_time` for each named step: the median of the slowest rank's times.
 std::vector<Metric> step_metrics(const Timing& timing);
 
+/// Counts these seconds of each call, this rank's and the slowest rank's, as spent before it began.
+void add_lateness(Timing& timing, double own, double slowest);
+
 /// This rank's figures from `measure_together`: its `time` and each `NAME_time`; `wait_time`, for
 /// the last rank to begin; and `compute_time`, the group's time less that wait.
 std::vector<Metric> own_metrics(const Timing& timing);

@@ -1,5 +1,7 @@
 #include "harness/interruption.hpp"
 
+#include <unistd.h>
+
 #include <csignal>
 #include <initializer_list>
 #include <thread>
@@ -12,6 +14,15 @@ namespace {
 volatile std::sig_atomic_t interrupted = 0;
 
 }  // namespace
+
+bool is_stop_signal(int signal) {
+  return signal == SIGINT || signal == SIGTERM || signal == SIGHUP;
+}
+
+void stop_this_process() {
+  std::raise(SIGTERM);
+  while (true) pause();
+}
 
 void catch_signals() {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {

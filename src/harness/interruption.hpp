@@ -1,9 +1,20 @@
 #pragma once
 
+#include <string>
+
 namespace accelbench {
 
-/// Thrown out of any wait once SIGINT, SIGTERM or SIGHUP has arrived.
-struct Interrupted {};
+/// Thrown out of any wait once SIGINT, SIGTERM or SIGHUP has arrived, and where a run cannot go on
+/// for a cause that says nothing of the hardware.
+struct Interrupted {
+  /// Empty if this process was signalled.
+  std::string cause;
+};
+
+/// Whether it is one of those, which a user or a scheduler sends.
+bool is_stop_signal(int signal);
+/// Ends a worker or a rank as SIGTERM does.
+[[noreturn]] void stop_this_process();
 
 /// Turns those signals into Interrupted, and failed writes into errors rather than signals.
 void catch_signals();

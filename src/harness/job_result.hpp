@@ -5,11 +5,25 @@
 
 namespace accelbench {
 
+/// The errors that a device's driver counted during a job.
+struct Incidents {
+  std::string host;
+  int device = 0;
+  Fields counts;
+};
+
+Json json_of(const std::vector<Incidents>& incidents);
+std::vector<Incidents> incidents_from(const Json& json);
+
 /// What a worker makes of a job.
 struct JobResult {
   Record record;
   bool does_not_fit = false;
   std::vector<Span> spans;
+  /// It was cut short by something that is not the hardware, such as the out-of-memory killer. Its
+  /// record only says why, and is not kept, so that `--resume` runs it again.
+  bool is_void = false;
+  std::vector<Incidents> incidents;
 };
 
 Json json_of(const JobResult& result);

@@ -6,6 +6,8 @@
 #include "core/error.hpp"
 #include "device/loader.hpp"
 #include "harness/context.hpp"
+#include "harness/system_view.hpp"
+#include "host/description.hpp"
 
 namespace accelbench {
 
@@ -15,6 +17,7 @@ JobRunner::JobRunner(const std::string& backend, int simulated_devices, Announce
     backend_ = load_backend(backend, simulated_devices);
     inventory_.libraries = backend_->libraries();
     inventory_.devices = backend_->devices();
+    add_system_view(inventory_.devices);
   } catch (const std::exception& error) {
     inventory_.problem = error.what();
   }
@@ -27,19 +30,39 @@ void JobRunner::take_place(const Roster& roster, int rank) {
 }
 
 Share JobRunner::run(const Job& job, ranks::Group* group) {
+  using Kind = Share::Thrown::Kind;
+  const std::vector<int> indices =
+      group != nullptr ? std::vector{group->places()[group->rank()].device} : job.devices;
   Share share;
   try {
-    measure(job, group, share);
+    measure(job, indices, group, share);
   } catch (const DoesNotFit& problem) {
-    share.failure = {Status::unsupported, problem.what(), /*does_not_fit=*/true};
+    share.thrown = {Kind::does_not_fit, problem.what()};
   } catch (const Unsupported& problem) {
-    share.failure = {Status::unsupported, problem.what()};
+    share.thrown = {Kind::unsupported, problem.what()};
   } catch (const std::bad_alloc&) {
-    share.failure = {Status::unsupported, "the host ran out of memory", /*does_not_fit=*/true};
+    share.thrown = {Kind::does_not_fit, "the host ran out of memory"};
+  } catch (const UsageError& error) {
+    share.thrown = {Kind::environment, error.what()};
+  } catch (const CommunicationError& error) {
+    share.thrown = {Kind::communication, error.what()};
+  } catch (const DeviceError& error) {
+    share.thrown = {Kind::device, error.what()};
   } catch (const std::exception& error) {
-    share.failure = {Status::error, error.what()};
+    share.thrown = {Kind::other, error.what()};
   }
+  share.incidents = incidents_of(indices, group != nullptr || indices.size() > 1);
   return share;
+}
+
+std::vector<Incidents> JobRunner::incidents_of(const std::vector<int>& indices, bool of_links_too) {
+  std::vector<Incidents> found;
+  for (const int index : indices) {
+    if (!opened_.contains(index)) continue;
+    if (Fields counts = backend_->incidents(own_index(index), of_links_too); !counts.empty())
+      found.push_back({host::name(), index, std::move(counts)});
+  }
+  return found;
 }
 
 void JobRunner::close_devices() {
@@ -47,23 +70,34 @@ void JobRunner::close_devices() {
   opened_.clear();
 }
 
-std::vector<Device*> JobRunner::open(const Job& job, const ranks::Group* group) {
+int JobRunner::own_index(int index) const {
+  const std::vector<DeviceInfo>& visible = backend_->devices();
+  const std::string& uuid = inventory_.devices.at(index).uuid;
+  const auto own =
+      uuid.empty() ? visible.begin() + index : std::ranges::find(visible, uuid, &DeviceInfo::uuid);
+  if (own == visible.end())
+    throw Unsupported(fmt::format("the launcher hides device {} from this rank", index));
+  return own->index;
+}
+
+std::vector<Device*> JobRunner::open(const Job& job, const std::vector<int>& indices,
+                                     Share& share) {
   if (const Value* wanted = job.work.params.find("devices");
       wanted != nullptr && std::get<int64_t>(*wanted) > std::ssize(job.devices)) {
     throw Unsupported(fmt::format("the case needs {} devices, and the run has {}", to_text(*wanted),
                                   job.devices.size()));
   }
-  const std::vector<DeviceInfo>& visible = backend_->devices();
   std::vector<Device*> devices;
-  for (const int index :
-       group != nullptr ? std::vector{group->places()[group->rank()].device} : job.devices) {
-    const std::string& uuid = inventory_.devices.at(index).uuid;
-    const auto own = uuid.empty() ? visible.begin() + index
-                                  : std::ranges::find(visible, uuid, &DeviceInfo::uuid);
-    if (own == visible.end())
-      throw Unsupported(fmt::format("the launcher hides device {} from this rank", index));
-    if (!opened_[index]) opened_[index] = backend_->open(own->index);
-    devices.push_back(opened_[index].get());
+  for (const int index : indices) {
+    const int own = own_index(index);
+    std::unique_ptr<Device>& device = opened_[index];
+    try {
+      if (!device) device = backend_->open(own);
+    } catch (const DeviceError& error) {
+      share.thrown = {Share::Thrown::Kind::device, error.what(), static_cast<int>(devices.size())};
+      break;
+    }
+    devices.push_back(device.get());
   }
   return devices;
 }
@@ -79,9 +113,11 @@ std::unique_ptr<Tracer> JobRunner::start_tracing() {
   }
 }
 
-void JobRunner::measure(const Job& job, ranks::Group* group, Share& share) {
+void JobRunner::measure(const Job& job, const std::vector<int>& indices, ranks::Group* group,
+                        Share& share) {
   const Benchmark& benchmark = benchmark_named(job.work.benchmark);
-  std::vector<Device*> devices = open(job, group);
+  std::vector<Device*> devices = open(job, indices, share);
+  if (share.thrown) return;
   const std::unique_ptr<Tracer> tracer = job.tracing ? start_tracing() : nullptr;
   const bool spared = group != nullptr && !job.injection.strikes(group->rank());
   const double start = host_seconds();
@@ -93,7 +129,8 @@ void JobRunner::measure(const Job& job, ranks::Group* group, Share& share) {
                    .group = group,
                    .communicator = group != nullptr ? &communicator_ : nullptr,
                    .timeout = job.timeout,
-                   .launch = job.launch});
+                   .launch = job.launch,
+                   .cool_down = job.tracing ? nullptr : &cool_down_});
   share.outcome = benchmark.run(context);
   share.outcome.check.add(context.check_of_samples());
   // Where a device has no timer, its events hold the host's time.

@@ -4,6 +4,7 @@
 
 #include "device/backend.hpp"
 #include "device/communicator.hpp"
+#include "harness/cool_down.hpp"
 #include "harness/group_record.hpp"
 
 namespace accelbench {
@@ -28,15 +29,19 @@ class JobRunner {
   void close_devices();
 
  private:
-  std::vector<Device*> open(const Job& job, const ranks::Group* group);
+  /// The back end's own index of one of the host's devices. Throws Unsupported.
+  int own_index(int index) const;
+  std::vector<Device*> open(const Job& job, const std::vector<int>& indices, Share& share);
+  std::vector<Incidents> incidents_of(const std::vector<int>& indices, bool of_links_too);
   std::unique_ptr<Tracer> start_tracing();
-  void measure(const Job& job, ranks::Group* group, Share& share);
+  void measure(const Job& job, const std::vector<int>& indices, ranks::Group* group, Share& share);
 
   Announce announce_;
   Inventory inventory_;
   std::unique_ptr<Backend> backend_;
   std::map<int, std::unique_ptr<Device>> opened_;
   std::unique_ptr<Communicator> communicator_;
+  CoolDown cool_down_;
   bool warned_of_tracing_ = false;
 };
 

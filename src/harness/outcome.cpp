@@ -54,10 +54,16 @@ void Check::add(const Check& other) {
   written += other.written;
   note_error(other.error, other.limit);
   fail(other.problem);
+  suspects.insert(other.suspects.begin(), other.suspects.end());
   if (inconclusive.empty()) inconclusive = other.inconclusive;
   timed_calls += other.timed_calls;
   verified_calls += other.verified_calls;
   if (other.output_share) output_share = std::min(output_share.value_or(1), *other.output_share);
+}
+
+void Check::add_of_member(const Check& other, int member) {
+  add(other);
+  if (!other.problem.empty()) suspects.insert(member);
 }
 
 }  // namespace accelbench

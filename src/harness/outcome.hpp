@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -56,6 +57,9 @@ struct Check {
   Fields errors;
   /// The first thing found wrong; empty if nothing was.
   std::string problem;
+  /// The ranks, or positions among a case's devices, whose own work was wrong. One that was only
+  /// sent wrong data is not among them.
+  std::set<int> suspects;
   /// Why the case proves nothing, though nothing is wrong with the device. It is then `unverified`.
   std::string inconclusive;
 
@@ -71,6 +75,8 @@ struct Check {
   void note_error(double found, double allowed);
   /// Keeps the first method and problem, and the smaller share of outputs.
   void add(const Check& other);
+  /// The same, for a check of work that this member did alone.
+  void add_of_member(const Check& other, int member);
 };
 
 /// Which entry of data/devices.json bounds a metric.

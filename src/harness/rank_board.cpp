@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/text.hpp"
 #include "results/json.hpp"
@@ -15,6 +16,7 @@ namespace accelbench {
 namespace {
 
 using Ending = RankNote::Ending;
+using Verdict = Blame::Verdict;
 
 constexpr size_t kMostNamed = 8;
 
@@ -34,56 +36,66 @@ class Inquiry {
  public:
   explicit Inquiry(const Scene& scene) : scene_(scene) {}
 
+  /// Ranks are signalled in any order, and those not yet reached then lose their peers.
+  std::optional<Blame> stopped() const {
+    const std::optional<int> rank = first_with(Ending::stopped);
+    if (!rank) return std::nullopt;
+    for (const Ending own : {Ending::crashed, Ending::failed}) {
+      if (const auto other = first_with(own); other && note_of(*other).time < note_of(*rank).time)
+        return ending_of(*other);
+    }
+    return Blame{
+        .verdict = Verdict::stopped,
+        .reason = fmt::format("{} was stopped by {}", names_of({*rank}), note_of(*rank).cause)};
+  }
+
   std::optional<Blame> vanished() const {
     const std::vector<int> ranks = those([&](int rank) {
       return std::ranges::count(scene_.gone, rank) > 0 && note_of(rank).ending == Ending::none;
     });
-    if (ranks.empty()) return std::nullopt;
-    return Blame{ranks, Ending::crashed,
-                 fmt::format("crash: {} ended without warning{}, as after SIGKILL or the "
-                             "out-of-memory killer",
-                             names_of(ranks), phase_of(ranks.front()))};
+    if (ranks.empty() || first_with(Ending::crashed) || first_with(Ending::failed))
+      return std::nullopt;
+    return Blame{
+        Verdict::vanished,
+        {FailureKind::crash, ranks},
+        fmt::format("{} ended without warning{}", names_of(ranks), phase_of(ranks.front()))};
   }
 
   std::optional<Blame> first_to_end() const {
     const std::vector<int> ranks =
         those([&](int rank) { return note_of(rank).ending != Ending::none; });
     if (ranks.empty()) return std::nullopt;
-    const int rank = std::ranges::min(
-        ranks, {}, [&](int each) { return std::pair(note_of(each).ending, note_of(each).time); });
-    const RankNote& note = note_of(rank);
-    const bool by_signal = note.ending == Ending::crashed || note.ending == Ending::stopped;
-    return Blame{
-        {rank},
-        note.ending,
-        by_signal ? fmt::format("crash: {} was killed by {}{}", names_of({rank}), note.cause,
-                                phase_of(rank))
-                  : fmt::format("{} gave up{}: {}", names_of({rank}), phase_of(rank), note.cause)};
+    return ending_of(std::ranges::min(
+        ranks, {}, [&](int each) { return std::pair(note_of(each).ending, note_of(each).time); }));
   }
 
   Blame hang(double timeout) const {
     const auto blame = [&](const std::vector<int>& ranks, const char* what) {
-      return Blame{ranks, Ending::none,
-                   fmt::format("hang: {} {}{}, and the case passed its timeout of {} s",
-                               names_of(ranks), what, phase_of(ranks.front()), timeout)};
+      return Blame{.failure = {FailureKind::hang, ranks},
+                   .reason = fmt::format("hang: {} {}{}, and the case passed its timeout of {} s",
+                                         names_of(ranks), what, phase_of(ranks.front()), timeout)};
     };
     const std::vector<int> alive = those([&](int rank) { return scene_.alive.contains(rank); });
     const std::vector<int> silent =
         those([&](int rank) { return scene_.notes[rank] && !scene_.alive.contains(rank); });
-    if (!silent.empty()) return blame(silent, "stopped answering");
-
-    // Of the ranks that have come least far, those that wait for no other.
-    const auto progress = [&](int rank) {
-      return std::pair(note_of(rank).calls, note_of(rank).waiting);
-    };
-    if (!alive.empty()) {
-      const auto least = progress(std::ranges::min(alive, {}, progress));
-      const std::vector<int> behind =
-          those([&](int rank) { return scene_.alive.contains(rank) && progress(rank) == least; });
-      if (behind.size() < alive.size()) return blame(behind, "kept the others waiting");
+    if (!silent.empty()) {
+      Blame found = blame(silent, "stopped answering");
+      // Several hosts fall silent together when the folder that they share does.
+      if (alive.empty() || !share_a_host(silent)) found.failure.suspects.clear();
+      return found;
     }
+
+    // A rank that waits for another may be behind only because a message was lost.
+    const std::vector<int> busy =
+        those([&](int rank) { return scene_.alive.contains(rank) && !note_of(rank).waiting; });
+    const auto calls = [&](int rank) { return note_of(rank).calls; };
+    if (!busy.empty() && !scene_.is_together) return blame(busy, "did not finish");
+    if (!busy.empty() && !scene_.is_moving && busy.size() < alive.size() && share_a_host(busy) &&
+        calls(std::ranges::max(busy, {}, calls)) == calls(std::ranges::min(alive, {}, calls)))
+      return blame(busy, "kept the others waiting");
     const std::vector<int> unseen = those([&](int rank) { return !scene_.notes[rank]; });
-    return {.reason = fmt::format(
+    return {.failure = {FailureKind::hang},
+            .reason = fmt::format(
                 "hang: the case passed its timeout of {} s{}, and no one process was behind{}",
                 timeout, alive.empty() ? "" : phase_of(alive.front()),
                 unseen.empty() ? ""
@@ -96,6 +108,34 @@ class Inquiry {
     static const RankNote none;
     const std::optional<RankNote>& note = scene_.notes.at(rank);
     return note ? *note : none;
+  }
+
+  std::optional<int> first_with(Ending ending) const {
+    const std::vector<int> ranks = those([&](int rank) { return note_of(rank).ending == ending; });
+    if (ranks.empty()) return std::nullopt;
+    return std::ranges::min(ranks, {}, [&](int rank) { return note_of(rank).time; });
+  }
+
+  Blame ending_of(int rank) const {
+    const RankNote& note = note_of(rank);
+    if (note.ending == Ending::crashed) {
+      return {.failure = {FailureKind::crash, {rank}},
+              .reason = fmt::format("crash: {} was killed by {}{}", names_of({rank}), note.cause,
+                                    phase_of(rank))};
+    }
+    Blame blame{.reason =
+                    fmt::format("{} gave up{}: {}", names_of({rank}), phase_of(rank), note.cause)};
+    if (note.ending == Ending::failed) blame.failure.suspects = {rank};
+    if (note.ending == Ending::cut_off) blame.failure.kind = FailureKind::communication;
+    if (note.ending == Ending::hindered) blame.verdict = Verdict::hindered;
+    if (note.ending == Ending::unsupported) blame.verdict = Verdict::unsupported;
+    return blame;
+  }
+
+  bool share_a_host(const std::vector<int>& ranks) const {
+    return std::ranges::all_of(ranks, [&](int rank) {
+      return scene_.places.at(rank).host == scene_.places.at(ranks.front()).host;
+    });
   }
 
   template <typename Test>
@@ -125,7 +165,7 @@ class Inquiry {
 
 }  // namespace
 
-void post_note(const std::string& board, int rank, const RankNote& note) {
+bool post_note(const std::string& board, int rank, const RankNote& note) {
   const std::string path = note_path(board, rank);
   const std::string text = dump({{"phase", note.phase},
                                  {"calls", note.calls},
@@ -134,8 +174,9 @@ void post_note(const std::string& board, int rank, const RankNote& note) {
                                  {"ending", note.ending},
                                  {"cause", note.cause},
                                  {"time", note.time}});
-  if (write_quickly(path + ".new", text)) std::rename((path + ".new").c_str(), path.c_str());
-  if (note.ending != Ending::none) write_quickly(ending_path(board), "");
+  return write_quickly(path + ".new", text) &&
+         std::rename((path + ".new").c_str(), path.c_str()) == 0 &&
+         (note.ending == Ending::none || write_quickly(ending_path(board), ""));
 }
 
 std::optional<RankNote> read_note(const std::string& board, int rank) {
@@ -154,12 +195,19 @@ bool has_ending(const std::string& board) {
   return access(ending_path(board).c_str(), F_OK) == 0;
 }
 
+void require_room_on(const std::string& board) {
+  if (!write_quickly(board + "/probe", "probe"))
+    throw UsageError(fmt::format("cannot write to {}: {}; make room and add --resume", board,
+                                 last_system_error()));
+}
+
 Blame assign_blame(const Scene& scene) {
   const Inquiry inquiry(scene);
+  if (std::optional<Blame> blame = inquiry.stopped()) return *blame;
   if (std::optional<Blame> blame = inquiry.vanished()) return *blame;
   if (std::optional<Blame> blame = inquiry.first_to_end()) return *blame;
   if (scene.timeout) return inquiry.hang(*scene.timeout);
-  return {.reason = "crash: the launcher ended the ranks"};
+  return {.verdict = Verdict::stopped, .reason = "the launcher ended the ranks"};
 }
 
 }  // namespace accelbench

@@ -17,11 +17,12 @@ namespace accelbench {
 namespace {
 
 namespace fs = std::filesystem;
+using Verdict = Blame::Verdict;
 
 constexpr double kTickSeconds = 0.1;
 constexpr double kLeaveSeconds = 30;
 constexpr double kSecondsToLeaveAfterFault = 5;
-// For every live rank to post a note, once the case is overdue.
+// For every live rank to post two notes, once the case is overdue.
 constexpr double kRollCallSeconds = 3;
 // A launcher that is stopped signals its ranks one after another.
 constexpr double kSecondsBetweenSignals = 1;
@@ -104,57 +105,90 @@ std::optional<Json> RankSupervisor::receive(double deadline) {
   return std::nullopt;
 }
 
-Blame RankSupervisor::investigate(std::optional<double> timeout) {
-  Scene scene{.places = roster_.places, .timeout = timeout};
-  // The launcher will soon kill the other ranks too, so the first look is the one that counts.
-  const auto look_for_gone = [&] {
-    for (int rank = 0; rank < size_; ++rank) {
-      if (processes_[rank].is_gone()) scene.gone.push_back(rank);
-    }
-  };
-  look_for_gone();
-  if (scene.gone.empty() && child_->has_closed()) scene.gone = {0};
-
-  for (int rank = 0; rank < size_; ++rank) scene.notes.push_back(read_note(board_, rank));
+void RankSupervisor::call_roll(Scene& scene) const {
+  std::set<int> heard_twice;
   for (const Stopwatch waited;
-       timeout && std::ssize(scene.alive) < size_ && waited.seconds() < kRollCallSeconds;) {
+       std::ssize(heard_twice) < size_ && waited.seconds() < kRollCallSeconds;) {
     nap(kTickSeconds);
     for (int rank = 0; rank < size_; ++rank) {
       std::optional<RankNote>& known = scene.notes[rank];
       const std::optional<RankNote> latest = read_note(board_, rank);
       if (!latest || (known && known->serial == latest->serial)) continue;
-      scene.alive.insert(rank);
+      if (!scene.alive.insert(rank).second && known) {
+        heard_twice.insert(rank);
+        scene.is_moving |= known->calls != latest->calls;
+      }
       known = latest;
     }
   }
+}
+
+Blame RankSupervisor::investigate(std::optional<double> timeout, bool is_together) {
+  Scene scene{.places = roster_.places, .timeout = timeout, .is_together = is_together};
+  // The launcher will soon kill the other ranks too, so the first look is the one that counts.
+  for (int rank = 0; rank < size_; ++rank) {
+    if (processes_[rank].is_gone()) scene.gone.push_back(rank);
+  }
+  if (scene.gone.empty() && child_->has_closed()) scene.gone = {0};
+  const auto read_notes = [&] {
+    scene.notes.clear();
+    for (int rank = 0; rank < size_; ++rank) scene.notes.push_back(read_note(board_, rank));
+  };
+  read_notes();
+  if (timeout) call_roll(scene);
+  require_room_on(board_);
 
   Blame blame = assign_blame(scene);
-  if (blame.ending == RankNote::Ending::stopped) nap(kSecondsBetweenSignals);
-  if (blame.ranks.empty()) blame.reason += output_.last_words();
+  if (blame.verdict == Verdict::vanished) {
+    explain_vanishing(blame);
+  } else if (!timeout && blame.verdict == Verdict::fault && blame.failure.suspects.empty()) {
+    // The rank that was lost may not yet have said that it was told to stop, or that it failed.
+    nap(kSecondsBetweenSignals);
+    read_notes();
+    blame = assign_blame(scene);
+  }
+  if (blame.verdict == Verdict::fault && blame.failure.suspects.empty())
+    blame.reason += output_.last_words();
   return blame;
+}
+
+void RankSupervisor::explain_vanishing(Blame& blame) {
+  // Of a launcher's ranks, only the first is this process's child.
+  blame.verdict = Verdict::hindered;
+  if (is_launchers_ && blame.failure.suspects.front() != 0) return;
+  const ChildExit exit = child_->stop(kSecondsToLeaveAfterFault);
+  child_.reset();
+  if (exit.was_forced) return;
+  // `mpirun` exits as the first of its ranks did, with 128 added to a signal.
+  const int signal = is_launchers_ ? exit.signal : exit.status.value_or(0) - 128;
+  if (!is_launchers_ && exit.signal != 0) {
+    blame = {.verdict = Verdict::stopped, .reason = "mpirun " + exit.text()};
+  } else if (is_stop_signal(signal) || exit.status == static_cast<int>(ExitCode::incomplete)) {
+    blame.verdict = Verdict::stopped;
+  } else if (signal == SIGSEGV || signal == SIGBUS) {
+    // Too badly to run its handler, as when its stack has overflowed.
+    blame.verdict = Verdict::fault;
+    if (blame.failure.suspects.size() > 1) blame.failure.suspects.clear();
+  } else if (signal == SIGKILL) {
+    blame.reason += ", by SIGKILL, as the out-of-memory killer sends";
+  }
 }
 
 std::vector<JobResult> RankSupervisor::results_of_fault(const std::vector<Job>& jobs,
                                                         const Blame& blame) const {
-  const auto jobs_where = [&](const auto& belongs_to) {
-    std::vector<Job> found = jobs;
-    std::erase_if(found, [&](const Job& job) {
-      return std::ranges::none_of(blame.ranks, [&](int rank) { return belongs_to(job, rank); });
-    });
-    return found;
-  };
-  std::vector<Job> blamed = jobs_where([](const Job& job, int rank) { return job.rank == rank; });
-  // A fault always leaves a record, even if it struck a rank that had no job of its own.
-  if (blamed.empty())
-    blamed =
-        jobs_where([&](const Job& job, int rank) { return job.host == roster_.places[rank].host; });
-  if (blamed.empty()) blamed = jobs;
-  const Status status =
-      blame.ending == RankNote::Ending::unsupported ? Status::unsupported : Status::error;
+  if (blame.verdict == Verdict::stopped) throw Interrupted{blame.reason};
+  const bool is_fault = blame.verdict == Verdict::fault;
   std::vector<JobResult> results;
-  results.reserve(blamed.size());
-  for (const Job& job : blamed)
-    results.push_back({record_without_figures(job, roster_, status, blame.reason)});
+  for (const Job& job : jobs) {
+    // An error in the record of one rank's own job would accuse its device.
+    if (is_fault && job.kind != Job::Kind::together &&
+        std::ranges::count(blame.failure.suspects, job.rank) == 0)
+      continue;
+    results.push_back(result_without_outcome(
+        job, roster_, is_fault ? std::optional(blame.failure) : std::nullopt, blame.reason));
+    results.back().is_void = blame.verdict == Verdict::hindered;
+  }
+  if (results.empty()) throw Interrupted{blame.reason};
   return results;
 }
 
@@ -170,7 +204,7 @@ std::vector<JobResult> RankSupervisor::run(const std::vector<Job>& jobs,
       throw UsageError("the devices have changed since the run began");
   } catch (const UsageError& error) {
     stop();
-    return results_of_fault(jobs, {.reason = error.what()});
+    throw Interrupted{error.what()};
   }
 
   const double timeout = jobs.front().timeout;
@@ -191,9 +225,11 @@ std::vector<JobResult> RankSupervisor::run(const std::vector<Job>& jobs,
     output_.phase = message->at("phase");
     progress.show(output_.phase);
   }
-  if (is_busy_)
+  if (is_busy_) {
     results =
-        results_of_fault(jobs, investigate(sees_fault() ? std::nullopt : std::optional(timeout)));
+        results_of_fault(jobs, investigate(sees_fault() ? std::nullopt : std::optional(timeout),
+                                           jobs.front().kind == Job::Kind::together));
+  }
 
   // A device's errors are often sticky. A launcher's ranks stay until the record is safe.
   const auto is_error = [](const JobResult& each) { return each.record.status == Status::error; };

@@ -28,7 +28,8 @@ class RankSupervisor {
   void keep_board_in(const std::string& run_folder);
 
   /// `jobs` is one for all ranks, or several for a rank each. After a fault only the jobs that were
-  /// to blame have results.
+  /// to blame have results. Throws Interrupted if the ranks are told to stop, or cannot go on and
+  /// no job is to blame; and UsageError if the board's disk is full.
   std::vector<JobResult> run(const std::vector<Job>& jobs, report::Progress& progress);
 
   /// The next job gets new processes; on a launcher's ranks, newly opened devices.
@@ -44,7 +45,10 @@ class RankSupervisor {
   /// Nothing after a fault, or the deadline.
   std::optional<Json> receive(double deadline);
   bool sees_fault() const;
-  Blame investigate(std::optional<double> timeout);
+  void call_roll(Scene& scene) const;
+  Blame investigate(std::optional<double> timeout, bool is_together);
+  /// Settles a `vanished` by how the child ends.
+  void explain_vanishing(Blame& blame);
   std::vector<JobResult> results_of_fault(const std::vector<Job>& jobs, const Blame& blame) const;
 
   const int size_;

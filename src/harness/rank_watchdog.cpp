@@ -1,8 +1,12 @@
 #include "harness/rank_watchdog.hpp"
 
+#include <dlfcn.h>
+#include <execinfo.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <csignal>
 #include <cstring>
@@ -24,10 +28,31 @@ constexpr double kSecondsBetweenLooks = 0.5;
 std::atomic<int> fatal_signal = 0;
 std::atomic<int> stop_signal = 0;
 
+// The stack of the first thread to crash, written before `fatal_signal` is.
+std::atomic_flag has_crashed;
+std::array<void*, 64> frames;
+
+// NOLINTBEGIN(bugprone-signal-handler): `backtrace` is safe once a first call has loaded it.
 void on_fatal_signal(int signal) {
-  fatal_signal = signal;
   alarm(RankWatchdog::kLingerSeconds);  // in case the crash has stopped the watchdog too
+  if (!has_crashed.test_and_set()) {
+    backtrace(frames.data(), frames.size());
+    fatal_signal = signal;
+  }
   while (true) pause();
+}
+// NOLINTEND(bugprone-signal-handler)
+
+/// Such libraries abort when a peer or a link is lost.
+bool is_in_communication_library(const void* address) {
+  constexpr std::array kNames{"mpi.so",  "libmpi",  "libopen-",  "mca_",       "libpmix", "libuc",
+                              "libnccl", "librccl", "libfabric", "libibverbs", "libmlx5"};
+  Dl_info found{};
+  if (address == nullptr || dladdr(address, &found) == 0 || found.dli_fname == nullptr)
+    return false;
+  const std::string_view path = found.dli_fname;
+  const std::string_view file = path.substr(path.rfind('/') + 1);
+  return std::ranges::any_of(kNames, [&](const char* name) { return file.starts_with(name); });
 }
 
 std::string describe(int signal) {
@@ -45,8 +70,12 @@ RankWatchdog::RankWatchdog(int rank, std::shared_ptr<ranks::Process> process)
       process_(std::move(process)),
       overdue_at_(HUGE_VAL),
       thread_([this] { watch(); }) {
-  for (const int signal : {SIGINT, SIGTERM})
-    std::signal(signal, [](int caught) { stop_signal = caught; });
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    // Under nohup, SIGHUP stays ignored.
+    if (std::signal(signal, [](int caught) { stop_signal = caught; }) == SIG_IGN &&
+        signal == SIGHUP)
+      std::signal(signal, SIG_IGN);
+  }
   std::signal(SIGPIPE, SIG_IGN);
 }
 
@@ -60,6 +89,8 @@ RankWatchdog::~RankWatchdog() {
 }
 
 void RankWatchdog::catch_signals() {
+  void* frame = nullptr;
+  backtrace(&frame, 1);
   for (const int signal : {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL})
     std::signal(signal, on_fatal_signal);
 }
@@ -86,7 +117,7 @@ void RankWatchdog::enter_phase(const std::string& phase) {
 
 void RankWatchdog::give_up_after(double grace, Ending ending, const std::string& cause) {
   const std::lock_guard lock(mutex_);
-  due_ending_ = {host_seconds() + grace, {.ending = ending, .cause = cause}};
+  if (!due_ending_) due_ending_ = {host_seconds() + grace, {.ending = ending, .cause = cause}};
 }
 
 void RankWatchdog::watch() {
@@ -108,7 +139,11 @@ void RankWatchdog::look() {
       write_all(STDERR_FILENO, fmt::format("accelbench: rank {} (host {}), in phase '{}': {}\n",
                                            rank_, host::name(), note_.phase, cause));
   };
-  if (fatal_signal != 0) end_with(Ending::crashed, describe(fatal_signal));
+  if (fatal_signal != 0 && note_.ending > Ending::cut_off) {
+    const bool is_cut_off = std::ranges::any_of(frames, is_in_communication_library);
+    end_with(is_cut_off ? Ending::cut_off : Ending::crashed,
+             describe(fatal_signal) + (is_cut_off ? " in the communication library" : ""));
+  }
   if (due_ending_ && now > due_ending_->first)
     end_with(due_ending_->second.ending, due_ending_->second.cause);
   if (stop_signal != 0) {
@@ -117,7 +152,7 @@ void RankWatchdog::look() {
   }
   if (!note_is_posted_) post();
 
-  if (getppid() != parent_) leave(ExitCode::failed);
+  if (getppid() != parent_) leave(ExitCode::incomplete);
   if (now > overdue_at_ + patience_) {
     write_all(
         STDERR_FILENO,
@@ -138,8 +173,8 @@ void RankWatchdog::post() {
   ++note_.serial;
   note_.calls = process_->calls;
   note_.waiting = process_->waiting > 0;
-  if (!board_.empty()) post_note(board_, rank_, note_);
-  note_is_posted_ = true;
+  // A disk may be full for only a moment.
+  note_is_posted_ = board_.empty() || post_note(board_, rank_, note_) || !board_was_there_;
 }
 
 }  // namespace accelbench

@@ -29,7 +29,7 @@ class RankWatchdog {
   /// board may be empty.
   void begin(const std::string& phase, double seconds, double patience, const std::string& board);
   void enter_phase(const std::string& phase);
-  /// Posts this ending after `grace` seconds, unless `begin` comes first.
+  /// Posts this ending after `grace` seconds, unless `begin` comes first or one is already due.
   void give_up_after(double grace, RankNote::Ending ending, const std::string& cause);
 
  private:

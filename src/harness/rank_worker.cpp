@@ -22,6 +22,23 @@ constexpr double kIdleSeconds = 600;
 constexpr double kGraceAfterError = 2;
 constexpr double kGraceAfterUnsupported = 15;
 
+RankNote::Ending ending_for(Share::Thrown::Kind kind) {
+  using Ending = RankNote::Ending;
+  using Kind = Share::Thrown::Kind;
+  switch (kind) {
+    case Kind::device:
+      return Ending::failed;
+    case Kind::environment:
+      return Ending::hindered;
+    case Kind::communication:
+      return Ending::cut_off;
+    case Kind::other:
+      return Ending::gave_up;
+    default:
+      return Ending::unsupported;
+  }
+}
+
 class RankWorker {
  public:
   RankWorker(const ranks::Launcher& launcher, const std::string& socket_path)
@@ -38,12 +55,17 @@ class RankWorker {
     RankWatchdog::catch_signals();
   }
 
-  void serve() {
+  void serve() try {
     for (std::string line; !(line = next_line()).empty();) {
       const Json message = parse_json(line, "the supervisor's message");
       send(message.contains("jobs") ? run_jobs(message) : take_places(message));
     }
     watchdog_.begin("leaving", 0, kStartSeconds, "");
+  } catch (const CommunicationError& error) {
+    // A launcher that saw this rank leave would kill rank 0 before the record was written.
+    watchdog_.give_up_after(0, RankNote::Ending::cut_off, error.what());
+    std::this_thread::sleep_for(std::chrono::seconds(RankWatchdog::kLingerSeconds));
+    std::_Exit(static_cast<int>(ExitCode::failed));
   }
 
  private:
@@ -137,12 +159,12 @@ class RankWorker {
 
   Json run_together(const Job& job) {
     Share share = run(job, world_.get());
-    if (const auto& failure = share.failure) {
+    if (const auto& thrown = share.thrown) {
       // The others may be in a collective that will now never end.
-      const bool is_error = failure->status == Status::error;
-      watchdog_.give_up_after(is_error ? kGraceAfterError : kGraceAfterUnsupported,
-                              is_error ? RankNote::Ending::failed : RankNote::Ending::unsupported,
-                              failure->reason);
+      const RankNote::Ending ending = ending_for(thrown->kind);
+      watchdog_.give_up_after(
+          ending == RankNote::Ending::unsupported ? kGraceAfterUnsupported : kGraceAfterError,
+          ending, thrown->reason);
     }
     control_->idle_barrier();
     process_->lent.clear();

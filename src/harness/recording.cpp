@@ -15,6 +15,8 @@ namespace {
 Json device_extras(const DeviceInfo& device) {
   Json extras = Json::object();
   if (!device.uuid.empty()) extras["uuid"] = device.uuid;
+  if (const Value* serial = device.details.find("serial")) extras["serial"] = to_text(*serial);
+  if (!device.pci_address.empty()) extras["pci_address"] = device.pci_address;
   if (device.simulated) extras["simulated"] = true;
   if (device.partition) extras["partition"] = true;
   return extras;
@@ -54,6 +56,20 @@ void add_members(const Job& job, const Inventory& inventory, const Outcome& outc
     rest["ranks"].push_back(std::move(entry));
   }
   if (!outcome.links.empty()) rest["matrix"] = json_of(outcome.links);
+}
+
+/// A record's suspects are positions in its `ranks`, so a lone device is never listed.
+void fail(const Job& job, const Inventory& inventory, Failure failure, std::string reason,
+          const std::vector<Conditions>& conditions, Record& record) {
+  if (job.devices.size() == 1) failure.suspects.clear();
+  record.fail(failure, std::move(reason));
+  for (size_t i = 0; job.devices.size() > 1 && i < job.devices.size(); ++i) {
+    Json entry = {{"host", job.host},
+                  {"device", identity_of(inventory.devices.at(job.devices[i]))},
+                  {"metrics", Json::object()}};
+    if (i < conditions.size()) entry["telemetry"] = json_of(conditions[i]);
+    record.rest["ranks"].push_back(std::move(entry));
+  }
 }
 
 std::string lack_of_proof(const Check& check) {
@@ -145,8 +161,7 @@ void note_emulation(bool emulated, Record& record) {
   record.rest["implementation"]["ranks"] = emulated ? "emulated" : "a device each";
 }
 
-Record record_without_figures(const Job& job, const Inventory& inventory, Status status,
-                              std::string reason) {
+Record unsupported_record(const Job& job, const Inventory& inventory, std::string reason) {
   const DeviceInfo& device = inventory.devices.at(job.devices.front());
   Record record{.benchmark = job.work.benchmark,
                 .params = job.work.params,
@@ -155,7 +170,7 @@ Record record_without_figures(const Job& job, const Inventory& inventory, Status
                 .device_index = device.index,
                 .device_name = device.name,
                 .launch = job.launch,
-                .status = status,
+                .status = Status::unsupported,
                 .reason = std::move(reason),
                 .rest = {{"label", job.work.label}, {"device", device_extras(device)}}};
   if (job.work.optional) record.rest["optional"] = true;
@@ -164,16 +179,27 @@ Record record_without_figures(const Job& job, const Inventory& inventory, Status
   return record;
 }
 
+Record broken_record(const Job& job, const Inventory& inventory, const Failure& failure,
+                     std::string reason) {
+  Record record = unsupported_record(job, inventory, "");
+  fail(job, inventory, failure, std::move(reason), {}, record);
+  return record;
+}
+
 Record record_of(const Job& job, const Inventory& inventory, const Outcome& outcome,
                  const std::vector<Conditions>& conditions, const Ceilings& ceilings) {
-  Record record = record_without_figures(job, inventory, Status::failed, outcome.check.problem);
+  Record record = unsupported_record(job, inventory, "");
   record.rest["check"] = json_of(outcome.check);
   record.rest["implementation"].update(json_of(outcome.implementation));
   record.rest["telemetry"] = json_of(conditions.front());
   if (!outcome.outputs.empty()) record.rest["outputs"] = outcome.outputs;
   for (const auto& [name, values] : outcome.series) record.rest["outputs"][name] = values;
   if (!outcome.readings.empty()) record.rest["outputs"].update(json_of(outcome.readings));
-  if (!outcome.check.problem.empty()) return record;
+  if (const Check& check = outcome.check; !check.problem.empty()) {
+    fail(job, inventory, {FailureKind::wrong_data, {check.suspects.begin(), check.suspects.end()}},
+         check.problem, conditions, record);
+    return record;
+  }
   if (!outcome.check.inconclusive.empty()) {
     record.status = Status::unverified;
     record.reason = outcome.check.inconclusive;
@@ -194,8 +220,9 @@ Record record_of(const Job& job, const Inventory& inventory, const Outcome& outc
   for (const Limit& bound : outcome.bounds)
     bounds.push_back(rated(bound, metrics, device, ceilings));
   if (const std::string why = impossibility(outcome, metrics, bounds); !why.empty()) {
-    record.status = Status::error;
-    record.reason = "invalid measurement: " + why;
+    record.rest.erase("inconclusive");
+    fail(job, inventory, {FailureKind::impossible_figure}, "invalid measurement: " + why,
+         conditions, record);
     return record;
   }
 

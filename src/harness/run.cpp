@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <set>
 #include <unordered_set>
 
 #include "analysis/wording.hpp"
+#include "core/date.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
 #include "harness/crew.hpp"
@@ -34,6 +36,21 @@ std::string device_list_of(const Plan& plan) {
   return join(indices, ",");
 }
 
+void say(const std::string& line) { write_all(STDERR_FILENO, printable(line) + "\n"); }
+
+/// "IB, with GPUDirect RDMA"; empty if the record's traffic took no network.
+std::string network_of(const Record& record) {
+  Json chosen = record.rest.value("implementation", Json::object());
+  chosen.update(record.rest.value("/ranks/0/implementation"_json_pointer, Json::object()));
+  if (!chosen.contains("sockets")) return "";
+  const std::string cause = chosen.value("network_cause", "");
+  return chosen.value("network", "") +
+         (chosen.value("sockets", false)     ? ", over TCP"
+          : chosen.value("gpudirect", false) ? ", with GPUDirect RDMA"
+                                             : ", without GPUDirect RDMA") +
+         (cause.empty() ? "" : ": " + cause);
+}
+
 class Run {
  public:
   /// Everything that can be refused is refused here, before any case runs.
@@ -52,6 +69,8 @@ class Run {
                    "Dropped a torn last line from {}/results.jsonl; its case will run again.\n",
                    *options.out);
       earlier = plan_in(folder_->manifest(), *options.out);
+      if (options.profile.empty())
+        expectations_ = expectations_in(folder_->manifest(), *options.out);
     } else if (options.out) {
       RunFolder::require_unused(*options.out);
     }
@@ -66,12 +85,7 @@ class Run {
       print_plan(plan_, crew_.roster(), remaining_jobs());
       return ExitCode::passed;
     }
-    if (!folder_) {
-      Json manifest = make_manifest(options_.command, plan_, crew_.roster().hosts);
-      manifest.update(translation_);
-      folder_ = RunFolder::create(options_.out.value_or(RunFolder::default_path(host::name())),
-                                  std::move(manifest));
-    }
+    open_folder();
     crew_.use_folder(folder_->path());
     warn_of_problems();
     bool interrupted = false;
@@ -79,7 +93,8 @@ class Run {
       measure();
       interrupted = !remaining_jobs().empty();
       if (options_.trace && !crew_.is_spent()) trace();
-    } catch (const Interrupted&) {
+    } catch (const Interrupted& interruption) {
+      if (!interruption.cause.empty()) say("The run cannot go on: " + interruption.cause);
       interrupted = true;
     }
     // A launcher may kill this process when its ranks leave, so they stay until it has finished.
@@ -88,6 +103,28 @@ class Run {
   }
 
  private:
+  void open_folder() {
+    if (folder_) {
+      manifest_ = folder_->manifest();
+      renew_manifest(manifest_, plan_, crew_.roster().hosts);
+    } else {
+      manifest_ = make_manifest(options_.command, plan_, crew_.roster().hosts);
+      manifest_.update(translation_);
+    }
+    if (const analysis::SiteProfile& site = expectations_.site(); !site.path.empty())
+      manifest_["profile"] = {{"path", site.path}, {"text", site.text}};
+    if (!folder_) {
+      folder_ = RunFolder::create(options_.out.value_or(RunFolder::default_path(host::name())),
+                                  manifest_);
+    } else if (manifest_ != folder_->manifest()) {
+      save_manifest();
+    }
+  }
+
+  void save_manifest() const {
+    replace_file(folder_->path() + "/run.json", dump(manifest_, 2) + "\n");
+  }
+
   int count_ranks(const std::optional<Plan>& earlier) const {
     if (!launcher_)
       return options_.ranks.value_or(
@@ -163,11 +200,11 @@ class Run {
       }
     }
     for (const auto& [problem, hosts] : hosts_with)
-      write_all(STDERR_FILENO, printable(analysis::list_some(hosts, 4) + ": " + problem) + "\n");
+      say(analysis::list_some(hosts, 4) + ": " + problem);
   }
 
   void note_translation(const char* field, const std::vector<std::string>& lines) {
-    for (const std::string& line : lines) write_all(STDERR_FILENO, printable(line) + "\n");
+    for (const std::string& line : lines) say(line);
     if (!lines.empty()) translation_[field] = lines;
   }
 
@@ -227,7 +264,11 @@ class Run {
   void measure() {
     const std::vector<Job> jobs = remaining_jobs();
     report::Progress progress(folder_->records().size() + jobs.size(), folder_->records().size());
+    std::set<std::string> networks{""};
     run_jobs(jobs, progress, [&](const Job& job, JobResult& result) {
+      for (const Incidents& each : result.incidents) add_incidents(manifest_, each);
+      if (!result.incidents.empty()) save_manifest();
+      if (result.is_void) return progress.end("not recorded: " + result.record.reason, true);
       if (job.injection.ends_worker() && result.record.status != Status::unsupported)
         injection_ = {};
 
@@ -237,10 +278,14 @@ class Run {
         throw UsageError(fmt::format("{} {} does not fit: {}", job.work.benchmark, job.work.label,
                                      result.record.reason));
       }
+      result.record.rest["time"] = date_now(kTimeFormat, Zone::utc);
+      result.record.rest["run_id"] = manifest_["run_id"];
       folder_->append(std::move(result.record));
       const Record& record = folder_->records().back();
       progress.end(report::describe_outcome(record),
                    record.status == Status::failed || record.status == Status::error);
+      if (const auto [network, is_new] = networks.insert(network_of(record)); is_new)
+        progress.pass_on(printable("Network: " + *network) + "\n");
     });
   }
 
@@ -274,6 +319,8 @@ class Run {
   /// What run.json says of another tool's suite.
   Json translation_ = Json::object();
   std::optional<RunFolder> folder_;
+  /// What run.json now holds.
+  Json manifest_;
   Plan plan_;
 };
 

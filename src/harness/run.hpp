@@ -24,7 +24,7 @@ struct RunOptions {
   std::optional<double> timeout;
   std::optional<std::string> out;
   std::string injection;
-  /// A site's expectations, for the diagnosis.
+  /// A site's expectations, for the diagnosis. The run folder keeps them.
   std::string profile;
   /// Whether ranks may share an accelerator.
   bool emulate = false;

@@ -16,6 +16,8 @@ namespace {
 
 constexpr double kLeaveSeconds = 10;
 constexpr const char* kStarting = "starting";
+// What the dynamic loader exits with when a library or a symbol is missing.
+constexpr int kLoaderFailed = 127;
 
 }  // namespace
 
@@ -32,7 +34,7 @@ Inventory Supervisor::start_worker() {
   worker_->send(dump({{"backend", backend_}, {"simulated_devices", simulated_devices_}}));
   const std::optional<Json> reply = receive(host_seconds() + kStartSeconds);
   return reply ? inventory_from(reply->at("inventory"))
-               : Inventory{.backend = backend_, .problem = post_mortem(kStartSeconds)};
+               : Inventory{.backend = backend_, .problem = account_of(end_worker(), kStartSeconds)};
 }
 
 std::optional<Json> Supervisor::receive(double deadline) {
@@ -46,15 +48,43 @@ std::optional<Json> Supervisor::receive(double deadline) {
   }
 }
 
-std::string Supervisor::post_mortem(double patience, int rank) {
-  const bool crashed = worker_->has_closed();
-  const std::string ending = worker_->stop(crashed ? kLeaveSeconds : 0, output_.listener());
+ChildExit Supervisor::end_worker() {
+  const bool has_ended = worker_->has_closed();
+  ChildExit exit = worker_->stop(has_ended ? kLeaveSeconds : 0, output_.listener());
   worker_.reset();
+  if (is_stop_signal(exit.signal)) {
+    output_.progress = nullptr;
+    throw Interrupted{"the worker " + exit.text()};
+  }
+  return exit;
+}
+
+std::string Supervisor::account_of(const ChildExit& exit, double patience, int rank) const {
   const std::string who = fmt::format("the worker (host {}, rank {})", host::name(), rank);
-  return (crashed ? fmt::format("crash: {} {} in phase '{}'", who, ending, output_.phase)
-                  : fmt::format("hang: {} passed its timeout of {} s in phase '{}', and {}", who,
-                                patience, output_.phase, ending)) +
+  return (exit.was_forced
+              ? fmt::format("hang: {} passed its timeout of {} s in phase '{}', and {}", who,
+                            patience, output_.phase, exit.text())
+              : fmt::format("crash: {} {} in phase '{}'", who, exit.text(), output_.phase)) +
          output_.last_words();
+}
+
+std::optional<JobResult> Supervisor::restart_worker(const Job& job) {
+  const Inventory now = start_worker();
+  if (now.problem.empty() &&
+      std::ranges::equal(now.devices, inventory_.devices, {}, &DeviceInfo::uuid, &DeviceInfo::uuid))
+    return std::nullopt;
+  retire_worker();
+  output_.progress = nullptr;
+  if (!now.problem.empty()) throw Interrupted{"the back end no longer starts: " + now.problem};
+  Failure failure{FailureKind::failed_call};
+  for (int i = 0; i < std::ssize(job.devices); ++i) {
+    const std::string& uuid = inventory_.devices.at(job.devices[i]).uuid;
+    if (std::ranges::count(now.devices, uuid, &DeviceInfo::uuid) == 0)
+      failure.suspects.push_back(i);
+  }
+  if (failure.suspects.empty()) throw Interrupted{"the devices have changed since the run began"};
+  return JobResult{
+      broken_record(job, inventory_, failure, "a device has gone since the run began")};
 }
 
 void Supervisor::retire_worker() {
@@ -71,18 +101,8 @@ JobResult Supervisor::run(const Job& job, report::Progress& progress) {
     output_.progress = nullptr;
     return result;
   };
-  const auto error = [&](std::string reason) {
-    return finish({record_without_figures(job, inventory_, Status::error, std::move(reason))});
-  };
-
-  if (!worker_) {
-    const Inventory now = start_worker();
-    if (!now.problem.empty()) return error("the back end no longer starts: " + now.problem);
-    if (!std::ranges::equal(now.devices, inventory_.devices, {}, &DeviceInfo::uuid,
-                            &DeviceInfo::uuid)) {
-      return error("the devices have changed since the run began");
-    }
-  }
+  if (std::optional<JobResult> lost = worker_ ? std::nullopt : restart_worker(job))
+    return std::move(*lost);
 
   output_.phase = kStarting;
   worker_->send(dump({{"job", json_of(job)}}));
@@ -93,7 +113,14 @@ JobResult Supervisor::run(const Job& job, report::Progress& progress) {
     output_.phase = message->at("phase");
     progress.show(output_.phase);
   }
-  return error(post_mortem(output_.phase == kStarting ? kStartSeconds : job.timeout, job.rank));
+  const ChildExit exit = end_worker();
+  const std::string account =
+      account_of(exit, output_.phase == kStarting ? kStartSeconds : job.timeout, job.rank);
+  // No card sends SIGKILL: a scheduler, a user or the out-of-memory killer does.
+  if (!exit.was_forced && (exit.signal == SIGKILL || exit.status == kLoaderFailed))
+    return finish({.record = unsupported_record(job, inventory_, account), .is_void = true});
+  return finish({broken_record(
+      job, inventory_, {exit.was_forced ? FailureKind::hang : FailureKind::crash}, account)});
 }
 
 }  // namespace accelbench

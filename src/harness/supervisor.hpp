@@ -21,7 +21,8 @@ class Supervisor {
 
   const Inventory& inventory() const { return inventory_; }
 
-  /// Always gives a record. The timeout starts once the job's devices are open.
+  /// The timeout starts once the job's devices are open. Throws Interrupted if the worker is told
+  /// to stop, or cannot be started as it was.
   JobResult run(const Job& job, report::Progress& progress);
 
   /// The next job gets a new process.
@@ -30,8 +31,11 @@ class Supervisor {
  private:
   Inventory start_worker();
   std::optional<Json> receive(double deadline);
-  /// Ends a worker that has stopped answering, and says what happened to it.
-  std::string post_mortem(double patience, int rank = 0);
+  /// Ends a worker that has stopped answering. Throws Interrupted if it was told to stop.
+  ChildExit end_worker();
+  std::string account_of(const ChildExit& exit, double patience, int rank = 0) const;
+  /// A result if the job's own device has gone.
+  std::optional<JobResult> restart_worker(const Job& job);
 
   std::string backend_;
   int simulated_devices_;

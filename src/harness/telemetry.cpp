@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <condition_variable>
+#include <future>
 #include <mutex>
 
 #include "core/clock.hpp"
@@ -16,6 +17,22 @@ using Seconds = std::chrono::duration<double>;
 Seconds interval_after(double elapsed) { return Seconds(std::max(0.025, elapsed / 200)); }
 
 }  // namespace
+
+std::optional<Reading> read_once(std::shared_ptr<Sensors> sensors, double deadline) {
+  std::packaged_task task([sensors = std::move(sensors)] { return sensors->read(); });
+  std::future<Reading> reading = task.get_future();
+  std::thread thread(std::move(task));
+  if (reading.wait_for(Seconds(deadline)) != std::future_status::ready) {
+    thread.detach();
+    return std::nullopt;
+  }
+  thread.join();
+  try {
+    return reading.get();
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
 
 /// Outlives the sampler if its thread has to be abandoned.
 struct TelemetrySampler::Shared {

@@ -23,6 +23,9 @@ struct Conditions {
   std::string problem;
 };
 
+/// Nothing if the sensors fail, or block for longer than `deadline` seconds.
+std::optional<Reading> read_once(std::shared_ptr<Sensors> sensors, double deadline = 2);
+
 /// Reads a device's sensors on a thread of its own, from construction until `finish`.
 class TelemetrySampler {
  public:

@@ -12,7 +12,7 @@ constexpr const char* kWorkerCommand = "worker";
 ///
 ///     to the worker                      from the worker
 ///     {"backend", "simulated_devices"}   {"inventory"}
-///     {"job"}                            {"phase"} ..., then {"record", "does_not_fit", "spans"}
+///     {"job"}                            {"phase"} ..., then a JobResult
 constexpr int kWorkerSocket = 3;
 
 /// A cold driver on a full node can take a minute to start.

@@ -184,9 +184,9 @@ class Examination {
       return add("peer_memory", "", State::ok, "registered: " + join(clients, ", "));
     const std::string nvidia = read("/proc/driver/nvidia/version");
     if (nvidia.empty() || nvidia.find("Open Kernel Module") != std::string::npos)
-      return add("peer_memory", "", State::unknown,
-                 "no peer-memory module is loaded, and DMA-BUF may or may not stand in",
-                 "look for GDRDMA in a collective's log with NCCL_DEBUG=INFO");
+      return add("peer_memory", "", State::ok,
+                 "no peer-memory module is loaded, so it rests on DMA-BUF; a collective across "
+                 "hosts shows whether GPUDirect RDMA works");
     add("peer_memory", "", State::problem, "NICs cannot reach the cards' memory",
         "modprobe nvidia-peermem");
   }
@@ -247,8 +247,10 @@ class Examination {
           "unless it serves virtual machines, turn ACS off in the firmware, or: setpci -s " +
               bridge + " ECAP_ACS+6.w=0");
     if (!unread.empty()) {
-      add("acs", "", State::unknown, fmt::format("{} bridges cannot be read", unread.size()),
-          "run doctor as root");
+      // That is the usual state of things, and transfer.peer shows what ACS would cost.
+      add("acs", "", State::warning,
+          fmt::format("{} bridges can be read only by root", unread.size()),
+          "if peer copies or GPUDirect RDMA are slow, run doctor as root");
     } else if (redirecting.empty()) {
       add("acs", "", ports > 0 ? State::ok : State::absent,
           ports > 0 ? "no switch redirects peer traffic" : "no PCIe switch is visible");

@@ -11,6 +11,7 @@
 #include "core/files.hpp"
 #include "core/processor.hpp"
 #include "core/text.hpp"
+#include "host/pci.hpp"
 #include "host/topology.hpp"
 
 namespace accelbench::host {
@@ -96,16 +97,19 @@ std::string name() {
 
 Fields describe() {
   const Topology& topology = Topology::of_this_host();
-  return {{"name", name()},
-          {"system", between(read_system_file("/etc/os-release"), "PRETTY_NAME=\"", '"')},
-          {"kernel", system_names().release},
-          {"processor", processor_name()},
-          {"cpus", std::ssize(topology.everything().cpus)},
-          {"numa_nodes", std::ssize(topology.everything().nodes)},
-          {"memory_bytes", total_host_memory()},
-          {"memory_policy", topology.inherited_placement()},
-          {"transparent_huge_pages",
-           between(read_system_file("/sys/kernel/mm/transparent_hugepage/enabled"), "[", ']')}};
+  Fields facts{
+      {"name", name()},
+      {"system", between(read_system_file("/etc/os-release"), "PRETTY_NAME=\"", '"')},
+      {"kernel", system_names().release},
+      {"processor", processor_name()},
+      {"cpus", std::ssize(topology.everything().cpus)},
+      {"numa_nodes", std::ssize(topology.everything().nodes)},
+      {"memory_bytes", total_host_memory()},
+      {"memory_policy", topology.inherited_placement()},
+      {"transparent_huge_pages",
+       between(read_system_file("/sys/kernel/mm/transparent_hugepage/enabled"), "[", ']')}};
+  facts.merge(pci_facts());
+  return facts;
 }
 
 Fields relevant_environment() {

@@ -8,7 +8,7 @@ namespace accelbench::host {
 
 std::string name();
 
-/// The processor, memory, NUMA layout and operating system.
+/// The processor, memory, NUMA layout, operating system and RDMA ports.
 Fields describe();
 
 /// The environment variables that can change a result. Any that may hold a secret is left out.

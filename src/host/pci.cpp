@@ -1,5 +1,7 @@
 #include "host/pci.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -8,6 +10,7 @@
 #include <fstream>
 
 #include "core/files.hpp"
+#include "core/health_fields.hpp"
 #include "core/paths.hpp"
 
 namespace accelbench::host {
@@ -65,6 +68,25 @@ std::vector<PciDevice> PciDevice::bridges() const {
   return above;
 }
 
+std::optional<PciDevice> PciDevice::slot() const {
+  std::vector<PciDevice> above = bridges();
+  while (above.size() > 1 && above.back().attribute("vendor") == attribute("vendor"))
+    above.pop_back();
+  return above.empty() ? std::nullopt : std::optional(above.back());
+}
+
+int PciDevice::max_generation() const {
+  constexpr std::array kGigatransfers{2.5, 5.0, 8.0, 16.0, 32.0, 64.0};
+  // "32.0 GT/s PCIe", or "Unknown".
+  const auto* rate =
+      std::ranges::find(kGigatransfers, std::strtod(attribute("max_link_speed").c_str(), nullptr));
+  return rate == kGigatransfers.end() ? 0 : static_cast<int>(rate - kGigatransfers.begin()) + 1;
+}
+
+int PciDevice::max_width() const {
+  return static_cast<int>(std::strtol(attribute("max_link_width").c_str(), nullptr, 10));
+}
+
 std::optional<bool> PciDevice::redirects_peers() const {
   std::array<uint32_t, kConfigBytes / 4> words{};
   std::ifstream config(folder + "/config", std::ios::binary);
@@ -98,6 +120,32 @@ std::vector<RdmaNic> rdma_nics_in(const std::string& root) {
   for (const std::string& name : names_in(nics))
     found.push_back({{real_path(nics + name + "/device")}, name});
   return found;
+}
+
+Fields pci_facts(const std::string& root) {
+  Fields ports;
+  int64_t count = 0;
+  for (const RdmaNic& nic : rdma_nics_in(root)) {
+    const std::string folder = root + "/sys/class/infiniband/" + nic.name;
+    for (const std::string& number : names_in(folder + "/ports")) {
+      const auto read = [&](const char* name) {
+        return read_system_file(fmt::format("{}/ports/{}/{}", folder, number, name));
+      };
+      const auto set = [&](std::string_view fact, Value value) {
+        ports.set(fmt::format("{}{}:{}{}", health::kPortPrefix, nic.name, number, fact),
+                  std::move(value));
+      };
+      ++count;
+      set(health::kPortKind, fmt::format("{} {} {}", read("link_layer"), nic.attribute("device"),
+                                         read_system_file(folder + "/board_id")));
+      set(health::kPortActive, read("state").ends_with("ACTIVE"));         // "4: ACTIVE"
+      set(health::kPortRate, std::strtod(read("rate").c_str(), nullptr));  // "400 Gb/sec (4X NDR)"
+    }
+  }
+  Fields facts{{health::kAccelerators, std::ssize(accelerators_in(root))},
+               {health::kRdmaPorts, count}};
+  facts.merge(ports);
+  return facts;
 }
 
 }  // namespace accelbench::host

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "core/fields.hpp"
+
 // The PCI devices that matter to a run, as sysfs shows them under `root`.
 namespace accelbench::host {
 
@@ -19,6 +21,11 @@ struct PciDevice {
   std::optional<int> numa_node() const;
   /// From the root port down.
   std::vector<PciDevice> bridges() const;
+  /// The port that it is plugged into, above any bridges of its own vendor's on the card.
+  std::optional<PciDevice> slot() const;
+  /// What its link can do at best; 0 if that cannot be read.
+  int max_generation() const;
+  int max_width() const;
   /// Whether ACS sends peers' traffic up to the processor. Only root can read that.
   std::optional<bool> redirects_peers() const;
 
@@ -37,5 +44,8 @@ struct RdmaNic : PciDevice {
 /// Both are sorted.
 std::vector<Accelerator> accelerators_in(const std::string& root = "");
 std::vector<RdmaNic> rdma_nics_in(const std::string& root = "");
+
+/// How many accelerators there are, and each RDMA port, as `core/health_fields.hpp` names them.
+Fields pci_facts(const std::string& root = "");
 
 }  // namespace accelbench::host

@@ -13,7 +13,7 @@ namespace accelbench::ranks {
 namespace {
 
 /// In the order in which they win, when ranks fail in different ways.
-enum class Failure { none, unsupported, does_not_fit, usage, other };
+enum class Failure { none, unsupported, does_not_fit, usage, other, communication, device };
 
 }  // namespace
 
@@ -184,6 +184,10 @@ void Group::agree(const std::function<void()>& step) {
     note(Failure::unsupported, problem.what());
   } catch (const UsageError& problem) {
     note(Failure::usage, problem.what());
+  } catch (const CommunicationError& problem) {
+    note(Failure::communication, problem.what());
+  } catch (const DeviceError& problem) {
+    note(Failure::device, problem.what());
   } catch (const std::exception& problem) {
     note(Failure::other, problem.what());
   }
@@ -195,7 +199,9 @@ void Group::agree(const std::function<void()>& step) {
   if (all[worst] == Failure::does_not_fit) throw DoesNotFit(message);
   if (all[worst] == Failure::unsupported) throw Unsupported(message);
   if (all[worst] == Failure::usage) throw UsageError(message);
-  throw DeviceError(message);
+  if (all[worst] == Failure::other) throw std::runtime_error(message);
+  if (failure == Failure::device) throw DeviceError(message);
+  throw CommunicationError(message);
 }
 
 }  // namespace accelbench::ranks

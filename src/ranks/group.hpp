@@ -21,7 +21,7 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
-/// "rank 2 (host n017)". `diagnose` blames the first rank that a failure's reason names.
+/// "rank 2 (host n017)".
 std::string name_of_rank(int64_t rank, const std::string& host);
 
 /// What all the groups of one process have in common.
@@ -57,6 +57,9 @@ class Group final : public Exchange {
   std::string name_of(int rank) const { return name_of_rank(rank, places_.at(rank).host); }
   Process& process() const { return *process_; }
   LibraryInfo library() const override { return exchange_->library(); }
+  std::shared_ptr<std::atomic<int>> waits() const override {
+    return {process_, &process_->waiting};
+  }
 
   void barrier() override;
   void idle_barrier() override;
@@ -92,7 +95,8 @@ class Group final : public Exchange {
   std::vector<std::string> gather_text(const std::string& own, int root);
 
   /// Runs `step`, which must not communicate. If it throws on any rank it throws on all, with the
-  /// same type and that rank's name, so that none is left waiting. Allocate inside it.
+  /// same type and that rank's name, so that none is left waiting; but a DeviceError is a
+  /// CommunicationError on the ranks that had none themselves. Allocate inside it.
   void agree(const std::function<void()>& step);
 
  private:

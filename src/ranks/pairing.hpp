@@ -1,16 +1,23 @@
 #pragma once
 
-// A round-robin tournament: rounds of disjoint pairs, in which every two ranks meet once.
+#include <functional>
+#include <vector>
+
+#include "ranks/group.hpp"
+
 namespace accelbench::ranks {
 
-constexpr int rounds_of_pairs(int size) { return size % 2 == 0 ? size - 1 : size; }
+struct Flow {
+  int from = 0;
+  int to = 0;
+};
 
-/// The rank itself in the round that it sits out, which happens if their number is odd.
-constexpr int partner_of(int rank, int round, int size) {
-  const int circle = rounds_of_pairs(size);
-  if (rank == circle) return round;
-  if (rank == round) return circle < size ? circle : rank;
-  return (2 * round - rank + circle) % circle;
-}
+/// Gives `take` passes that together hold every ordered pair of ranks once. In a pass no rank has
+/// two flows, and no two flows share a NIC where each device has its own.
+///
+/// Under PXN, NCCL sends to device j of another host through the NIC of the sender's own device j,
+/// if it has one (`ncclTopoGetNetDev`). So in a pass each host sends to one other host only.
+void for_each_pass(const std::vector<Place>& places,
+                   const std::function<void(const std::vector<Flow>&)>& take);
 
 }  // namespace accelbench::ranks

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from conftest import BUILD, PROGRAM
 from launching import mpirun, needs_mpi, value
+from planting import planted
 
 BUS_FACTORS_OF_THREE = {
     "all_reduce": 4 / 3,
@@ -53,14 +54,13 @@ def test_every_collective_is_verified_and_rated_as_in_nccl_tests(tool):
 
 
 @needs_mpi
-def test_one_flipped_bit_on_one_rank_fails_each_and_names_it(tool):
+def test_one_flipped_bit_on_one_rank_fails_each_and_accuses_nobody(tool):
     tool.run("collective --ranks 4 --set size=4KiB --inject corrupt@2", code=1)
     assert tool.statuses() == ["failed"] * 7
     for record in tool.records():
         assert record["reason"].startswith("rank 2 (host ")
         assert (record["injected"], record["metrics"]) == ("corrupt@2", {})
-    findings = json.loads(tool.call("diagnose", "out", "--json").stdout)["findings"]
-    assert {finding["device"] for finding in findings} == {2}
+        assert record["failure"] == {"kind": "wrong_data", "suspects": []}
 
 
 @needs_mpi
@@ -68,8 +68,7 @@ def test_a_slow_rank_shows_in_its_own_figures_and_is_diagnosed(tool):
     tool.run("collective.all_reduce --ranks 4 --set size=4MiB --inject slow:50@2")
     (record,) = tool.records()
     slow, others = record["ranks"][2], record["ranks"][:2] + record["ranks"][3:]
-    assert value(slow, "wait_time") == 0
-    assert all(value(rank, "wait_time") > 0 for rank in others)
+    assert all(value(rank, "wait_time") > value(slow, "wait_time") for rank in others)
     assert all(value(rank, "compute_time") < value(slow, "compute_time") for rank in others)
 
     tool.out = tool.folder / "slower"
@@ -78,6 +77,29 @@ def test_a_slow_rank_shows_in_its_own_figures_and_is_diagnosed(tool):
     (finding,) = json.loads(done.stdout)["findings"]
     assert (done.returncode, finding["device"]) == (1, 2)
     assert "rank 2" in json.dumps(finding)
+
+
+@needs_mpi
+@pytest.mark.parametrize(("ranks", "bad"), [(2, 0), (3, 2), (4, 1)])
+def test_a_rank_that_is_really_slow_stands_out(tool, ranks, bad):
+    line = f"collective.all_reduce --ranks {ranks} --set size=1MiB"
+    tool.run(line, env=planted("slow-all-reduce", bad=bad, ms=100))
+    (record,) = tool.records()
+    assert "injected" not in record
+    others = record["ranks"]
+    slow = others.pop(bad)
+    assert value(slow, "wait_time") == 0
+    for rank in others:
+        assert value(rank, "wait_time") > 0.05
+        assert value(rank, "compute_time") < 0.6 * value(slow, "compute_time")
+
+
+@needs_mpi
+def test_no_sound_rank_stands_out(tool):
+    tool.run("collective.all_reduce collective.all_gather --ranks 4 --set size=64,1MiB")
+    for record in tool.records():
+        times = [value(rank, "compute_time") for rank in record["ranks"]]
+        assert max(times) < 1.05 * min(times)
 
 
 @needs_mpi

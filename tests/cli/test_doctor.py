@@ -26,3 +26,21 @@ def test_doctor_answers_in_json_when_it_refuses(tool):
     done = tool.call("doctor", "--json", "--profile", "absent.yaml")
     assert done.returncode == 2
     assert json.loads(done.stdout)["checks"] == []
+
+
+def problems_under(tool, model, demands=""):
+    tool.suite(f"models: [{{names: [{json.dumps(model)}], reason: ours, {demands}}}]", "site.yaml")
+    done = tool.call("doctor", "--json", "--profile", "site.yaml")
+    found = {c["name"] for c in json.loads(done.stdout)["checks"] if c["state"] == "problem"}
+    assert (done.returncode == 1) == bool(found)
+    return found
+
+
+def test_doctor_fails_a_host_that_is_not_what_the_profile_says(tool):
+    listed = json.loads(tool.call("list", "--json").stdout)["backends"]
+    (cpu,) = (each["devices"][0]["name"] for each in listed if each["name"] == "cpu")
+    usual = problems_under(tool, cpu, "devices: 1")
+    assert not usual & {"model", "devices", "driver_version", "nics"}
+    assert problems_under(tool, "Made-up") - usual == {"model"}
+    demands = "devices: 2, driver: 580, nics: {count: 99, gbps: 400}"
+    assert problems_under(tool, cpu, demands) - usual == {"devices", "driver_version", "nics"}

@@ -7,6 +7,7 @@ import signal
 import time
 
 import pytest
+from planting import planted
 
 TWO_CASES = "kernel.memory --set size=4KiB,8KiB"
 # The second case lasts long enough to be interrupted.
@@ -62,6 +63,24 @@ def test_one_flipped_bit_fails_the_case(tool, line):
             "corrupt",
             {},
         )
+        assert record["failure"]["kind"] == "wrong_data"
+
+
+@pytest.mark.parametrize(
+    ("line", "suspects"),
+    [
+        ("transfer.h2d --set size=1MiB devices=3", 1),
+        ("soak --set duration=1 size=8MiB", 1),
+        ("transfer.peer --set size=1MiB", 0),
+    ],
+)
+def test_of_several_devices_only_one_with_wrong_data_of_its_own_is_a_suspect(tool, line, suspects):
+    tool.run(line + " --devices 1-3 --inject corrupt --launches 2", code=1)
+    for record in tool.records():
+        assert [rank["device"]["index"] for rank in record["ranks"]] == [1, 2, 3]
+        assert len(record["failure"]["suspects"]) == suspects
+        for position in record["failure"]["suspects"]:
+            assert f"device {position + 1}" in record["reason"]
 
 
 def test_a_new_benchmark_passes_and_then_fails_on_a_planted_bit(tool):
@@ -92,7 +111,10 @@ def test_a_crash_or_hang_costs_one_case(tool, fault, cause):
     for fact in (cause, first["host"], "rank 0", "phase 'timing'"):
         assert fact in first["reason"]
     assert first["injected"] == fault.split("@")[0]
-    assert "injected" not in second
+    assert first["failure"] == {"kind": first["injected"], "suspects": []}
+    assert not {"injected", "failure"} & set(second)
+    tool.run("--resume", code=1)  # a fault is never retried away
+    assert len(tool.records()) == 2
 
 
 @pytest.mark.parametrize(
@@ -108,15 +130,25 @@ def test_slow_really_slows_and_still_passes(tool, line):
     assert slowed["metrics"]["time"]["value"] > 3 * healthy["percentiles"]["min"]
 
 
-def test_a_killed_worker_is_named_and_the_rest_run(tool):
+@pytest.mark.parametrize(
+    ("stop", "passed"),
+    [(signal.SIGTERM, 1), (signal.SIGINT, 1), (signal.SIGHUP, 1), (signal.SIGKILL, 2)],
+)
+def test_a_worker_that_is_stopped_or_killed_leaves_no_error_and_runs_again(tool, stop, passed):
     process, worker = start_and_reach_second_case(tool)
-    os.kill(worker, signal.SIGKILL)
-    process.communicate(timeout=60)
-    assert process.returncode == 1
-    assert tool.statuses() == ["passed", "error", "passed"]
-    assert "signal 9" in tool.records()[1]["reason"]
-    tool.run("--resume", code=1)  # a fault is never retried away
-    assert len(tool.records()) == 3
+    os.kill(worker, stop)
+    assert f"signal {stop.value}" in process.communicate(timeout=60)[1]
+    assert (process.returncode, tool.statuses()) == (3, ["passed"] * passed)
+    tool.run("--resume")
+    assert tool.statuses() == ["passed"] * 3
+
+
+def test_a_missing_library_accuses_no_card(tool):
+    line = "kernel.gemm --set m=8 n=8 k=24,32 dtype=fp32"
+    assert "status 127" in tool.run(line, code=3, env=planted("missing-symbol", k=24)).stderr
+    assert tool.statuses() == ["passed"]
+    tool.run("--resume")
+    assert tool.statuses() == ["passed"] * 2
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -162,11 +194,43 @@ def test_resume_refuses_another_plan_or_a_damaged_file(tool):
     results = tool.out / "results.jsonl"
     before = results.read_text()
     assert "size=8192" in tool.run("kernel.memory --set size=4KiB,9KiB --resume", code=2).stderr
-    assert "launches" in tool.run("--launches 2 --resume", code=2).stderr
     assert results.read_text() == before
     results.write_text("oops\n" + before)
     assert "results.jsonl:1" in tool.run("--resume", code=2).stderr
     assert results.read_text() == "oops\n" + before
+
+
+def manifest_of(tool):
+    return json.loads((tool.out / "run.json").read_text())
+
+
+def test_resume_adds_launches_to_the_same_run_and_takes_none_away(tool):
+    tool.run(TWO_CASES)
+    run_id = manifest_of(tool)["run_id"]
+    tool.run("--resume --launches 3")
+    assert [record["launch"] for record in tool.records()] == [0, 0, 1, 1, 2, 2]
+    assert {record["run_id"] for record in tool.records()} == {run_id}
+    now = time.strftime("%FT%TZ", time.gmtime())
+    assert all(manifest_of(tool)["started"] <= each["time"] <= now for each in tool.records())
+    assert "has 3 launches" in tool.run("--resume --launches 2", code=2).stderr
+    assert (manifest_of(tool)["plan"]["launches"], manifest_of(tool)["run_id"]) == (3, run_id)
+    tool.out = tool.folder / "other"
+    tool.run(TWO_CASES)
+    assert manifest_of(tool)["run_id"] != run_id
+
+
+def test_a_run_keeps_its_profile_until_resume_is_given_another(tool):
+    texts = {name: f"models: [{{names: Model {name}, reason: ours}}]\n" for name in "ab"}
+    for name, text in texts.items():
+        tool.suite(text, name)
+    for line, kept in [
+        (f"{TWO_CASES} --profile a", "a"),
+        ("--resume", "a"),
+        ("--resume --profile b", "b"),
+    ]:
+        assert f"Model {kept}" in tool.call(*tool.run_words(line)).stdout
+        assert manifest_of(tool)["profile"] == {"path": kept, "text": texts[kept]}
+        (tool.folder / kept).unlink(missing_ok=True)
 
 
 def test_two_runs_cannot_share_a_folder(tool):

@@ -1,12 +1,16 @@
+import contextlib
 import json
 import os
+import pathlib
 import signal
 import subprocess
+import time
 
 import pytest
 from conftest import PROGRAM
 from launching import mpirun, needs_mpi, processes_in
-from test_faults import wait_for
+from planting import planted
+from test_faults import wait_for, worker_of
 
 TWO_CASES = "collective.all_reduce --set size=8,64"
 FAULTS = [("crash@2", "signal 11"), ("hang@2", "timeout of 4 s")]
@@ -14,6 +18,7 @@ FAULTS = [("crash@2", "signal 11"), ("hang@2", "timeout of 4 s")]
 
 def assert_blamed(record, *facts):
     assert record["status"] == "error"
+    assert record["failure"] == {"kind": record["reason"].split(":")[0], "suspects": [2]}
     assert record["reason"].count("rank ") == 1
     for fact in ("rank 2 (host ", *facts):
         assert fact in record["reason"]
@@ -54,17 +59,87 @@ def test_a_fault_names_its_rank_and_costs_one_case(tool, fault, cause):
     assert finding["device"] == 2
 
 
+def shared_memory_of(process):
+    maps = pathlib.Path(f"/proc/{process}/maps").read_text()
+    return {word for word in maps.split() if word.startswith("/dev/shm/")}
+
+
 @needs_mpi
-@pytest.mark.parametrize(
-    ("stop", "cause"), [(signal.SIGKILL, "without warning"), (signal.SIGSTOP, "stopped answering")]
-)
-def test_a_killed_or_frozen_rank_is_named(tool, stop, cause):
+def test_a_frozen_rank_is_named(tool):
     process = start_and_reach_second_case(tool, options="--ranks 3")
-    os.kill(process_of_rank_2(tool), stop)
+    os.kill(process_of_rank_2(tool), signal.SIGSTOP)
     process.communicate(timeout=100)
     assert (process.returncode, processes_in(tool.folder)) == (1, {})
     assert tool.statuses() == ["passed", "error", "passed"]
-    assert_blamed(tool.records()[1], cause)
+    assert_blamed(tool.records()[1], "stopped answering")
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("victim", "stop"),
+    [
+        ("rank", signal.SIGTERM),
+        ("rank", signal.SIGHUP),
+        ("rank", signal.SIGKILL),
+        ("mpirun", signal.SIGTERM),
+        ("mpirun", signal.SIGKILL),
+    ],
+)
+def test_a_signal_from_outside_leaves_no_error_and_no_shared_memory(tool, victim, stop):
+    process = start_and_reach_second_case(tool, options="--ranks 3")
+    rank = process_of_rank_2(tool)
+    files = shared_memory_of(rank)
+    assert files
+    os.kill(rank if victim == "rank" else worker_of(process), stop)
+    printed, _ = process.communicate(timeout=100)
+    assert (process.returncode, set(tool.statuses())) == (3, {"passed"})
+    assert "--resume" in printed
+    wait_for(lambda: not processes_in(tool.folder))
+    assert not [file for file in files if os.path.exists(file)]
+    tool.run("--resume")
+    assert tool.statuses() == ["passed"] * 3
+
+
+@needs_mpi
+@pytest.mark.parametrize("order", [1, -1], ids=["first-to-last", "last-to-first"])
+def test_a_cancelled_job_leaves_no_error_in_whatever_order_it_is_signalled(tool, order):
+    launcher = start_and_reach_second_case(tool, prefix=mpirun(3))
+    for number in sorted(set(processes_in(tool.folder)) - {launcher.pid})[::order]:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(number, signal.SIGTERM)
+        time.sleep(0.3)
+    launcher.communicate(timeout=100)
+    assert tool.statuses() == ["passed"]
+    wait_for(lambda: not processes_in(tool.folder))
+
+
+@needs_mpi
+def test_ranks_that_are_silent_for_a_full_disk_are_not_accused(tool):
+    line = "collective.all_reduce --set size=8 --inject hang@1 --timeout 4"
+    process = subprocess.Popen(
+        [*mpirun(3), PROGRAM, *tool.run_words(line)],
+        cwd=tool.folder,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    board = tool.out / ".ranks"
+    wait_for((board / "rank-2").exists)
+    for name in "rank-2.new", "probe":
+        (tool.folder / "full").symlink_to("/dev/full")
+        (tool.folder / "full").rename(board / name)
+    assert "No space left" in process.communicate(timeout=100)[1]
+    assert (process.returncode != 0, tool.records()) == (True, [])
+    tool.run("--resume", prefix=mpirun(3))
+
+
+@needs_mpi
+@pytest.mark.parametrize("fault", ["lost-all-reduce", "aborted-all-reduce"])
+def test_the_rank_that_meets_a_communication_error_is_no_suspect(tool, fault):
+    line = "collective.all_reduce --ranks 3 --set size=1MiB"
+    tool.run(line, code=1, env=planted(fault, bad=1, **{"from": 20}))
+    (record,) = tool.records()
+    assert record["failure"] == {"kind": "communication", "suspects": []}
+    assert len(record["ranks"]) == 3
 
 
 @needs_mpi

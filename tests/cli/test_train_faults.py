@@ -1,6 +1,5 @@
 """Faults planted in the training that is timed, and failures that are nobody's fault."""
 
-import json
 import re
 
 import llama_files
@@ -26,13 +25,8 @@ def passes(first, count=1):
     return {"from": first, "to": first + count}
 
 
-def blamed_devices(tool):
-    findings = json.loads(tool.call("diagnose", "out", "--json").stdout)["findings"]
-    return [finding["device"] for finding in findings if finding.get("device") is not None]
-
-
-def names_no_rank(record):
-    return not re.search(r"rank \d", record["reason"])
+def suspects(tool):
+    return [rank for each in tool.records() for rank in each.get("failure", {}).get("suspects", [])]
 
 
 def test_blocks_that_add_nothing_fail(tool):
@@ -45,7 +39,7 @@ def test_blocks_that_add_nothing_fail(tool):
 def test_a_rank_with_rows_of_the_wrong_sign_is_named_even_among_two(tool, bad):
     record = run_with_fault(tool, f"{LLAMA} parallel=ddp --ranks 2", "bad-rank", rows=48, bad=bad)
     assert record["reason"].startswith(f"rank {bad} ")
-    assert blamed_devices(tool) == [bad]
+    assert suspects(tool) == [bad]
 
 
 @needs_mpi
@@ -61,7 +55,7 @@ def test_a_rank_with_rows_of_the_wrong_sign_is_named_even_among_two(tool, bad):
 def test_a_faulty_collective_fails_and_accuses_no_rank(tool, fault, first, reason):
     record = run_with_fault(tool, f"{LLAMA} steps=4 --ranks 2", fault, **{"from": first})
     assert re.search(reason, record["reason"])
-    assert names_no_rank(record)
+    assert record["failure"] == {"kind": "wrong_data", "suspects": []}
 
 
 @pytest.mark.parametrize(
@@ -93,10 +87,10 @@ def test_a_fault_that_begins_in_a_timed_step_fails(tool, line, product, fault, r
 def test_a_passing_fault_is_put_down_to_a_rank_only_on_its_own_evidence(tool):
     line = f"{LLAMA} steps=4 parallel=ddp --ranks 2"
     run_with_fault(tool, line, "one-shape", **LLAMA_HEAD, **passes(4), at=5000, bad=1)
-    assert blamed_devices(tool) == [1]
+    assert suspects(tool) == [1]
     tool.out.rename(tool.folder / "first")
     record = run_with_fault(tool, line, "one-shape", **LLAMA_GRADIENT, **passes(4), bad=1)
-    assert names_no_rank(record)
+    assert record["failure"] == {"kind": "wrong_data", "suspects": []}
 
 
 @needs_mpi
@@ -104,8 +98,8 @@ def test_the_common_batch_names_the_rank_that_stands_apart(tool):
     # The trial step audits only each kernel's first call, and this strikes the next layer's.
     line = f"{LLAMA} parallel=ddp --ranks 3"
     record = run_with_fault(tool, line, "one-shape", m=1536, n=256, k=48, bad=2, **passes(1))
-    assert re.search(r"common to all ranks, rank 2 .* another gradient", record["reason"])
-    assert blamed_devices(tool) == [2]
+    assert re.search(r"rank 2 .* another gradient .* common to all ranks", record["reason"])
+    assert suspects(tool) == [2]
 
 
 def test_a_shape_with_a_known_answer_is_held_to_it_whatever_the_seed_and_batch(tool):
@@ -125,7 +119,7 @@ def test_an_injected_fault_strikes_a_timed_step(tool, line):
 @needs_mpi
 def test_an_injected_fault_is_traced_to_its_replica(tool):
     tool.run(f"{LLAMA} steps=1 parallel=ddp --ranks 2 --inject corrupt@1", code=1)
-    assert blamed_devices(tool) == [1]
+    assert suspects(tool) == [1]
 
 
 def test_the_record_says_what_was_verified(tool):
@@ -148,7 +142,7 @@ def test_divergence_on_the_users_rate_accuses_nobody(tool):
     assert record["status"] == "unverified"
     assert "diverged with lr=1000" in record["reason"]
     assert "the trial step again after the run" in record["check"]["method"]
-    assert blamed_devices(tool) == []
+    assert suspects(tool) == []
 
 
 @needs_mpi
@@ -165,4 +159,4 @@ def test_a_nan_in_the_users_weights_is_placed_and_accuses_nobody(tool):
     (record,) = tool.records()
     assert "the loss is NaN at step 3 on rank 1" in record["reason"]
     assert len(record["outputs"]["losses"]) == 2
-    assert blamed_devices(tool) == []
+    assert suspects(tool) == []

@@ -14,9 +14,7 @@ const Registration kGreedy({
 
 TEST(JobRunner, ACaseThatExhaustsTheHostDoesNotFit) {
   const Share share = JobRunner("cpu", 1, {}).run({.work = {"test.greedy"}, .devices = {0}});
-  const Share::Failure failure = share.failure.value_or(Share::Failure{});
-  EXPECT_EQ(failure.status, Status::unsupported);
-  EXPECT_TRUE(failure.does_not_fit);
+  EXPECT_EQ(share.thrown.value_or(Share::Thrown{}).kind, Share::Thrown::Kind::does_not_fit);
 }
 
 }  // namespace

@@ -70,7 +70,7 @@ Scene stalled() {
 
 TEST(Blame, AHangIsOnTheRankThatIsBehindAndWaitsForNoOther) {
   Scene scene = stalled();
-  EXPECT_THAT(assign_blame(scene).ranks, ElementsAre());
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre());
   scene.notes[1]->calls = scene.notes[3]->calls = 8;
   scene.notes[3]->waiting = false;
   EXPECT_THAT(assign_blame(scene).reason, HasSubstr("hang: rank 3 (host b) kept the others"));
@@ -78,23 +78,84 @@ TEST(Blame, AHangIsOnTheRankThatIsBehindAndWaitsForNoOther) {
   EXPECT_THAT(assign_blame(scene).reason, HasSubstr("hang: rank 2 (host b) stopped answering"));
 }
 
+TEST(Blame, ARankThatIsBehindButWaitsIsNoSuspect) {
+  Scene scene = stalled();
+  scene.notes[1]->calls = 8;
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre());
+  scene.notes[3]->waiting = false;
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre());
+  EXPECT_EQ(assign_blame(scene).failure.kind, FailureKind::hang);
+}
+
+TEST(Blame, ACaseThatIsOnlyTooLongHasNoSuspect) {
+  Scene scene = stalled();
+  scene.notes[3]->waiting = false;
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre(3));
+  scene.is_moving = true;
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre());
+}
+
+TEST(Blame, SeveralHostsAreSuspectsOnlyInJobsOfTheirOwn) {
+  Scene scene = stalled();
+  scene.notes[0]->waiting = scene.notes[2]->waiting = false;
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre());
+  scene.is_together = false;
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre(0, 2));
+  scene.alive = {0, 3};
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre());
+}
+
 TEST(Blame, ARankThatCannotPostIsNotAccused) {
   Scene scene = stalled();
   scene.notes[2] = scene.notes[3] = std::nullopt;
   scene.alive = {0, 1};
-  EXPECT_THAT(assign_blame(scene).ranks, ElementsAre());
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre());
   EXPECT_THAT(assign_blame(scene).reason, HasSubstr("share the run folder; 2 do not"));
 }
 
 TEST(Blame, ACauseComesBeforeWhatFollowsFromIt) {
   Scene scene = stalled();
-  scene.notes[0] = {.ending = Ending::failed, .cause = "connection reset", .time = 2};
-  scene.notes[1] = {.ending = Ending::failed, .cause = "uncorrectable ECC", .time = 1};
+  scene.notes[0] = {.ending = Ending::cut_off, .cause = "connection reset", .time = 1};
+  EXPECT_EQ(assign_blame(scene).failure.kind, FailureKind::communication);
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre());
+  scene.gone = {3};
+  EXPECT_EQ(assign_blame(scene).verdict, Blame::Verdict::vanished);
+  scene.notes[1] = {.ending = Ending::failed, .cause = "uncorrectable ECC", .time = 2};
   EXPECT_EQ(assign_blame(scene).reason, "rank 1 (host a) gave up: uncorrectable ECC");
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre(1));
   scene.notes[2] = {.ending = Ending::crashed, .cause = "signal 11", .time = 3};
-  EXPECT_THAT(assign_blame(scene).ranks, ElementsAre(2));
-  scene.gone = {2, 3};
-  EXPECT_THAT(assign_blame(scene).ranks, ElementsAre(3));
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre(2));
+}
+
+TEST(Blame, WhatFollowsACancellationIsNoFault) {
+  Scene scene = stalled();
+  scene.notes[0] = {.ending = Ending::stopped, .cause = "signal 15", .time = 2};
+  scene.notes[1] = {.ending = Ending::cut_off, .cause = "connection reset", .time = 1};
+  scene.notes[2] = {.ending = Ending::crashed, .cause = "signal 11", .time = 3};
+  EXPECT_EQ(assign_blame(scene).verdict, Blame::Verdict::stopped);
+  scene.notes[2]->time = 1;
+  EXPECT_THAT(assign_blame(scene).failure.suspects, ElementsAre(2));
+}
+
+JobResult result_when_ranks_throw(const std::vector<Share::Thrown::Kind>& kinds) {
+  const Roster roster =
+      Roster::assemble({seeing("a", {"GPU-1"}), seeing("b", {"GPU-2"})}, DeviceList("all"));
+  std::vector<Json> contributions;
+  for (const auto kind : kinds)
+    contributions.push_back(contribution_of({.thrown = Share::Thrown{kind, "rank 0 said so"}}));
+  return result_of({.devices = {0}, .kind = Job::Kind::together, .host = "a"}, roster, {},
+                   contributions);
+}
+
+TEST(Blame, OnlyACallThatFailsOnARanksOwnDeviceMakesItASuspect) {
+  using enum Share::Thrown::Kind;
+  const auto failure = [](const std::vector<Share::Thrown::Kind>& kinds) {
+    return dump(result_when_ranks_throw(kinds).record.rest.at("failure"));
+  };
+  EXPECT_EQ(failure({communication, device}), R"({"kind":"failed_call","suspects":[1]})");
+  EXPECT_EQ(failure({device, device}), R"({"kind":"failed_call","suspects":[]})");
+  EXPECT_EQ(failure({communication, unsupported}), R"({"kind":"communication","suspects":[]})");
+  EXPECT_TRUE(result_when_ranks_throw({communication, environment}).is_void);
 }
 
 }  // namespace

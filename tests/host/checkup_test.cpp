@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 
 #include "harness/device_checkups.hpp"
+#include "harness/system_view.hpp"
+#include "host/pci.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace accelbench::host {
@@ -107,18 +109,62 @@ TEST_F(FixtureHost, WhatMayBeByDesignIsAWarning) {
 }
 
 TEST_F(FixtureHost, WhatCannotBeReadIsUnknown) {
-  root.write(card_port + "/config", std::string(64, '\0'));  // all that a user may read
   root.write(card + "/numa_node", "-1\n");
   add_nic("sys/devices/pci0000:80/0000:81:00.0", "-1");
   for (const std::string& name :
        {card + "/iommu_group/type", std::string("proc"), std::string("sys/module/nvidia_peermem"),
         std::string("sys/class/infiniband/mlx5_0/ports/1/state")})
     remove(name);
-  for (const char* name :
-       {"acs", "numa", "nic_affinity", "iommu", "memlock", "shared_memory", "rdma", "peer_memory"})
+  for (const char* name : {"numa", "nic_affinity", "iommu", "memlock", "shared_memory", "rdma"})
     EXPECT_EQ(check(name).state, State::unknown) << name;
   remove("sys");
   EXPECT_EQ(check("driver").state, State::unknown);
+}
+
+TEST_F(FixtureHost, AnOrdinaryUserOfAHostWithDmaBufFindsNothingWrongOrUnknown) {
+  root.write(card_port + "/config", std::string(64, '\0'));  // all that a user may read
+  remove("sys/module/nvidia_peermem");
+  root.write("proc/driver/nvidia/version",
+             "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64\n");
+  for (const Checkup& each : examine_host(root.path()))
+    EXPECT_LE(each.state, State::warning) << each.name;
+  EXPECT_EQ(check("acs").state, State::warning);
+}
+
+TEST_F(FixtureHost, ACardGainsItsSlotsLimitsAndItsRecentXids) {
+  root.write(card_port + "/max_link_speed", "16.0 GT/s PCIe\n");
+  root.write(card_port + "/max_link_width", "16\n");
+  root.write("proc/uptime", "200000.5 9.1\n");
+  root.write(
+      "dev/kmsg",
+      "4,1,150000000000,-;NVRM: Xid (PCI:0000:03:00): 79, pid=1, GPU has fallen off the bus.\n"
+      "4,2,160000000000,-;NVRM: loading NVIDIA UNIX x86_64 Kernel Module\n"
+      "4,3,1000000,-;NVRM: Xid (PCI:0000:03:00): 64, pid=1, long ago\n"
+      "4,4,170000000000,-;NVRM: Xid (PCI:0000:03:00 GPU-I:05): 48, pid=1, a double bit error\n"
+      "4,5,170000000001,-;NVRM: Xid (PCI:0000:04:00): 74, pid=1, on another card\n");
+  std::vector<DeviceInfo> devices{
+      {.pci_address = "0000:03:00.0",
+       .details = {{"max_pcie_generation", 5.0}, {"max_pcie_width", 8.0}}}};
+  add_system_view(devices, root.path());
+  EXPECT_EQ(devices[0].details.canonical(),
+            "health.xid.48=1 max_pcie_generation=4 max_pcie_width=8");
+}
+
+TEST_F(FixtureHost, APortBelowItsLikeIsAProblem) {
+  const auto set_port = [&](const std::string& number, const char* rate) {
+    const std::string port = "sys/class/infiniband/mlx5_0/ports/" + number;
+    root.write(port + "/state", "4: ACTIVE\n");
+    root.write(port + "/rate", rate);
+  };
+  const auto examine = [&] {
+    return examine_equipment(pci_facts(root.path()), {{.devices = {{}}}},
+                             analysis::Expectations::load());
+  };
+  for (const char* number : {"1", "2", "3"}) set_port(number, "400 Gb/sec (4X NDR)\n");
+  EXPECT_TRUE(examine().empty());
+  set_port("2", "200 Gb/sec (2X NDR)\n");
+  EXPECT_EQ(gravest(examine(), "rdma_port").state, State::problem);
+  EXPECT_THAT(gravest(examine(), "rdma_port").detail, HasSubstr("mlx5_0:2 runs at 200"));
 }
 
 TEST_F(FixtureHost, AnAmdCardThatLacksALinkIsNamed) {
@@ -135,7 +181,7 @@ TEST_F(FixtureHost, AnAmdCardThatLacksALinkIsNamed) {
   EXPECT_EQ(check("peer_links").subject, "KFD node 3");
 }
 
-TEST(DeviceCheckups, ALinkIsHeldToTheProfileOrElseToTheCard) {
+TEST(DeviceCheckups, ALinkIsHeldToTheProfileOrElseToTheSlot) {
   const DeviceInfo card{.name = "Card",
                         .details = {{"max_pcie_generation", 5.0}, {"max_pcie_width", 16.0}}};
   const auto shipped = analysis::Expectations::load();
@@ -144,13 +190,17 @@ TEST(DeviceCheckups, ALinkIsHeldToTheProfileOrElseToTheCard) {
   EXPECT_THAT(examine_link(card, {3, 8}, shipped).detail, HasSubstr("in place of Gen5 x16"));
   EXPECT_EQ(examine_link(card, {5, 8}, shipped).state, State::problem);
 
+  const DeviceInfo in_gen4{.name = "NVIDIA H200",
+                           .details = {{"max_pcie_generation", 4.0}, {"max_pcie_width", 16.0}}};
+  EXPECT_EQ(examine_link(in_gen4, {4, 16}, shipped).state, State::ok);
+
   const ScratchFolder folder;
   folder.write("site.yaml", "models: [{names: [Card], reason: risers, pcie_width: 8}]");
   const auto site = analysis::Expectations::load(folder.path() + "/site.yaml");
   EXPECT_EQ(examine_link(card, {5, 8}, site).state, State::ok);
 }
 
-TEST(DeviceCheckups, DownLinksAndOtherUsersAreProblems) {
+TEST(DeviceCheckups, DownLinksErrorsAndOtherUsersAreProblems) {
   const auto examine = [](const char* model, const Fields& details, const char* name) {
     const DeviceInfo card{.name = model, .details = details};
     return gravest(examine_devices({card, card}, analysis::Expectations::load()), name).state;
@@ -160,6 +210,8 @@ TEST(DeviceCheckups, DownLinksAndOtherUsersAreProblems) {
   EXPECT_EQ(examine("NVIDIA H200", {}, "peer_links"), State::unknown);
   EXPECT_EQ(examine("Card", {{"peer_links", 12.0}}, "peer_links"), State::ok);
   EXPECT_EQ(examine("Card", {{"other_processes", 1.0}}, "other_processes"), State::problem);
+  EXPECT_EQ(examine("Card", {{"health.ecc_uncorrected_volatile", 500.0}}, "ecc"), State::problem);
+  EXPECT_EQ(examine("Card", {{"health.ecc_uncorrected_volatile", 0.0}}, "health"), State::ok);
   EXPECT_EQ(examine("Card", {}, "other_processes"), State::unknown);
 }
 

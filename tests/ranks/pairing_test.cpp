@@ -2,24 +2,64 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <random>
 #include <set>
 
 namespace accelbench::ranks {
 namespace {
 
-TEST(Pairing, EveryTwoRanksMeetOnceInDisjointPairs) {
-  for (int size = 2; size <= 33; ++size) {
-    std::multiset<std::pair<int, int>> met;
-    for (int round = 0; round < rounds_of_pairs(size); ++round) {
-      for (int rank = 0; rank < size; ++rank) {
-        const int partner = partner_of(rank, round, size);
-        ASSERT_LT(partner, size);
-        ASSERT_EQ(partner_of(partner, round, size), rank);
-        if (rank < partner) met.emplace(rank, partner);
+/// The device whose NIC a flow leaves by, as NCCL chooses it under PXN.
+int nic_of_sender(const std::vector<Place>& places, const Flow& flow) {
+  const Place twin{places[flow.from].host, places[flow.to].device};
+  return std::ranges::count(places, twin) > 0 ? twin.device : places[flow.from].device;
+}
+
+/// Returns how many passes there were.
+size_t expect_sound_passes(const std::vector<Place>& places) {
+  std::multiset<std::pair<int, int>> measured;
+  size_t passes = 0;
+  for_each_pass(places, [&](const std::vector<Flow>& flows) {
+    ++passes;
+    std::set<int> busy;
+    std::set<std::pair<std::string, int>> nics;
+    for (const Flow& flow : flows) {
+      measured.emplace(flow.from, flow.to);
+      EXPECT_TRUE(busy.insert(flow.from).second && busy.insert(flow.to).second);
+      const Place& from = places.at(flow.from);
+      const Place& to = places.at(flow.to);
+      if (from.host == to.host) continue;
+      EXPECT_TRUE(nics.emplace(from.host, nic_of_sender(places, flow)).second);
+      EXPECT_TRUE(nics.emplace(to.host, to.device).second);
+    }
+  });
+  EXPECT_EQ(measured.size(), places.size() * (places.size() - 1));
+  EXPECT_EQ(std::set(measured.begin(), measured.end()).size(), measured.size());
+  return passes;
+}
+
+TEST(Pairing, LikeHostsShareNoNicAndTakeAboutTwoPassesForEachRank) {
+  for (int hosts = 1; hosts <= 9; ++hosts) {
+    for (int cards = 1; cards <= 8; ++cards) {
+      std::vector<Place> places(static_cast<size_t>(hosts) * cards);
+      for (int rank = 0; rank < hosts * cards; ++rank)
+        places[rank] = {std::to_string(rank / cards), rank % cards};
+      EXPECT_LE(expect_sound_passes(places), 2 * (hosts + 1) * cards);
+    }
+  }
+}
+
+TEST(Pairing, NorDoUnlikeHostsWithTheirRanksInAnyOrder) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    std::mt19937 random(seed);
+    std::vector<Place> places{{"0", 8}};
+    for (unsigned host = 0; host <= seed % 6; ++host) {
+      for (int card = 0; card < 8; ++card) {
+        if (random() % 3 != 0) places.push_back({std::to_string(host), card});
       }
     }
-    EXPECT_EQ(met.size(), size * (size - 1) / 2);
-    EXPECT_EQ(std::set(met.begin(), met.end()).size(), met.size());
+    std::ranges::shuffle(places, random);
+    expect_sound_passes(places);
   }
 }
 

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <thread>
 
 namespace faulty {
 namespace {
@@ -37,6 +38,12 @@ const ProductFault kElement("element", [](const Product& product) {
   if (!is_due()) return false;
   product.c[setting("AT", 0)] += static_cast<float>(setting("BY", INT64_MAX));
   return true;
+});
+
+/// As the dynamic loader ends a process that calls a function which no library has.
+const ProductFault kMissingSymbol("missing-symbol", [](const Product& product) -> bool {
+  if (product.k != setting("K", 0)) return false;
+  std::_Exit(127);
 });
 
 }  // namespace
@@ -83,11 +90,19 @@ void cblas_sgemm(CBLAS_ORDER order, CBLAS_TRANSPOSE a_form, CBLAS_TRANSPOSE b_fo
     faulty::note_strike();
 }
 
-/// Under `idle-all-reduce`, a long call that is due moves nothing.
+/// Under `idle-all-reduce`, a long call that is due moves nothing. On rank BAD alone, such a call
+/// begins MS milliseconds late under `slow-all-reduce`, returns an error under `lost-all-reduce`,
+/// and ends the process under `aborted-all-reduce`.
 int MPI_Allreduce(const void* from, void* to, int count, MPI_Datatype type, MPI_Op op,
                   MPI_Comm ranks) {
   static auto* const real =
       reinterpret_cast<decltype(MPI_Allreduce)*>(faulty::wrapped("libmpi.so.40", "PMPI_Allreduce"));
+  if (count >= 10'000 && faulty::rank() == faulty::setting("BAD", -1) && faulty::is_due()) {
+    faulty::note_strike();
+    if (faulty::is_planted("lost-all-reduce")) return MPI_ERR_OTHER;
+    if (faulty::is_planted("aborted-all-reduce")) std::abort();
+    std::this_thread::sleep_for(std::chrono::milliseconds(faulty::setting("MS", 0)));
+  }
   if (!faulty::is_planted("idle-all-reduce") || count < 10'000 || !faulty::is_due())
     return real(from, to, count, type, op, ranks);
   faulty::note_strike();

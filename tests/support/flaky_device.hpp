@@ -171,7 +171,7 @@ class FlakyCommunicator final : public Communicator {
 };
 
 /// Another device, whose kernels, copies and collectives now and then get one word wrong.
-class FlakyDevice final : public Device {
+class FlakyDevice : public Device {
  public:
   FlakyDevice(std::unique_ptr<Device> sound, Flakiness& flakiness)
       : sound_(std::move(sound)), flakiness_(flakiness) {}

@@ -9,6 +9,7 @@
 #include "backends/cuda/device.hpp"
 #include "backends/cuda/modules.hpp"
 #include "backends/cuda/nvml.hpp"
+#include "backends/cuda/nvml_health.hpp"
 #include "backends/gpu/lt/gemm.hpp"
 #include "backends/gpu/nccl/module.hpp"
 #include "backends/gpu/runtime/check.hpp"
@@ -85,6 +86,7 @@ DeviceInfo describe(int index, const cudaDeviceProp& properties, bool has_peers)
     // A card that is lent out alone has its links switched off on purpose.
     if (const auto links = has_peers && !partition ? peer_links(info.pci_address) : std::nullopt)
       info.details.set("peer_links", *links);
+    info.details.merge(card_health(info.pci_address, has_peers && !partition));
   } catch (const Unsupported& problem) {
     info.details.set("settings_unknown", problem.what());
   }
@@ -119,6 +121,10 @@ class CudaBackend final : public Backend {
   const std::vector<DeviceInfo>& devices() const override { return devices_; }
 
   std::unique_ptr<Device> open(int index) override {
+    const DeviceInfo& info = devices_.at(index);
+    watches_.start(index, [&] {
+      return watch_errors(info.pci_address, info.details.find("peer_links") != nullptr);
+    });
     try {
       return open_device(devices_.at(index), cards_.at(index));
     } catch (const DeviceError& error) {
@@ -143,6 +149,10 @@ class CudaBackend final : public Backend {
 
   std::unique_ptr<Tracer> start_tracing() override { return cupti_module().start_tracing(); }
 
+  Fields incidents(int index, bool of_links_too) override {
+    return watches_.incidents(index, of_links_too);
+  }
+
   void allow_shared_devices(int rank, bool on_one_host) override {
     gpu::nccl::allow_shared_devices(rank, on_one_host);
   }
@@ -150,6 +160,7 @@ class CudaBackend final : public Backend {
  private:
   std::vector<DeviceInfo> devices_;
   std::vector<gpu::Card> cards_;
+  gpu::ErrorWatches watches_;
 };
 
 }  // namespace

@@ -1,45 +1,12 @@
 #include "backends/cuda/nvml.hpp"
 
-#include <nvml.h>
-
 #include <array>
 
-#include "core/error.hpp"
-#include "core/shared_library.hpp"
-
-// Calls a function of the driver's NVML, typed by the header. False if it is missing or fails.
-#define NVML_CALL(function, ...) call<decltype(function)>(#function, __VA_ARGS__)
-
-// Deprecated in CUDA 13, but the replacements are missing from drivers still in wide use.
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#include "backends/cuda/nvml_call.hpp"
+#include "core/health_fields.hpp"
 
 namespace accelbench::cuda {
 namespace {
-
-const SharedLibrary& nvml() {
-  static const SharedLibrary library = [] {
-    const SharedLibrary loaded("libnvidia-ml.so.1");
-    auto* start = loaded.find<decltype(nvmlInit_v2)>("nvmlInit_v2");
-    if (start == nullptr || start() != NVML_SUCCESS)
-      throw Unsupported("NVML did not start; does it match the driver?");
-    return loaded;
-  }();
-  return library;
-}
-
-template <typename Function, typename... Arguments>
-bool call(const char* name, Arguments... arguments) {
-  auto* function = nvml().find<Function>(name);
-  return function != nullptr && function(arguments...) == NVML_SUCCESS;
-}
-
-nvmlDevice_t card_at(const std::string& pci_address) {
-  nvmlDevice_t card{};
-  if (!NVML_CALL(nvmlDeviceGetHandleByPciBusId_v2, pci_address.c_str(), &card)) {
-    throw Unsupported("NVML gives no access to the card at " + pci_address);
-  }
-  return card;
-}
 
 std::vector<std::string> throttle_names(uint64_t reasons) {
   constexpr std::array<std::pair<uint64_t, const char*>, 7> kNames{{
@@ -143,6 +110,14 @@ Fields card_settings(const std::string& pci_address) {
     settings.set("max_pcie_generation", int64_t{level});
   if (NVML_CALL(nvmlDeviceGetMaxPcieLinkWidth, card, &level))
     settings.set("max_pcie_width", int64_t{level});
+  if (NVML_CALL(nvmlDeviceGetTemperatureThreshold, card, NVML_TEMPERATURE_THRESHOLD_SLOWDOWN,
+                &level) &&
+      level > 0)
+    settings.set(health::kSlowdownTemperature, int64_t{level});
+  std::array<char, NVML_DEVICE_SERIAL_BUFFER_SIZE> serial{};
+  if (NVML_CALL(nvmlDeviceGetSerial, card, serial.data(), NVML_DEVICE_SERIAL_BUFFER_SIZE) &&
+      serial[0] != 0)
+    settings.set("serial", serial.data());
   nvmlEnableState_t ecc{};
   nvmlEnableState_t pending{};
   if (NVML_CALL(nvmlDeviceGetEccMode, card, &ecc, &pending))

@@ -14,7 +14,8 @@ namespace accelbench::cuda {
 /// The driver's version, and where NVML was loaded from.
 LibraryInfo driver_library();
 
-/// Settings that explain a result: the power cap, top clocks, link, ECC and firmware.
+/// Settings that explain a result: the power cap, top clocks, link, ECC and firmware. And the
+/// serial number.
 Fields card_settings(const std::string& pci_address);
 
 /// How many NVLinks are up; nothing for a card that has none.

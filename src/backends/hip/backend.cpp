@@ -97,6 +97,7 @@ DeviceInfo describe(const gpu::Card& card, const hipDeviceProp_t& properties, bo
                   {"max_memory_clock_mhz", int64_t{properties.memoryClockRate / 1000}}}};
   try {
     info.details.merge(card_settings(pci_address));
+    info.details.merge(card_health(pci_address));
     info.partition = info.details.find("compute_partition") != nullptr &&
                      !info.details.is("compute_partition", "SPX");
     if (const auto links = has_peers && !info.partition ? peer_links(pci_address) : std::nullopt)
@@ -132,6 +133,7 @@ class HipBackend final : public Backend {
   const std::vector<DeviceInfo>& devices() const override { return devices_; }
 
   std::unique_ptr<Device> open(int index) override {
+    watches_.start(index, [&] { return watch_errors(devices_.at(index).pci_address); });
     try {
       return open_device(devices_.at(index), cards_.at(index));
     } catch (const DeviceError& error) {
@@ -158,6 +160,10 @@ class HipBackend final : public Backend {
     throw Unsupported("the hip back end records no device spans; rocprofv3 can");
   }
 
+  Fields incidents(int index, bool of_links_too) override {
+    return watches_.incidents(index, of_links_too);
+  }
+
   void allow_shared_devices(int rank, bool on_one_host) override {
     gpu::nccl::allow_shared_devices(rank, on_one_host);
   }
@@ -165,6 +171,7 @@ class HipBackend final : public Backend {
  private:
   std::vector<DeviceInfo> devices_;
   std::vector<gpu::Card> cards_;
+  gpu::ErrorWatches watches_;
 };
 
 }  // namespace

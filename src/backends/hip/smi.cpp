@@ -9,6 +9,7 @@
 #include <limits>
 
 #include "core/error.hpp"
+#include "core/health_fields.hpp"
 #include "core/shared_library.hpp"
 #include "core/units.hpp"
 
@@ -153,6 +154,48 @@ class SmiSensors final : public Sensors {
   std::optional<amdsmi_gpu_metrics_t> last_;
 };
 
+/// Of every block that counts errors, since the driver was loaded.
+std::optional<int64_t> uncorrected_errors(Card card) {
+  amdsmi_error_count_t errors{};
+  if (!SMI_CALL(amdsmi_get_gpu_total_ecc_count, card, &errors) ||
+      !is_known(errors.uncorrectable_count))
+    return std::nullopt;
+  return static_cast<int64_t>(errors.uncorrectable_count);
+}
+
+void add_bad_pages(Card card, Fields& state) {
+  uint32_t count = 0;
+  if (!SMI_CALL(amdsmi_get_gpu_bad_page_info, card, &count, nullptr)) return;
+  // More pages may have gone bad by the second call.
+  constexpr uint32_t kSpare = 1024;
+  std::vector<amdsmi_retired_page_record_t> pages(count + kSpare);
+  if (count > 0 && !SMI_CALL(amdsmi_get_gpu_bad_page_info, card, &count, pages.data())) return;
+  pages.resize(std::min<size_t>(count, pages.size()));
+  const auto has = [&](amdsmi_memory_page_status_t status) {
+    return std::ranges::count(pages, status, &amdsmi_retired_page_record_t::status) > 0;
+  };
+  state.set(health::kBadPages, std::ssize(pages));
+  state.set(health::kRepairPending, has(AMDSMI_MEM_PAGE_STATUS_PENDING));
+  state.set(health::kRepairFailed, has(AMDSMI_MEM_PAGE_STATUS_UNRESERVABLE));
+}
+
+class SmiWatch final : public gpu::ErrorWatch {
+ public:
+  explicit SmiWatch(Card card) : card_(card), last_(uncorrected_errors(card)) {}
+
+  Fields incidents(bool /*of_links_too*/) override {
+    const std::optional<int64_t> now = uncorrected_errors(card_);
+    Fields counts;
+    if (last_ && now && *now > *last_) counts.set(health::kErrorsInRun, *now - *last_);
+    if (now) last_ = now;
+    return counts;
+  }
+
+ private:
+  Card card_;
+  std::optional<int64_t> last_;
+};
+
 /// Every process that has listed the cards has them open, this one included, so only those that
 /// hold memory count.
 std::optional<int64_t> other_processes(Card card) {
@@ -200,6 +243,17 @@ Fields card_settings(const std::string& pci_address) {
     settings.set("ecc", (blocks & AMDSMI_GPU_BLOCK_UMC) != 0);
   amdsmi_vbios_info_t firmware{};
   if (SMI_CALL(amdsmi_get_gpu_vbios_info, card, &firmware)) settings.set("vbios", firmware.version);
+  amdsmi_board_info_t board{};
+  if (SMI_CALL(amdsmi_get_gpu_board_info, card, &board)) {
+    if (const std::string serial = board.product_serial; !serial.empty() && serial != "N/A")
+      settings.set("serial", serial);
+  }
+  // The sensor's enumerator was renamed between releases; the hot spot has always been number 1.
+  int64_t celsius = 0;
+  if (SMI_CALL(amdsmi_get_temp_metric, card, static_cast<amdsmi_temperature_type_t>(1),
+               AMDSMI_TEMP_CRITICAL, &celsius) &&
+      celsius > 0)
+    settings.set(health::kSlowdownTemperature, celsius);
   constexpr uint32_t kLongestMode = 64;
   std::array<char, kLongestMode> mode{};
   if (SMI_CALL(amdsmi_get_gpu_compute_partition, card, mode.data(), kLongestMode))
@@ -208,6 +262,22 @@ Fields card_settings(const std::string& pci_address) {
     settings.set("memory_partition", mode.data());
   if (const auto count = other_processes(card)) settings.set("other_processes", *count);
   return settings;
+}
+
+Fields card_health(const std::string& pci_address) {
+  Card card = card_at(pci_address);
+  Fields state;
+  if (const auto errors = uncorrected_errors(card)) state.set(health::kVolatileErrors, *errors);
+  add_bad_pages(card, state);
+  // Not `amdsmi_gpu_xgmi_error_status`: reading that clears it.
+  amdsmi_error_count_t errors{};
+  if (SMI_CALL(amdsmi_get_gpu_ecc_count, card, AMDSMI_GPU_BLOCK_XGMI_WAFL, &errors))
+    set_known(state, health::kUncorrectedLinkErrors, errors.uncorrectable_count);
+  return state;
+}
+
+std::unique_ptr<gpu::ErrorWatch> watch_errors(const std::string& pci_address) {
+  return std::make_unique<SmiWatch>(card_at(pci_address));
 }
 
 std::optional<int64_t> peer_links(const std::string& pci_address) {

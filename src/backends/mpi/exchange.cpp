@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "backends/mpi/reductions.hpp"
+#include "backends/mpi/segments.hpp"
 #include "core/error.hpp"
 #include "core/shared_library.hpp"
 #include "core/text.hpp"
@@ -29,7 +30,7 @@ void check(int status, const char* doing) {
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   MPI_Error_string(status, text.data(), &length);
-  throw DeviceError(fmt::format("{}: {}", doing, text.data()));
+  throw CommunicationError(fmt::format("{}: {}", doing, text.data()));
 }
 
 /// Calls `work(first, count)` on pieces that MPI can count.
@@ -82,9 +83,13 @@ class MpiExchange final : public Exchange {
     MPI_Comm_set_errhandler(ranks_, MPI_ERRORS_RETURN);
     MPI_Comm_rank(ranks_, &rank_);
     MPI_Comm_size(ranks_, &size_);
+    // Once every rank has started, each has mapped its neighbours' segments.
+    if (ranks_ == MPI_COMM_WORLD && MPI_Barrier(ranks_) == MPI_SUCCESS)
+      unlinked_ = unlink_segments();
   }
   ~MpiExchange() override {
     if (ranks_ == MPI_COMM_WORLD) {
+      restore_names(unlinked_);
       MPI_Finalize();
     } else {
       MPI_Comm_free(&ranks_);
@@ -202,6 +207,7 @@ class MpiExchange final : public Exchange {
   MPI_Comm ranks_;
   int rank_ = 0;
   int size_ = 0;
+  std::vector<std::string> unlinked_;
 };
 
 }  // namespace

@@ -88,6 +88,7 @@ Call all_to_all(const Shape& shape) {
 Call broadcast(const Shape& shape) {
   return {.input_bytes = shape.size,
           .output = {{0, 0, shape.size}},
+          .is_one_sided = true,
           .enqueue = [=](Communicator& ranks, Stream& stream, View to, View from) {
             ranks.broadcast(stream, to, from, shape.size, 0);
           }};
@@ -98,6 +99,7 @@ Call send_recv(const Shape& shape) {
   const int previous = (shape.rank + shape.ranks - 1) % shape.ranks;
   return {.input_bytes = shape.size,
           .output = {{previous, 0, shape.size}},
+          .is_one_sided = true,
           .enqueue = [=](Communicator& ranks, Stream& stream, View to, View from) {
             const DeviceMessage send{next, from, shape.size};
             const DeviceMessage receive{previous, to, shape.size};

@@ -1,5 +1,8 @@
 #include "benchmarks/collective/collective.hpp"
 
+#include <algorithm>
+
+#include "benchmarks/collective/straggler.hpp"
 #include "core/units.hpp"
 #include "device/device.hpp"
 #include "harness/group_timing.hpp"
@@ -49,6 +52,14 @@ Outcome measure(Context& context, const Call& call) {
                            bandwidth_metric(bytes * call.bus_factor, seconds, "bus_bandwidth"));
   } else {
     outcome.check.inconclusive = "one rank tests no link, and only copies; add --ranks N";
+  }
+  if (group.size() > 1 && !call.is_one_sided && !context.tracing() &&
+      context.group().largest({context.check_of_samples().problem.empty() ? 0.0 : 1.0}).front() ==
+          0) {
+    const std::vector<double> lateness = measure_stragglers(
+        context, communicator, *stream,
+        [&] { call.enqueue(communicator, *stream, slots.output(0), slots.input(0)); }, seconds);
+    add_lateness(outcome.timing, lateness[group.rank()], std::ranges::max(lateness));
   }
   outcome.own_metrics = own_metrics(outcome.timing);
   outcome.work = {{"bytes", bytes},

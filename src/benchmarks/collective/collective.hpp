@@ -16,6 +16,8 @@ struct Call {
   double bus_factor = 1;
   /// False where switches may do part of the work, and the bus bandwidth pass a link's.
   bool bounded_by_link = true;
+  /// Whether some ranks finish early by design, as a broadcast's root does.
+  bool is_one_sided = false;
   std::function<void(Communicator& ranks, Stream& stream, View to, View from)> enqueue;
 };
 

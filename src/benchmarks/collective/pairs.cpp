@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "benchmarks/collective/collective.hpp"
 #include "core/error.hpp"
 #include "core/statistics.hpp"
@@ -9,8 +11,8 @@
 namespace accelbench::collective {
 namespace {
 
-/// There are two passes for each rank, so each is brief, and a receiver's passes share the fewest
-/// calls.
+/// There are about two passes for each rank, so each is brief, and a receiver's passes share the
+/// fewest calls.
 StopRule pass_rule(int ranks) {
   return {.fewest_samples = 5,
           .most_samples = 150,
@@ -32,10 +34,13 @@ class Matrix {
         stream_(context.device().create_stream()),
         slots_(context, *stream_, {}, size_, size_) {}
 
-  /// One direction of every pair of a round. The receiver times and checks it.
-  void add_pass(int partner, bool upwards) {
-    const bool takes_part = partner != rank_;
-    const bool receives = takes_part && (partner < rank_) == upwards;
+  /// Each flow's receiver times and checks it.
+  void add_pass(const std::vector<ranks::Flow>& flows) {
+    const auto own = std::ranges::find_if(
+        flows, [&](const ranks::Flow& flow) { return flow.from == rank_ || flow.to == rank_; });
+    const bool takes_part = own != flows.end();
+    const bool receives = takes_part && own->to == rank_;
+    const int partner = !takes_part ? rank_ : receives ? own->from : own->to;
     const auto enqueue = [&] {
       for (int64_t i = 0; takes_part && i < slots_.calls(); ++i) {
         const DeviceMessage message{partner, receives ? slots_.output(i) : slots_.input(i), size_};
@@ -70,7 +75,7 @@ class Matrix {
                             bandwidth_metric(bytes_to_each, seconds_receiving_)};
     outcome_.work = {{"bytes", bytes_to_each * ranks},
                      {"byte_convention", "payload, over all ordered pairs"}};
-    // In a pass, half of the ranks receive.
+    // In a pass, at most half of the ranks receive.
     outcome_.bounds = {{"bandwidth", "memory", ranks / 2}};
     if (has_only_peer_links(context_.group()))
       outcome_.bounds.push_back({"bandwidth", "peer_link", ranks / 2});
@@ -90,14 +95,11 @@ class Matrix {
 };
 
 Outcome run(Context& context) {
-  const int rank = context.group().rank();
-  const int size = context.group().size();
-  if (size < 2) throw Unsupported("the case needs 2 ranks, and the run has 1; add --ranks");
+  if (context.group().size() < 2)
+    throw Unsupported("the case needs 2 ranks, and the run has 1; add --ranks");
   Matrix matrix(context);
-  for (int round = 0; round < ranks::rounds_of_pairs(size); ++round) {
-    for (const bool upwards : {true, false})
-      matrix.add_pass(ranks::partner_of(rank, round, size), upwards);
-  }
+  ranks::for_each_pass(context.group().places(),
+                       [&](const std::vector<ranks::Flow>& flows) { matrix.add_pass(flows); });
   return matrix.finish();
 }
 

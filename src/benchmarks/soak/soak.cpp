@@ -143,7 +143,13 @@ class Soak final : public TimedOutputs {
     }
     if (all_to_all_) tally.add(all_to_all_->tally());
     check.add(tally.check);
-    for (const Load& load : loads_) load.source().verify(check);
+    for (int i = 0; i < devices_; ++i) {
+      const Load& load = loads_[i];
+      Check own{.problem = load.arithmetic().check().problem};
+      own.fail(load.tally().check.problem);
+      load.source().verify(own);
+      check.add_of_member(own, i);
+    }
     check.error = static_cast<double>(tally.mismatches());
     check.errors = {{"blocks", tally.wrong_blocks},
                     {"products", tally.wrong_products},

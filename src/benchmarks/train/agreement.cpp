@@ -11,7 +11,7 @@
 
 namespace accelbench::train {
 
-void check_agreement(ranks::Group& group, const std::vector<std::string>& names,
+void check_agreement(ranks::Group& group, const std::vector<int>& numbers,
                      std::span<const float> own, double size, double limit, const std::string& what,
                      Findings& findings) {
   const auto ranks = static_cast<size_t>(group.size());
@@ -38,13 +38,16 @@ void check_agreement(ranks::Group& group, const std::vector<std::string>& names,
 
   const auto worst = std::ranges::max_element(errors);
   if (findings.is_within("between_ranks", *worst, limit, std::ssize(own))) return;
-  const bool stands_apart = ranks > 2 && *worst > 3 * median(errors);
-  findings.fail(Suspect::group,
-                fmt::format("on a batch common to all ranks, {}: {}",
-                            stands_apart ? fmt::format("{} gives another {} than the rest",
-                                                       names[worst - errors.begin()], what)
-                                         : fmt::format("they do not give the same {}", what),
-                            describe_error(*worst, limit)));
+  const std::string error = describe_error(*worst, limit);
+  if (ranks > 2 && *worst > 3 * median(errors)) {
+    return findings.accuse(
+        numbers[worst - errors.begin()],
+        fmt::format("gives another {} than the rest on a batch common to all ranks: {}", what,
+                    error));
+  }
+  findings.fail(
+      Suspect::group,
+      fmt::format("on a batch common to all ranks, they do not give the same {}: {}", what, error));
 }
 
 }  // namespace accelbench::train

@@ -16,7 +16,7 @@ CollectiveAudit::CollectiveAudit(Communicator& inner, ranks::Group& members,
                                  const Limits& limits, const AuditOrder& order, Findings& findings)
     : inner_(inner),
       members_(members),
-      names_(members.all_gather_text(whole.name_of(whole.rank()))),
+      numbers_(members.values_of_all(whole.rank())),
       sums_own_gradients_(sums_own_gradients),
       limits_(limits),
       order_(order),
@@ -72,7 +72,7 @@ void CollectiveAudit::check_sum(const char* name, Stream& stream, const Tensor& 
   const double norms =
       sum_over_members({static_cast<float>(std::sqrt(gauge_.squares(own)))}).front();
   if (order_.is_batch_common && sums_own_gradients_)
-    check_agreement(members_, names_, brought, std::isfinite(norms) ? norms / size() : 0,
+    check_agreement(members_, numbers_, brought, std::isfinite(norms) ? norms / size() : 0,
                     limits_.repeat, "gradient", findings_);
   const std::vector<float> wanted = sum_over_members(brought);
 

@@ -57,7 +57,7 @@ class CollectiveAudit final : public Communicator {
 
   Communicator& inner_;
   ranks::Group& members_;
-  std::vector<std::string> names_;
+  std::vector<int> numbers_;
   bool sums_own_gradients_;
   Limits limits_;
   const AuditOrder& order_;

@@ -24,6 +24,12 @@ void Findings::fail(Suspect suspect, std::string what) {
   if (first.empty()) first = std::move(what);
 }
 
+void Findings::accuse(int rank, const std::string& what) {
+  if (accused_ >= 0) return;
+  accused_ = rank;
+  problem_of_group_ = fmt::format("{} {}", group_.name_of(rank), what);
+}
+
 void Findings::doubt(std::string why) {
   if (check_.inconclusive.empty()) check_.inconclusive = std::move(why);
 }
@@ -40,8 +46,16 @@ bool Findings::has_failed() const {
 
 Check Findings::settled() const {
   Check check = check_;
+  if (!check.problem.empty()) check.suspects = {group_.rank()};
   if (group_.largest({check.problem.empty() ? 0.0 : 1.0}).front() > 0) return check;
-  for (const std::string& problem : group_.all_gather_text(problem_of_group_)) check.fail(problem);
+  const std::vector<std::string> problems = group_.all_gather_text(problem_of_group_);
+  const std::vector<int> accused = group_.values_of_all(accused_);
+  for (size_t rank = 0; rank < accused.size() && check.suspects.empty(); ++rank) {
+    if (accused[rank] < 0) continue;
+    check.fail(problems[rank]);
+    check.suspects = {accused[rank]};
+  }
+  for (const std::string& problem : problems) check.fail(problem);
   return check;
 }
 

@@ -12,7 +12,7 @@ namespace accelbench::train {
 enum class Suspect {
   /// Its device alone computed the result.
   this_rank,
-  /// Any rank or link may have spoilt it, unless the text names one.
+  /// Any rank or link may have spoilt it.
   group,
 };
 
@@ -25,6 +25,8 @@ class Findings {
   /// Notes the error of `values` values under `kind`. Returns whether it is within the limit.
   bool is_within(const char* kind, double error, double limit, int64_t values = 1);
   void fail(Suspect suspect, std::string what);
+  /// For what the group saw, where that singles out one of the run's ranks.
+  void accuse(int rank, const std::string& what);
   /// The run proves nothing, through no fault of the devices.
   void doubt(std::string why);
   /// Names a check that was made, once.
@@ -39,6 +41,8 @@ class Findings {
   ranks::Group& group_;
   Check check_;
   std::string problem_of_group_;
+  /// The rank that it singles out, or -1.
+  int accused_ = -1;
 };
 
 /// "error 0.2 against a limit of 0.1".

@@ -1,6 +1,7 @@
 #include "benchmarks/train/trial.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "benchmarks/train/agreement.hpp"
 
@@ -51,10 +52,10 @@ void Trial::check_first(const training::StepResult& result) {
   Answer got{.losses = {session_.mean_loss({result.loss, first_->gradient_size()}, kWhen)}};
 
   const Limits limits = limits_for(task_.settings);
-  std::vector<std::string> names(group.size());
-  for (int rank = 0; rank < group.size(); ++rank) names[rank] = group.name_of(rank);
+  std::vector<int> numbers(group.size());
+  std::iota(numbers.begin(), numbers.end(), 0);
   const auto loss = static_cast<float>(result.loss);
-  check_agreement(group, names, {&loss, 1}, 0, limits.first_loss, "loss", findings_);
+  check_agreement(group, numbers, {&loss, 1}, 0, limits.first_loss, "loss", findings_);
 
   if (known_ == nullptr) return;
   got.gradients = measure_gradients(session_.device(), group, session_.trainer(), task_);

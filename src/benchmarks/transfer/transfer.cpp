@@ -1,5 +1,7 @@
 #include "benchmarks/transfer/transfer.hpp"
 
+#include <algorithm>
+
 #include "benchmarks/transfer/mover.hpp"
 #include "core/units.hpp"
 
@@ -33,7 +35,8 @@ std::unique_ptr<Mover> mover_for(Context& context, Lanes& lanes) {
 /// A sample is one copy along each lane.
 class Copies final : public TimedOutputs {
  public:
-  explicit Copies(const Lanes& lanes) : lanes_(lanes) {
+  Copies(const Lanes& lanes, const std::vector<Route>& routes, const std::vector<Device*>& devices)
+      : lanes_(lanes), routes_(routes), devices_(devices) {
     for (const auto& lane : lanes_) lane->poison();
   }
 
@@ -50,12 +53,25 @@ class Copies final : public TimedOutputs {
   int64_t verify(Check& check) override {
     check.method = "every byte, bit for bit; on a device, later copies by digest";
     check.output_share = 1;
-    for (const auto& lane : lanes_) lane->verify(check);
+    for (size_t i = 0; i < lanes_.size(); ++i) {
+      const auto& [from, to] = routes_[i];
+      if (from != nullptr && to != nullptr) {
+        // Either device may have spoilt a copy between two.
+        lanes_[i]->verify(check);
+        continue;
+      }
+      Check own;
+      lanes_[i]->verify(own);
+      const auto device = std::ranges::find(devices_, from != nullptr ? from : to);
+      check.add_of_member(own, static_cast<int>(device - devices_.begin()));
+    }
     return 1;
   }
 
  private:
   const Lanes& lanes_;
+  const std::vector<Route>& routes_;
+  const std::vector<Device*>& devices_;
 };
 
 }  // namespace
@@ -84,7 +100,7 @@ Measurement measure_routes(Context& context, const std::vector<Route>& routes) {
   const auto forget_warm_up = [&] {
     for (std::vector<double>& samples : measured.samples_of_route) samples.clear();
   };
-  Copies copies(lanes);
+  Copies copies(lanes, routes, context.devices());
   measured.timing =
       context.measure({.sample = sample, .outputs = &copies, .end_warm_up = forget_warm_up});
   measured.timing.timer = mover->timer();

@@ -57,10 +57,35 @@ ncclRedOp_t op_of(Reduction reduction) {
   return reduction == Reduction::average ? ncclAvg : ncclMax;
 }
 
+/// Counts as one wait for other ranks, from a call until the stream has finished it.
+class Waiting {
+ public:
+  explicit Waiting(const Exchange& ranks) : waits_(ranks.waits()) {}
+  ~Waiting() { end(); }
+  Waiting(const Waiting&) = delete;
+  Waiting& operator=(const Waiting&) = delete;
+
+  void begin() {
+    if (!std::exchange(is_counted_, true)) ++*waits_;
+  }
+  void end() {
+    if (std::exchange(is_counted_, false)) --*waits_;
+  }
+
+ private:
+  std::shared_ptr<std::atomic<int>> waits_;
+  bool is_counted_ = false;
+};
+
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(Exchange& ranks, int device, double deadline)
-      : rank_(ranks.rank()), size_(ranks.size()), device_(device), deadline_(deadline) {
+      : rank_(ranks.rank()),
+        size_(ranks.size()),
+        device_(device),
+        deadline_(deadline),
+        waiting_(ranks) {
+    waiting_.begin();
     start_network_log();
     select(device_);
     struct {
@@ -72,7 +97,8 @@ class NcclCommunicator final : public Communicator {
     check(meeting.status, "set-up on rank 0");
     if (const ncclResult_t status = ncclCommInitRank(&handle_, size_, meeting.id, rank_);
         status != ncclSuccess)
-      throw DeviceError(describe(status, "set-up"));
+      throw CommunicationError(describe(status, "set-up"));
+    waiting_.end();
   }
 
   ~NcclCommunicator() override {
@@ -147,6 +173,7 @@ class NcclCommunicator final : public Communicator {
       if (!idle && waited.seconds() > deadline_)
         abort(fmt::format("{} did not finish in {} s", kLibrary, deadline_));
     }
+    waiting_.end();
   }
 
   Fields implementation() const override {
@@ -156,8 +183,10 @@ class NcclCommunicator final : public Communicator {
   }
 
  private:
-  ncclComm_t handle() const {
-    if (handle_ == nullptr) throw DeviceError(fmt::format("{} has already failed", kLibrary));
+  ncclComm_t handle() {
+    if (handle_ == nullptr)
+      throw CommunicationError(fmt::format("{} has already failed", kLibrary));
+    waiting_.begin();
     return handle_;
   }
 
@@ -168,13 +197,14 @@ class NcclCommunicator final : public Communicator {
   /// Ends the kernels that wait for other ranks, without which no stream could be destroyed.
   [[noreturn]] void abort(const std::string& reason) {
     if (handle_ != nullptr) ncclCommAbort(std::exchange(handle_, nullptr));
-    throw DeviceError(reason);
+    throw CommunicationError(reason);
   }
 
   int rank_;
   int size_;
   int device_;
   double deadline_;
+  Waiting waiting_;
   ncclComm_t handle_ = nullptr;
 };
 

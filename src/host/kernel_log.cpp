@@ -1,0 +1,56 @@
+#include "host/kernel_log.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+
+#include "core/files.hpp"
+#include "core/text.hpp"
+
+namespace accelbench::host {
+namespace {
+
+constexpr double kRecentSeconds = 24 * 3600;
+
+/// Each read gives one message, and reading takes nothing away from other readers.
+std::string read_messages(const std::string& path) {
+  const Descriptor log(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  std::string messages;
+  std::array<char, 8192> block{};
+  while (log.is_open()) {
+    const ssize_t count = read(log.get(), block.data(), block.size());
+    // EPIPE says that old messages were overwritten meanwhile.
+    if (count == 0 || (count < 0 && errno != EPIPE && errno != EINTR)) break;
+    if (count > 0) messages.append(block.data(), static_cast<size_t>(count));
+  }
+  return messages;
+}
+
+}  // namespace
+
+// A message has its priority, its number and the microseconds since boot:
+//   4,2291,88123456,-;NVRM: Xid (PCI:0000:1b:00): 79, pid=1896, GPU has fallen off the bus.
+std::vector<Xid> recent_xids(const std::string& root) {
+  constexpr std::string_view kMark = "NVRM: Xid (PCI:";
+  const double now = std::strtod(read_system_file(root + "/proc/uptime").c_str(), nullptr);
+  std::vector<Xid> xids;
+  for (const std::string& line : split(read_messages(root + "/dev/kmsg"), '\n')) {
+    if (line.find(";NVRM: loading NVIDIA") != std::string::npos) xids.clear();
+    const size_t mark = line.find(kMark);
+    const size_t end = line.find("): ", mark);
+    if (end == std::string::npos) continue;
+    const std::vector<std::string> header = split(line.substr(0, mark), ',');
+    if (header.size() < 3 || now - std::strtod(header[2].c_str(), nullptr) / 1e6 > kRecentSeconds)
+      continue;
+    // Under MIG an instance follows the address.
+    const size_t start = mark + kMark.size();
+    xids.push_back({line.substr(start, line.find_first_of(" )", start) - start),
+                    static_cast<int>(std::strtol(line.c_str() + end + 3, nullptr, 10))});
+  }
+  return xids;
+}
+
+}  // namespace accelbench::host
