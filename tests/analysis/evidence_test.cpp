@@ -110,7 +110,7 @@ class Fleet : public testing::Test {
   std::string found(int i) { return summary_of(clues(i)); }
   double share(int i) { return Evidence({&run}, expectations).slot_share(at(i)); }
 
-  Run run;
+  results::Run run;
   Expectations expectations = Expectations::load();
 };
 

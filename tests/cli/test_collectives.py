@@ -83,7 +83,9 @@ def test_a_slow_rank_shows_in_its_own_figures_and_is_diagnosed(tool):
 @pytest.mark.parametrize(("ranks", "bad"), [(2, 0), (3, 2), (4, 1)])
 def test_a_rank_that_is_really_slow_stands_out(tool, ranks, bad):
     line = f"collective.all_reduce --ranks {ranks} --set size=1MiB"
-    tool.run(line, env=planted("slow-all-reduce", bad=bad, ms=100))
+    # Ranks that spin on a busy machine would drown the fault in noise.
+    yielding = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+    tool.run(line, env=planted("slow-all-reduce", bad=bad, ms=100) | yielding)
     (record,) = tool.records()
     assert "injected" not in record
     others = record["ranks"]
