@@ -31,13 +31,16 @@ struct Heat {
   bool has_cooled() const { return !is_slowed && excess < -kHysteresis; }
 };
 
+/// A driver that gives it as an offset, or in other units, would make every card seem hot, or none.
+double slowdown_of(const DeviceInfo& device) {
+  const double given = results::number_in(device.details, health::kSlowdownTemperature).value_or(0);
+  return given >= 70 && given <= 130 ? given : kUsualSlowdown;
+}
+
 /// Sensors that cannot be read show no heat.
 class Thermometer {
  public:
-  explicit Thermometer(Device& device)
-      : hot_c_(results::number_in(device.info().details, health::kSlowdownTemperature)
-                   .value_or(kUsualSlowdown) -
-               kHotMargin) {
+  explicit Thermometer(Device& device) : hot_c_(slowdown_of(device.info()) - kHotMargin) {
     try {
       sensors_ = device.sensors();
     } catch (const Unsupported&) {

@@ -114,6 +114,18 @@ def test_a_cancelled_job_leaves_no_error_in_whatever_order_it_is_signalled(tool,
 
 
 @needs_mpi
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_launcher_that_is_killed_leaves_no_error_and_no_shared_memory(tool, stop):
+    launcher = start_and_reach_second_case(tool, prefix=mpirun(3))
+    files = shared_memory_of(process_of_rank_2(tool))
+    launcher.send_signal(stop)
+    launcher.communicate(timeout=100)
+    wait_for(lambda: not processes_in(tool.folder))
+    assert set(tool.statuses()) == {"passed"}
+    assert not [file for file in files if os.path.exists(file)]
+
+
+@needs_mpi
 def test_ranks_that_are_silent_for_a_full_disk_are_not_accused(tool):
     line = "collective.all_reduce --set size=8 --inject hang@1 --timeout 4"
     process = subprocess.Popen(

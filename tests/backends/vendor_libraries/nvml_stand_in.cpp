@@ -18,7 +18,7 @@ nvmlReturn_t answer() {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,readability-named-parameter)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 nvmlReturn_t nvmlInit_v2() { return NVML_SUCCESS; }
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char*, nvmlDevice_t*) { return NVML_SUCCESS; }
 
@@ -76,4 +76,4 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t, nvmlEventData_t* event, unsigne
   posed_card().xids.pop_back();
   return NVML_SUCCESS;
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name,readability-named-parameter)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -17,7 +17,7 @@ amdsmi_status_t answer() {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,readability-named-parameter)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 amdsmi_status_t amdsmi_init(uint64_t) { return AMDSMI_STATUS_SUCCESS; }
 amdsmi_status_t amdsmi_get_processor_handle_from_bdf(amdsmi_bdf_t, amdsmi_processor_handle*) {
   return AMDSMI_STATUS_SUCCESS;
@@ -51,4 +51,4 @@ amdsmi_status_t amdsmi_get_gpu_bad_page_info(amdsmi_processor_handle, uint32_t* 
                                                    : AMDSMI_MEM_PAGE_STATUS_RESERVED;
   return answer();
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name,readability-named-parameter)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
