@@ -71,6 +71,17 @@ void decode_each(const std::byte* from, float* to, int64_t count, Widen widen) {
   for (int64_t i = 0; i < count; ++i) to[i] = widen(bits[i]);
 }
 
+/// From a table, because `widen` branches on bits that are random.
+template <const auto& Format>
+void decode_bytes(const std::byte* from, float* to, int64_t count) {
+  static const std::array<float, 256> table = [] {
+    std::array<float, 256> values{};
+    for (uint32_t bits = 0; bits < values.size(); ++bits) values[bits] = Format.widen(bits);
+    return values;
+  }();
+  decode_each<uint8_t>(from, to, count, [](uint8_t bits) { return table[bits]; });
+}
+
 template <typename Bits, typename Narrow>
 void encode_each(const float* from, std::byte* to, int64_t count, Narrow narrow) {
   auto* bits = reinterpret_cast<Bits*>(to);
@@ -113,10 +124,9 @@ void decode(DType dtype, const std::byte* from, float* to, int64_t count) {
       return decode_each<uint16_t>(from, to, count,
                                    [](uint16_t bits) { return kFp16.widen(bits); });
     case DType::fp8:
-      return decode_each<uint8_t>(from, to, count, [](uint8_t bits) { return kFp8.widen(bits); });
+      return decode_bytes<kFp8>(from, to, count);
     case DType::fp8_e5m2:
-      return decode_each<uint8_t>(from, to, count,
-                                  [](uint8_t bits) { return kFp8E5m2.widen(bits); });
+      return decode_bytes<kFp8E5m2>(from, to, count);
     default:
       refuse(dtype);
   }

@@ -19,7 +19,7 @@ class WeightedSum {
   /// `bound` is the weight's size before any cancellation within it.
   void add(double weight, double bound, const float* vector) {
     const int64_t length = std::ssize(sum_);
-    for (int64_t i = 0; i < length; ++i) sum_[i] += weight * vector[i];
+    add_scaled(sum_.data(), weight, vector, length);
     squares_ += bound * bound * dot(vector, vector, length) / static_cast<double>(length);
   }
 
@@ -32,14 +32,41 @@ class WeightedSum {
   double squares_ = 0;
 };
 
-/// One sample's keys and values.
-struct KeysAndValues {
+/// One sample's keys and values, a head at a time, since a query reads one head's in a row.
+class KeysAndValues {
+ public:
   KeysAndValues(const Attention& op, const Reference& reference, int64_t sample)
-      : k(reference.row(Attention::kK, sample, op.key_offset(1, 0, 0))),
-        v(reference.row(Attention::kV, sample, op.key_offset(1, 0, 0))) {}
+      : op_(op),
+        k_(by_head(reference, Attention::kK, sample)),
+        v_(by_head(reference, Attention::kV, sample)) {}
 
-  std::vector<float> k;
-  std::vector<float> v;
+  // Those that this head of the queries attends to.
+  const float* k(int64_t key, int64_t head) const {
+    return &k_[offset(key, head / op_.heads_per_group())];
+  }
+  const float* v(int64_t key, int64_t head) const {
+    return &v_[offset(key, head / op_.heads_per_group())];
+  }
+
+ private:
+  int64_t offset(int64_t key, int64_t kv_head) const {
+    return (kv_head * op_.keys + key) * op_.head_size;
+  }
+
+  std::vector<float> by_head(const Reference& reference, int slot, int64_t sample) const {
+    const std::vector<float> stored = reference.row(slot, sample, op_.key_offset(1, 0, 0));
+    std::vector<float> values(stored.size());
+    for (int64_t key = 0; key < op_.keys; ++key) {
+      for (int64_t head = 0; head < op_.kv_heads; ++head)
+        std::copy_n(&stored[op_.key_offset(0, key, head)], op_.head_size,
+                    &values[offset(key, head)]);
+    }
+    return values;
+  }
+
+  const Attention& op_;
+  std::vector<float> k_;
+  std::vector<float> v_;
 };
 
 /// A query or a key of one sample.
@@ -65,14 +92,11 @@ void expect_output(const Attention& op, Reference& reference, const KeysAndValue
                    const std::vector<float>& all_q, int64_t sample, int64_t query, int64_t head) {
   const int64_t at = op.query_offset(sample, query, head);
   const float* q = &all_q[op.query_offset(0, query, head)];
-  const auto key_at = [&](int64_t key) {
-    return op.key_offset(0, key, head / op.heads_per_group());
-  };
 
   std::vector<double> scores(op.visible_keys(query));
   double largest = -std::numeric_limits<double>::infinity();
   for (int64_t key = 0; key < std::ssize(scores); ++key) {
-    scores[key] = op.score_scale() * dot(q, &kv.k[key_at(key)], op.head_size);
+    scores[key] = op.score_scale() * dot(q, kv.k(key, head), op.head_size);
     largest = std::max(largest, scores[key]);
   }
   double denominator = 0;
@@ -82,7 +106,7 @@ void expect_output(const Attention& op, Reference& reference, const KeysAndValue
   WeightedSum o(op.head_size);
   for (int64_t key = 0; key < std::ssize(scores); ++key) {
     const double probability = std::exp(scores[key] - log_sum);
-    o.add(probability, probability, &kv.v[key_at(key)]);
+    o.add(probability, probability, kv.v(key, head));
   }
   o.expect(reference, Attention::kO, at);
   if (op.for_backward)
@@ -108,8 +132,7 @@ class SampleGradients {
     WeightedSum d_q(op_.head_size);
     for (int64_t key = 0; key < op_.visible_keys(query); ++key) {
       const Pair pair = pair_of(query, head, key);
-      d_q.add(pair.d_score, pair.d_score_bound,
-              &kv_.k[op_.key_offset(0, key, head / op_.heads_per_group())]);
+      d_q.add(pair.d_score, pair.d_score_bound, kv_.k(key, head));
     }
     d_q.expect(reference_, Op::kDQ, op_.query_offset(sample_, query, head));
   }
@@ -141,10 +164,9 @@ class SampleGradients {
   Pair pair_of(int64_t query, int64_t head, int64_t key) const {
     const int64_t size = op_.head_size;
     const int64_t query_at = op_.query_offset(0, query, head);
-    const int64_t key_at = op_.key_offset(0, key, head / op_.heads_per_group());
-    const double score = op_.score_scale() * dot(&q_[query_at], &kv_.k[key_at], size);
+    const double score = op_.score_scale() * dot(&q_[query_at], kv_.k(key, head), size);
     const double probability = std::exp(score - log_sum_[op_.log_sum_offset(0, query, head)]);
-    const double d_probability = dot(&d_o_[query_at], &kv_.v[key_at], size);
+    const double d_probability = dot(&d_o_[query_at], kv_.v(key, head), size);
     const double row_mean = dot(&d_o_[query_at], &o_[query_at], size);
     const double weight = op_.score_scale() * probability;
     return {probability, weight * (d_probability - row_mean),

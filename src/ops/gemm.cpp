@@ -41,9 +41,8 @@ void expect_checksums(const Gemm& op, Reference& reference) {
   const double w_size =
       read_rows(reference, Gemm::kW, op.n, k, [&](int64_t first, const std::vector<float>& w) {
         for (int64_t row = 0; row < std::ssize(w) / k; ++row) {
-          double* sum = &summed[(first + row) / checksums.width * k];
-          const double sign = checksums.signs[first + row];
-          for (int64_t i = 0; i < k; ++i) sum[i] += sign * w[row * k + i];
+          add_scaled(&summed[(first + row) / checksums.width * k], checksums.signs[first + row],
+                     &w[row * k], k);
         }
       });
 
@@ -51,12 +50,9 @@ void expect_checksums(const Gemm& op, Reference& reference) {
   const double x_size =
       read_rows(reference, Gemm::kX, op.m, k, [&](int64_t first, const std::vector<float>& x) {
         parallel_for(std::ssize(x) / k, blocks * k, [&](int64_t row) {
-          for (int64_t block = 0; block < blocks; ++block) {
-            double sum = 0;
-#pragma omp simd reduction(+ : sum)
-            for (int64_t i = 0; i < k; ++i) sum += x[row * k + i] * summed[block * k + i];
-            checksums.sums[(first + row) * blocks + block] = sum;
-          }
+          for (int64_t block = 0; block < blocks; ++block)
+            checksums.sums[(first + row) * blocks + block] =
+                dot(&x[row * k], &summed[block * k], k);
         });
       });
   checksums.magnitude = x_size * w_size * std::sqrt(static_cast<double>(k));

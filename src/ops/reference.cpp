@@ -5,8 +5,34 @@
 #include <numeric>
 
 #include "core/synthetic.hpp"
+#include "core/vectorised.hpp"
 
 namespace accelbench::ops {
+namespace {
+
+/// With enough separate sums to hide an addition's latency.
+template <typename T>
+[[gnu::always_inline]] inline double dot_of(const float* a, const T* b, int64_t count) {
+  double sum = 0;
+#pragma omp simd reduction(+ : sum) simdlen(16)
+  for (int64_t i = 0; i < count; ++i) sum += static_cast<double>(a[i]) * static_cast<double>(b[i]);
+  return sum;
+}
+
+ACCELBENCH_VECTORISED double dot_of_floats(const float* a, const float* b, int64_t count) {
+  return dot_of(a, b, count);
+}
+
+ACCELBENCH_VECTORISED double dot_of_mixed(const float* a, const double* b, int64_t count) {
+  return dot_of(a, b, count);
+}
+
+ACCELBENCH_VECTORISED void add_scaled_floats(double* sum, double weight, const float* values,
+                                             int64_t count) {
+  for (int64_t i = 0; i < count; ++i) sum[i] += weight * values[i];
+}
+
+}  // namespace
 
 int64_t Reference::affordable(int64_t cost) const {
   return std::max<int64_t>(2, effort_.budget / cost);
@@ -67,11 +93,11 @@ const std::vector<Expected>& Reference::expected() {
   return expected_;
 }
 
-double dot(const float* a, const float* b, int64_t count) {
-  double sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int64_t i = 0; i < count; ++i) sum += static_cast<double>(a[i]) * static_cast<double>(b[i]);
-  return sum;
+double dot(const float* a, const float* b, int64_t count) { return dot_of_floats(a, b, count); }
+double dot(const float* a, const double* b, int64_t count) { return dot_of_mixed(a, b, count); }
+
+void add_scaled(double* sum, double weight, const float* values, int64_t count) {
+  add_scaled_floats(sum, weight, values, count);
 }
 
 double root_mean_square(const std::vector<float>& values) {

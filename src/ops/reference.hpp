@@ -93,6 +93,8 @@ class Reference {
 };
 
 double dot(const float* a, const float* b, int64_t count);
+double dot(const float* a, const double* b, int64_t count);
+void add_scaled(double* sum, double weight, const float* values, int64_t count);
 double root_mean_square(const std::vector<float>& values);
 
 }  // namespace accelbench::ops
