@@ -17,6 +17,7 @@ sources:
   azure-mi300x: Azure's health check for MI300X nodes
   # Floors, for cases that nobody has published a figure for. They catch only a gross fault.
   half-all-reduce: half of this card's figure for a larger all-reduce
+  as-h200: two thirds of what an H200, which is the same processor, was measured at
   half-upload: half of what one card uploads alone
 
 models:
@@ -68,6 +69,21 @@ models:
       - {benchmark: train.llama, metric: throughput, expected: 12812, source: measured-h100,
          where: {model: 8b, layers: 32, sequence: 8192, batch: 2, dtype: fp8, state: bf16,
                  recompute: [auto, full], accumulate: 1, ranks: 1}}
+      - {benchmark: train.llama, metric: throughput, limit: 38100, source: as-h200,
+         where: &llama_1b {model: 1b, layers: 16, sequence: 8192, batch: 1, dtype: bf16, state: fp32,
+                 recompute: [auto, none], accumulate: 1, ranks: 1}}
+      - {benchmark: train.llama, metric: throughput, limit: 24400, source: as-h200,
+         where: &llama_bf16 {model: 8b, layers: 8, sequence: 8192, batch: 1, dtype: bf16, state: fp32,
+                 recompute: [auto, none], accumulate: 1, ranks: 1}}
+      - {benchmark: train.llama, metric: throughput, limit: 31300, source: as-h200,
+         where: &llama_fp8 {model: 8b, layers: 8, sequence: 8192, batch: 1, dtype: fp8, state: fp32,
+                 recompute: [auto, none], accumulate: 1, ranks: 1}}
+      - {benchmark: train.decoder, metric: throughput, limit: 38, source: as-h200,
+         where: &decoder {model: full, layers: 12, sequence: 512, batch: 16, dtype: bf16, state: bf16,
+                 recompute: [auto, none], accumulate: 1, ranks: 1}}
+      - {benchmark: train.pi0, metric: throughput, limit: 28, source: as-h200,
+         where: &pi0_training {model: full, cameras: 3, prompt: 48, horizon: 50, batch: 8, dtype: bf16, state: bf16,
+                 recompute: [auto, none], accumulate: 1, ranks: 1}}
       - {benchmark: transfer.duplex, metric: bandwidth, limit: 23, source: half-upload,
          where: &both_ways {memory: pinned, engine: copy, mode: [standard, parallel]}, at_least: *beyond_cache}
       - {benchmark: collective.all_reduce, metric: bus_bandwidth, expected: 473, source: dgxc,
@@ -106,21 +122,14 @@ models:
       - {benchmark: pi0.infer, metric: rate, expected: 100.1, source: measured-h200, where: *pi0_3_20_10}
       - {benchmark: pi0.infer, metric: rate, expected: 82.8, source: measured-h200, where: *pi0_3_200_50}
       - {benchmark: pi0.infer, metric: rate, expected: 161.8, source: measured-h200, where: *pi0_1_0_10}
-      - {benchmark: train.llama, metric: throughput, expected: 36648, source: measured-h200,
-         where: {model: 8b, layers: 8, sequence: 8192, batch: 1, dtype: bf16, state: fp32,
-                 recompute: [auto, none], accumulate: 1, ranks: 1}}
-      - {benchmark: train.llama, metric: throughput, expected: 47054, source: measured-h200,
-         where: {model: 8b, layers: 8, sequence: 8192, batch: 1, dtype: fp8, state: fp32,
-                 recompute: [auto, none], accumulate: 1, ranks: 1}}
+      - {benchmark: train.llama, metric: throughput, expected: 57230, source: measured-h200, where: *llama_1b}
+      - {benchmark: train.llama, metric: throughput, expected: 36648, source: measured-h200, where: *llama_bf16}
+      - {benchmark: train.llama, metric: throughput, expected: 47054, source: measured-h200, where: *llama_fp8}
       - {benchmark: train.llama, metric: throughput, expected: 15863, source: measured-h200,
          where: {model: 8b, layers: 32, sequence: 8192, batch: 2, dtype: fp8, state: bf16,
                  recompute: [auto, none], accumulate: 1, ranks: 1}}
-      - {benchmark: train.decoder, metric: throughput, expected: 57.5, source: measured-h200,
-         where: &decoder {model: full, layers: 12, sequence: 512, batch: 16, dtype: bf16, state: bf16,
-                 recompute: [auto, none], accumulate: 1, ranks: 1}}
-      - {benchmark: train.pi0, metric: throughput, expected: 42.8, source: measured-h200,
-         where: {model: full, cameras: 3, prompt: 48, horizon: 50, batch: 8, dtype: bf16, state: bf16,
-                 recompute: [auto, none], accumulate: 1, ranks: 1}}
+      - {benchmark: train.decoder, metric: throughput, expected: 57.5, source: measured-h200, where: *decoder}
+      - {benchmark: train.pi0, metric: throughput, expected: 42.8, source: measured-h200, where: *pi0_training}
       - {benchmark: transfer.duplex, metric: bandwidth, limit: 26, source: half-upload,
          where: *both_ways, at_least: *beyond_cache}
       - {benchmark: transfer.peer, metric: bandwidth, limit: 335, source: azure-h200,

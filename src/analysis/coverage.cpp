@@ -10,6 +10,10 @@ namespace accelbench::analysis {
 
 Component component_of(const Result& result, bool spans_hosts) {
   const Part part = workload_of(*result.work).part;
+  // Expert parallelism on one rank has no link to measure.
+  if (part == Part::fabric && result.ranks.size() < 2 && result.links.empty() &&
+      results::number_in(result.work->params, "ranks") == 1)
+    return Component::devices;
   if (part == Part::fabric) return spans_hosts ? Component::network : Component::peer_links;
   return part == Part::host_link ? Component::host_links : Component::devices;
 }

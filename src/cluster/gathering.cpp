@@ -2,11 +2,28 @@
 
 #include <algorithm>
 
+#include "core/health_fields.hpp"
 #include "core/paths.hpp"
 #include "harness/log_file.hpp"
 
 namespace accelbench::cluster {
 namespace {
+
+/// A trial counts only the errors of its own time, so those of earlier ones are added.
+void add_errors_in_run(const Json& earlier, Json& host) {
+  if (!host.contains("devices")) return;
+  for (const Json& before : earlier.value("devices", Json::array())) {
+    const Json details = before.value("details", Json::object());
+    for (Json& card : host["devices"]) {
+      if (card.value("uuid", "") != before.value("uuid", "")) continue;
+      for (const auto& [name, count] : details.items()) {
+        if (!name.starts_with(health::kInRunPrefix) || !count.is_number()) continue;
+        Json& total = card["details"][name];
+        total = count.get<double>() + (total.is_number() ? total.get<double>() : 0);
+      }
+    }
+  }
+}
 
 class Gathering {
  public:
@@ -69,6 +86,7 @@ class Gathering {
     for (Json host : own.is_object() ? own.value("hosts", Json::array()) : Json::array()) {
       const std::string node = ledger_.node_of(host.value("name", ""));
       host["name"] = node;
+      if (hosts_.contains(node)) add_errors_in_run(hosts_[node], host);
       hosts_[node] = std::move(host);
     }
   }

@@ -30,6 +30,7 @@ constexpr const char* kUncorrectedLinkErrors = "health.peer_link_uncorrected";
 constexpr std::string_view kLoggedXid = "health.xid.";
 
 // Counts of what happened during the run.
+constexpr std::string_view kInRunPrefix = "in_run.";
 constexpr std::string_view kXidInRun = "in_run.xid.";
 constexpr const char* kErrorsInRun = "in_run.ecc_uncorrected";
 constexpr const char* kLinkErrorsInRun = "in_run.peer_link_errors";

@@ -74,7 +74,8 @@ def test_a_metric_that_is_never_judged_is_pointed_out(tool, metric, hint):
 def test_a_profile_that_names_no_device_here_is_pointed_out(tool):
     note = diagnose(tool, H2D, code=0, model="Madeup")["notes"][1]
     assert note == "site.yaml applies to no device here: it names 'Madeup', and they are 'Made-up'."
-    assert "applies to no device here" in tool.run("kernel.launch --profile site.yaml").stdout
+    printed = tool.run("kernel.launch --profile site.yaml", code=1).stdout
+    assert "applies to no device here" in printed
 
 
 def test_a_run_that_misses_its_profile_fails_and_its_folder_keeps_the_profile(tool):

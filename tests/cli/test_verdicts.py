@@ -372,6 +372,18 @@ def test_every_shipped_stage_is_rated_on_each_known_card(tool, stage, model):
     assert lists(result) == ([], names(4), [])
 
 
+def test_an_acceptance_of_one_card_has_no_link_to_rate(tool):
+    trial = {"trial": {"name": "cluster/n0", "stage": "cluster", "round": 1}, "model": H200}
+    lone = {"params": {"ranks": 1}, **trial}
+    untested = {"status": "unverified", "reason": "one rank", "inconclusive": True}
+    records = [
+        record(4280, **MEMORY, **trial),
+        record(benchmark="ep.normal", **lone),
+        record(benchmark="collective.all_reduce", **lone, **untested),
+    ]
+    assert diagnose(tool, records, code=0)["good_hosts"] == ["n0"]
+
+
 def test_nvlink_that_is_slow_on_every_node_fails(tool):
     records = [group([name], 20, H100, size=1 << 30) for name in names(4)]
     assert diagnose(tool, records, code=1)["good_hosts"] == []
@@ -384,6 +396,8 @@ def test_nvlink_that_is_slow_on_every_node_fails(tool):
         ("pi0.infer", {}, "rate"),
         ("pi0.infer", {"dtype": "fp8"}, "rate"),
         ("pi0.infer", {"cameras": 2}, "rate"),
+        ("train.llama", {"layers": 16, "sequence": 8192, "state": "fp32", "ranks": 1}, "throughput"),
+        ("train.decoder", {"layers": 12, "state": "bf16", "ranks": 1}, "throughput"),
         (
             "train.llama",
             {"model": "8b", "layers": 32, "sequence": 8192, "batch": 2, "dtype": "fp8"}
