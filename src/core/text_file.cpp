@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <iconv.h>
+#include <rapidjson/encodedstream.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -15,37 +15,79 @@
 namespace accelbench {
 namespace {
 
-using namespace std::string_view_literals;
-
 constexpr size_t kBlockBytes = 64 * kKiB;
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-/// How a file may start. `?` is any byte but zero: with no mark, ASCII's zeros tell, as in YAML.
-struct Signature {
-  std::string_view start;
-  const char* name;
+[[noreturn]] void refuse_size(const std::string& path, int64_t largest) {
+  throw UsageError(fmt::format("{} is larger than the limit of {}", path, format_size(largest)));
+}
 
-  bool fits(std::string_view bytes) const {
-    return std::ranges::equal(start, bytes.substr(0, start.size()), [](char wanted, char byte) {
-      return wanted == '?' ? byte != '\0' : wanted == byte;
-    });
+/// A file's bytes, under the names that RapidJSON calls.
+class ByteStream {
+ public:
+  using Ch = char;
+
+  ByteStream(int file, std::string path, int64_t largest)
+      : file_(file), path_(std::move(path)), largest_(largest) {
+    refill();
   }
+
+  const char* Peek4() const { return block_.size() >= 4 ? block_.data() : nullptr; }
+  char Take() {
+    if (position_ == block_.size()) refill();
+    is_past_end_ = block_.empty();
+    return is_past_end_ ? '\0' : block_[position_++];
+  }
+  size_t Tell() const { return bytes_read_ - (block_.size() - position_); }
+
+  std::string_view take_block() {
+    return std::string_view(block_).substr(std::exchange(position_, block_.size()));
+  }
+  bool is_past_end() const { return is_past_end_; }
+
+ private:
+  void refill() {
+    block_.resize(kBlockBytes);
+    size_t size = 0;
+    while (size < kBlockBytes && !is_past_end_) {
+      const ssize_t count = read(file_, block_.data() + size, kBlockBytes - size);
+      if (count == 0) break;
+      if (count < 0 && errno != EINTR)
+        throw UsageError(fmt::format("cannot read {}: {}", path_, last_system_error()));
+      size += std::max<ssize_t>(count, 0);
+    }
+    block_.resize(size);
+    position_ = 0;
+    bytes_read_ += size;
+    if (static_cast<int64_t>(bytes_read_) > largest_) refuse_size(path_, largest_);
+  }
+
+  int file_;
+  std::string path_;
+  int64_t largest_;
+  std::string block_;
+  size_t position_ = 0;
+  size_t bytes_read_ = 0;
+  bool is_past_end_ = false;
 };
 
-constexpr Signature kEncodings[] = {{"\xFF\xFE\0\0"sv, "UTF-32LE"}, {"\0\0\xFE\xFF"sv, "UTF-32BE"},
-                                    {"\xFF\xFE"sv, "UTF-16LE"},     {"\xFE\xFF"sv, "UTF-16BE"},
-                                    {"?\0?\0"sv, "UTF-16LE"},       {"\0?\0?"sv, "UTF-16BE"}};
-constexpr Signature kArchives[] = {{"\x1F\x8B"sv, "gunzip"},
-                                   {"PK\3\4"sv, "unzip"},
-                                   {"\xFD\x37zX"sv, "unxz"},
-                                   {"\x28\xB5\x2F\xFD"sv, "unzstd"}};
-constexpr size_t kLongestSignature = 4;
+struct StringOutput {
+  using Ch = char;
+
+  void Put(char letter) { text += letter; }
+  std::string& text;
+};
 
 }  // namespace
 
+/// The library's stream reads the byte-order mark, and is always one code unit ahead.
+struct TextFile::Source {
+  ByteStream bytes;
+  rapidjson::AutoUTFInputStream<unsigned, ByteStream> text{bytes};
+};
+
 TextFile::TextFile(std::string path, int64_t largest_file, int64_t longest_line)
     : path_(std::move(path)),
-      largest_file_(largest_file),
       longest_line_(longest_line),
       file_(open(path_.c_str(), O_RDONLY | O_CLOEXEC)) {
   struct stat status{};
@@ -53,7 +95,15 @@ TextFile::TextFile(std::string path, int64_t largest_file, int64_t longest_line)
     throw UsageError(fmt::format("cannot read {}: {}", path_, last_system_error()));
   is_pipe_ = !S_ISREG(status.st_mode);
   size_ = is_pipe_ ? 0 : status.st_size;
-  if (size_ > largest_file_) refuse_size();
+  if (size_ > largest_file) refuse_size(path_, largest_file);
+  source_.reset(new Source{{file_.get(), path_, largest_file}});
+}
+
+TextFile::~TextFile() = default;
+
+std::string_view TextFile::encoding() const {
+  constexpr std::string_view kNames[] = {"UTF-8", "UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"};
+  return kNames[source_->text.GetType()];
 }
 
 bool TextFile::read_line(std::string& line) {
@@ -76,61 +126,26 @@ bool TextFile::read_line(std::string& line) {
 
 /// False at the end of the file, where half a character is dropped as a torn line's would be.
 bool TextFile::decode_block() {
-  const size_t kept = undecoded_.size();
-  undecoded_.resize(kept + kBlockBytes);
-  ssize_t count = 0;
-  do {
-    count = read(file_.get(), undecoded_.data() + kept, kBlockBytes);
-  } while (count < 0 && errno == EINTR);
-  if (count < 0) throw UsageError(fmt::format("cannot read {}: {}", path_, last_system_error()));
-  undecoded_.resize(kept + count);
-  bytes_read_ += count;
-  if (bytes_read_ > largest_file_) refuse_size();
-
+  auto& [bytes, text] = *source_;
   block_.clear();
   position_ = 0;
-  if (encoding_.empty()) {
-    if (count > 0 && undecoded_.size() < kLongestSignature) return true;
-    choose_encoding();
+  if (bytes.is_past_end()) return false;
+  if (text.GetType() == rapidjson::kUTF8) {
+    // It is what we hold already.
+    block_ += static_cast<char>(text.Peek());
+    block_ += bytes.take_block();
+    text.Take();
   }
-  if (converter_) {
-    convert();
-  } else {
-    std::swap(block_, undecoded_);
+  // A line at a time, so that a bad character's line is known.
+  for (StringOutput out{block_}; text.GetType() != rapidjson::kUTF8 && !bytes.is_past_end() &&
+                                 block_.size() < kBlockBytes && !block_.ends_with('\n');) {
+    using Transcoder = rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>;
+    if (!Transcoder::Transcode(text, out) && !bytes.is_past_end())
+      throw UsageError(fmt::format("{}:{}: the file starts as {}, and this line is not", path_,
+                                   line_number_ + 1, encoding()));
   }
   unify_line_ends();
-  return count > 0 || !block_.empty();
-}
-
-void TextFile::choose_encoding() {
-  const auto fits = [&](const Signature& signature) { return signature.fits(undecoded_); };
-  if (const auto* archive = std::ranges::find_if(kArchives, fits); archive != std::end(kArchives))
-    throw UsageError(
-        fmt::format("{}:1: the file is compressed; {} it first", path_, archive->name));
-  const auto* found = std::ranges::find_if(kEncodings, fits);
-  encoding_ = found == std::end(kEncodings) ? "UTF-8" : found->name;
-  if (found == std::end(kEncodings)) return;
-  iconv_t converter = iconv_open("UTF-8", found->name);
-  if (reinterpret_cast<intptr_t>(converter) == -1)
-    throw UsageError(
-        fmt::format("{}:1: this system cannot read {}; save the file as UTF-8", path_, encoding_));
-  converter_ = {converter, iconv_close};
-}
-
-/// Stops before a bad character, and refuses it on the next call, when its line is known.
-void TextFile::convert() {
-  block_.resize(2 * undecoded_.size());
-  char* from = undecoded_.data();
-  char* to = block_.data();
-  size_t unread = undecoded_.size();
-  size_t room = block_.size();
-  if (iconv(converter_.get(), &from, &unread, &to, &room) == static_cast<size_t>(-1) &&
-      errno == EILSEQ && room == block_.size()) {
-    throw UsageError(fmt::format("{}:{}: the file starts as {}, and this line is not", path_,
-                                 line_number_ + 1, encoding_));
-  }
-  block_.resize(block_.size() - room);
-  undecoded_.erase(0, undecoded_.size() - unread);
+  return true;
 }
 
 void TextFile::unify_line_ends() {
@@ -156,19 +171,15 @@ void TextFile::require_room(int64_t held, int64_t added) const {
 
 /// It counts only in UTF-8, where the file's bytes are the line's.
 bool TextFile::line_ends_within(int64_t bytes) const {
-  if (converter_ || size_ - bytes_read_ <= bytes) return true;
+  const auto bytes_read = static_cast<int64_t>(source_->bytes.Tell()) - 1;
+  if (encoding() != "UTF-8" || size_ - bytes_read <= bytes) return true;
   std::string ahead(kBlockBytes, '\0');
   for (int64_t offset = 0; offset <= bytes; offset += kBlockBytes) {
-    if (pread(file_.get(), ahead.data(), kBlockBytes, bytes_read_ + offset) <= 0) return true;
+    if (pread(file_.get(), ahead.data(), kBlockBytes, bytes_read + offset) <= 0) return true;
     const size_t end = std::min(ahead.find('\n'), ahead.find('\r'));
     if (end != std::string::npos) return offset + static_cast<int64_t>(end) <= bytes;
   }
   return false;
-}
-
-void TextFile::refuse_size() const {
-  throw UsageError(
-      fmt::format("{} is larger than the limit of {}", path_, format_size(largest_file_)));
 }
 
 std::string read_text(const std::string& path, int64_t largest_file) {

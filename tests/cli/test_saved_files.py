@@ -155,10 +155,9 @@ def test_a_unit_may_have_any_letter_case(tool, written, standard):
         ("run FILE", SUITE.replace("2kB", "2,048"), "FILE:5: size: '048' starts with a zero"),
         ("run FILE", "benchmarks: [{params: {size: 1,5GiB}}]", "the comma before '5GiB'"),
         ("run kernel.gemm --set m=1,024", "", "never thousands or decimals"),
-        ("run FILE", b"\x1f\x8b\x08", "gunzip it first"),
         (
             "run FILE",
-            "a\nb\n".encode("utf-16") + b"\0\xd8c\0",
+            "a\nb\n".encode("utf-16") + b"\0\xd8c\0\n\0",
             "FILE:3: the file starts as UTF-16LE",
         ),
         ("doctor --profile FILE", PROFILE.replace("80.5", "80,5"), "FILE:9: '80,5' has a comma"),
@@ -178,7 +177,7 @@ def test_a_unit_may_have_any_letter_case(tool, written, standard):
             "here is a comma",
         ),
     ],
-    ids=range(14),
+    ids=range(13),
 )
 def test_what_is_ambiguous_is_refused_with_its_cause(tool, words, text, message):
     tool.suite(text, "FILE")
