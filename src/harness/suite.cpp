@@ -38,7 +38,8 @@ class SuiteReader {
         mapping(root, "suite key", {"name", "description", "benchmarks", "stages"});
     Suite suite{.name = std::filesystem::path(path_).stem()};
     if (keys.contains("name")) suite.name = scalar(keys.at("name"));
-    if (keys.contains("description")) suite.description = scalar(keys.at("description"));
+    if (keys.contains("description") && !keys.at("description").value.IsNull())
+      suite.description = scalar(keys.at("description"));
     if (keys.contains("stages")) {
       if (keys.contains("benchmarks"))
         refuse(root, "a suite has 'benchmarks' or 'stages', not both");

@@ -126,6 +126,12 @@ NAMINGS = {
         PALIGEMMA + "lm_head.": f"model.{PREFIX}embed_tokens.",
         "": "model.",
     },
+    "lerobot before transformers 4.52": {
+        PALIGEMMA + "lm_head.": f"model.{PALIGEMMA}language_model.lm_head.",
+        PREFIX: f"model.{PALIGEMMA}language_model.model.",
+        PALIGEMMA + "model.": f"model.{PALIGEMMA}",
+        "": "model.",
+    },
     "transformers": {
         VISION: "model.vlm.vision_tower.",
         PALIGEMMA + "lm_head.": "model.vlm.language_model.embed_tokens.",

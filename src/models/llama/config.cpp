@@ -16,13 +16,15 @@
 namespace accelbench::llama {
 namespace {
 
-/// An object in config.json. A null field counts as absent.
+/// An object in config.json. As in transformers, a null size or section counts as absent. A null
+/// number has no meaning there, and is refused.
 class Section {
  public:
   Section(const nlohmann::json& json, std::string place, std::string path = "")
       : json_(json), place_(std::move(place)), path_(std::move(path)) {}
 
-  bool has(const char* name) const { return json_.contains(name) && !json_[name].is_null(); }
+  bool names(const char* name) const { return json_.contains(name); }
+  bool has(const char* name) const { return names(name) && !json_[name].is_null(); }
 
   [[noreturn]] void refuse(const char* name, const std::string& wanted) const {
     constexpr size_t kShown = 60;
@@ -32,7 +34,7 @@ class Section {
                                    : value.dump(-1, ' ', true).substr(0, kShown);
     };
     throw UsageError(fmt::format("{}: '{}{}' is {}, and must be {}", place_, path_, name,
-                                 has(name) ? shown() : "missing", wanted));
+                                 names(name) ? shown() : "missing", wanted));
   }
 
   int64_t size(const char* name, int64_t most, int64_t multiple = 1,
@@ -51,7 +53,7 @@ class Section {
   }
 
   double positive(const char* name, std::optional<double> otherwise = {}) const {
-    if (!has(name) && otherwise) return *otherwise;
+    if (!names(name) && otherwise) return *otherwise;
     const double value = has(name) && json_[name].is_number() ? json_[name].get<double>() : 0;
     // Within what a float holds, and what a product of two leaves finite.
     if (value < 1e-30 || value > 1e30) refuse(name, "a positive number, from 1e-30 to 1e30");
@@ -132,7 +134,6 @@ Config Config::parse(const std::string& text, const std::string& place) {
                 .heads = top.size("num_attention_heads", kMostHeads),
                 .vocabulary = top.size("vocab_size", kLargestVocabulary),
                 .tied = top.flag("tie_word_embeddings"),
-                .rope_base = top.positive("rope_theta", 10000),
                 .epsilon = static_cast<float>(top.positive("rms_norm_eps", 1e-6)),
                 .attention_bias = top.flag("attention_bias"),
                 .mlp_bias = top.flag("mlp_bias")};
@@ -145,12 +146,14 @@ Config Config::parse(const std::string& text, const std::string& place) {
   config.head_size = top.size("head_dim", kLargestHead, 8, config.width / config.heads);
 
   // transformers 5 has the second name, and keeps the base there too.
+  std::optional<double> base;
   for (const char* name : {"rope_scaling", "rope_parameters"}) {
     if (!top.has(name)) continue;
     const Section rope = top.section(name);
     config.rope_scaling = scaling_in(rope);
-    config.rope_base = rope.positive("rope_theta", config.rope_base);
+    if (rope.names("rope_theta")) base = rope.positive("rope_theta");
   }
+  config.rope_base = base ? *base : top.positive("rope_theta", 10000);
   return config;
 }
 

@@ -22,6 +22,9 @@ std::string openpi_name(std::string name) {
       {"vlm.", paligemma + "model."},
       {"dit.", names::kExpert},
       {"embed_action_time.", ""},
+      // LeRobot's, from before transformers 4.52 moved PaliGemma's parts under "model.".
+      {paligemma + "language_model.lm_head.", names::kTextTable},
+      {paligemma + "language_model.model.", names::kPrefix},
       {paligemma + "vision_tower.", paligemma + "model.vision_tower."},
       {paligemma + "multi_modal_projector.", names::kProjector},
       {names::kVision, paligemma + "model.vision_tower."},
