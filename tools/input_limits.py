@@ -85,8 +85,8 @@ def nccl(ranks: int, rows: int) -> Trial:
         "# nThread 1 minBytes 4\n"
         + each(ranks, "# Rank @ Group 0 Pid 1 on n@ device 0 [0x1] GPU\n")
         + "# size count type redop root time algbw busbw #wrong\n"
-        + each(rows, "@ @ float sum -1 20.00 1.00 1.50 0\n")
-        + "# Out of bounds values : 0 OK\n"
+        + each(rows, "@ @ float sum -1 20.00 1.00 1.00 0\n")
+        + "# Out of bounds values : 0 OK\n# Avg bus bandwidth : 1.00\n"
     )
 
 
@@ -104,6 +104,8 @@ def doubling_aliases(first: str) -> str:
 def up_to(count: int) -> str:
     return f"{{from: 1, to: {count}, step: 1}}"
 
+
+MATRIX = "SRC\\DST" + each(1002, " GPU @") + "\n" + each(1002, "GPU @" + " N/A" * 1002 + "\n")
 
 # Each input, its limit as the message gives it, and a trial past it.
 PAST: list[tuple[str, str, Callable[[], Trial]]] = [
@@ -134,6 +136,18 @@ PAST: list[tuple[str, str, Callable[[], Trial]]] = [
     ("log from an endless pipe", "100MiB", lambda: ("import /dev/zero --out out", {})),
     ("ranks in a log", "65536", lambda: nccl(65_537, 1)),
     ("rows times ranks", "10000000", lambda: nccl(4000, 2501)),
+    ("rows of one test", "1000000", lambda: imported("TransferBench v1\n" + MATRIX)),
+    ("GPUs of gpu-burn", "1024", lambda: imported("Tested 1025 GPUs:\n")),
+    (
+        "GPUs of dcgmi diag",
+        "1024",
+        lambda: imported(log("dcgm_4.log").replace("GPU1:", "GPU1024:")),
+    ),
+    (
+        "GPUs of TransferBench",
+        "1024",
+        lambda: imported(log("transferbench.log").replace("> G1", "> G1024")),
+    ),
     ("config.json size", "16MiB", lambda: checkpoint("{}", 16 * MIB + 1)),
     ("config.json nesting", "64", lambda: checkpoint("{}", "[" * MIB)),
     ("safetensors header", "16MiB", lambda: checkpoint("{}".ljust(16 * MIB + 1))),
@@ -143,7 +157,10 @@ PAST: list[tuple[str, str, Callable[[], Trial]]] = [
 TENSOR = '"t@":{"dtype":"F32","shape":[0],"data_offsets":[0,0]},'
 TEST = '{"name": "t_@", "status": "Passed", "bandwidth_matrix": [["51.5"]]},\n'
 STEP = "[titan] step: @ loss: 7.4 memory: 45.50GiB(32.5%) tps: 8,100 tflops: 469.1 mfu: 47.43%\n"
-RANK = "[rank @] Dispatch + combine bandwidth: 150.00 GB/s, avg_t=140.00 us\n"
+RANK = (
+    "[rank @] Dispatch bandwidth: 170.00 GB/s, avg_t=44.00 us"
+    " | Combine bandwidth: 180.00 GB/s, avg_t=80.00 us\n"
+)
 NOISE = "n@:41:41 [0] NCCL INFO Channel 00/0 : 3[3] -> 4[4] via P2P/CUMEM\n"
 
 
@@ -182,7 +199,12 @@ BELOW: list[tuple[str, int, Callable[[int], Trial]]] = [
     ("DeepEP tests", 500, repeated("deepep_internode.log")),
     ("DeepEP ranks", 3000, lambda n: imported(each(n, RANK))),
     ("MoRI tests", 300, repeated("mori_intranode.log")),
-    ("torchtitan steps", 3000, lambda n: imported(each(n, STEP))),
+    ("torchtitan steps", 3000, lambda n: imported(each(n, STEP) + "[titan] Training completed\n")),
+    ("perftest tests", 1000, repeated("perftest_bw.log")),
+    ("dcgmi diag tables", 500, repeated("dcgm_4.log")),
+    ("dcgmi diag JSON", 1000, repeated("dcgm_4.json")),
+    ("gpu-burn runs", 500, repeated("gpu_burn.log")),
+    ("TransferBench runs", 500, repeated("transferbench.log")),
     ("SuperBench nodes", 500, repeated("superbench.jsonl")),
     (
         "SuperBench values",

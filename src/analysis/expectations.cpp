@@ -200,7 +200,9 @@ Fields traits_of(const Result& result) {
   Fields traits = result.work->params;
   traits.set(kThroughPjrt, result.backend == "pjrt");
   if (!result.ranks.empty()) {
-    traits.set("ranks", std::ssize(result.ranks));
+    // An imported log may list several communicators, or only some ranks of one.
+    if (result.command.empty() || traits.find("ranks") == nullptr)
+      traits.set("ranks", std::ssize(result.ranks));
     traits.set("hosts", std::ssize(hosts_of(result)));
   } else if (traits.find("hosts") == nullptr) {
     traits.set("hosts", int64_t{1});

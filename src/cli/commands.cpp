@@ -303,7 +303,8 @@ Command import_command(const Words& line) {
       "Convert other tools' output to a run folder",
       {required(texts("FILE", "FILE",
                       "Output of nccl-tests, rccl-tests, nvbandwidth, DeepEP, MoRI,\n"
-                      "torchtitan or SuperBench",
+                      "torchtitan, SuperBench, perftest, dcgmi diag, gpu-burn\n"
+                      "or TransferBench",
                       options.files)),
        required(text("--out", "DIR", "The run folder", options.out)),
        text("--host", "NAME", "Where a file names no host; {file} is the file's name",
@@ -312,7 +313,7 @@ Command import_command(const Words& line) {
        texts("--set", "KEY=VALUE", "A parameter that a file does not state", given->settings),
        text("--collective", "NAME", "What nccl-tests ran, such as all_gather", options.collective)},
       {"accelbench import nccl-tests.log --out imported"},
-      "0 everything was read; 2 bad input; 3 a torn line was left out.",
+      "0 everything was read; 2 bad input; 3 a record is inconclusive, as when a log is cut short.",
       reader(import_logs, given)};
 }
 

@@ -35,6 +35,9 @@ constexpr int64_t kLogBytes = kGiB;
 constexpr int64_t kLogLineBytes = 16 * kKiB;
 /// Each row of nccl-tests becomes a record that lists every rank.
 constexpr int64_t kRowsTimesRanks = 10'000'000;
+/// The rows, figures or transfers of one test, which are held until it ends.
+constexpr int64_t kTestEntries = 1'000'000;
+constexpr int64_t kHostDevices = 1024;
 
 /// Of config.json, the index of a checkpoint's files, and a safetensors header.
 constexpr int64_t kModelJsonBytes = 16 * kMiB;

@@ -2,10 +2,19 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
 #include "core/limits.hpp"
 
 namespace accelbench::importers {
+namespace {
+
+bool has_both_phases(const Member& member) {
+  return std::ranges::all_of(std::array{"dispatch_", "combine_"}, [&](const char* phase) {
+    return std::ranges::any_of(
+        member.figures, [&](const Figure& figure) { return figure.name.starts_with(phase); });
+  });
+}
+
+}  // namespace
 
 void keep_slowest(std::vector<Figure>& figures, const Figure& figure) {
   const auto known = std::ranges::find(figures, figure.name, &Figure::name);
@@ -24,16 +33,13 @@ Member& rank_of(Draft& draft, int64_t rank) {
   return *draft.ranks.insert(place, {.device = static_cast<int>(rank)});
 }
 
-void finish_drafts(const Log& log, std::vector<Draft> drafts, Harvest& harvest) {
-  const Line* failure = drafts.empty() ? nullptr : python_failure(log);
-  Draft* interrupted = nullptr;
-  for (Draft& draft : drafts) {
-    if (failure != nullptr && draft.line <= failure->number) interrupted = &draft;
-  }
-  if (interrupted != nullptr) interrupted->fail(interrupted->tool + " reported: " + failure->text);
-  for (Draft& draft : drafts) {
-    if (!draft.self.figures.empty() || draft.status == Status::failed)
-      harvest.drafts.push_back(std::move(draft));
+void judge_test(Draft& draft, std::optional<Stop> stop) {
+  draft.has_unnamed_peers = !draft.params.is("scope", "intranode");
+  if (stop && stop->text.starts_with("AssertionError")) stop->failure = FailureKind::wrong_data;
+  if (stop) {
+    draft.end_early(stop, "its end");
+  } else if (!has_both_phases(draft.self) || !std::ranges::all_of(draft.ranks, has_both_phases)) {
+    draft.end_early(stop, "every rank's dispatch and combine are timed");
   }
 }
 

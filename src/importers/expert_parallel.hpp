@@ -1,6 +1,6 @@
 #pragma once
 
-#include "importers/harvest.hpp"
+#include "importers/reader.hpp"
 
 namespace accelbench::importers {
 
@@ -10,7 +10,8 @@ void keep_slowest(std::vector<Figure>& figures, const Figure& figure);
 /// A rank's entry, made if it has none. Logs name no hosts, so a rank's number is its device.
 Member& rank_of(Draft& draft, int64_t rank);
 
-/// Adds one tool's drafts that have figures, and a failed one if the log ends in an exception.
-void finish_drafts(const Log& log, std::vector<Draft> drafts, Harvest& harvest);
+/// Says how a test of DeepEP or MoRI ended. They print no last line, so any stop counts, and they
+/// check their data with Python's `assert`.
+void judge_test(Draft& draft, std::optional<Stop> stop);
 
 }  // namespace accelbench::importers

@@ -1,48 +1,159 @@
 #include "importers/import.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <set>
 
-#include "core/error.hpp"
 #include "core/install.hpp"
 #include "core/text.hpp"
-#include "importers/draft_record.hpp"
+#include "importers/collectives.hpp"
+#include "importers/dispatch.hpp"
 #include "results/run_folder.hpp"
 
 namespace accelbench::importers {
 namespace {
 
-void fill_gaps(const ImportOptions& options, const std::string& path, Draft& draft) {
-  std::string host = options.host.empty() ? "unknown" : options.host;
-  if (const size_t mark = host.find("{file}"); mark != std::string::npos)
-    host.replace(mark, 6, std::filesystem::path(path).stem());
-  const auto fill = [&](Member& member) {
-    if (member.host.empty()) member.host = host;
-    if (member.model.empty()) member.model = options.device.empty() ? "unknown" : options.device;
-  };
-  fill(draft.self);
-  std::ranges::for_each(draft.ranks, fill);
-  for (const auto& [name, value] : options.params) {
-    if (draft.params.find(name) == nullptr) draft.params.set(name, value);
+/// A new run folder. Records go to disk as they come, and become its results only at `keep`.
+class Destination {
+ public:
+  explicit Destination(const std::string& path)
+      : folder_(RunFolder::create(path, {{"schema", kSchemaVersion}})),
+        partial_(path + "/results.jsonl.partial"),
+        file_(open(partial_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)) {}
+  ~Destination() {
+    if (is_kept_) return;
+    unlink(partial_.c_str());
+    folder_.discard();
   }
-}
+  Destination(const Destination&) = delete;
+  Destination& operator=(const Destination&) = delete;
 
-Json manifest_of(const ImportOptions& options, const std::map<std::string, Fields>& libraries_of) {
-  Json hosts = Json::array();
-  for (const auto& [host, libraries] : libraries_of) {
-    Json versions = Json::array();
-    for (const auto& [name, version] : libraries)
-      versions.push_back({{"name", name}, {"version", to_text(version)}});
-    hosts.push_back({{"name", host}, {"libraries", std::move(versions)}});
+  void add(const Record& record) { require(write_all(file_.get(), dump(json_of(record)) + "\n")); }
+
+  void keep(const Json& manifest) {
+    replace_file(folder_.path() + "/run.json", dump(manifest, 2) + "\n");
+    const std::string results = folder_.path() + "/results.jsonl";
+    require(fsync(file_.get()) == 0 && rename(partial_.c_str(), results.c_str()) == 0);
+    is_kept_ = true;
   }
-  return {{"schema", kSchemaVersion},
-          {"imported_by", install::version()},
-          {"command", options.command},
-          {"hosts", std::move(hosts)}};
-}
+
+ private:
+  void require(bool written) const {
+    if (!written)
+      throw UsageError(
+          fmt::format("cannot write {}/results.jsonl: {}", folder_.path(), last_system_error()));
+  }
+
+  RunFolder folder_;
+  std::string partial_;
+  Descriptor file_;
+  bool is_kept_ = false;
+};
+
+class Import {
+ public:
+  Import(const ImportOptions& options, std::string collective)
+      : options_(options), collective_(std::move(collective)), destination_(options.out) {}
+
+  void read(const std::string& path) {
+    std::set<std::string> tools;
+    int64_t failed = 0;
+    int64_t open = 0;
+    Harvest harvest(path, collective_, [&](Draft& draft) {
+      tools.insert(draft.tool);
+      failed += draft.status == Status::failed ? 1 : 0;
+      open += draft.inconclusive ? 1 : 0;
+      if (draft.inconclusive) harvest.note(draft.line, draft.reason);
+      fill_gaps(path, draft);
+      add(draft, harvest);
+    });
+    const Line first = read_log(all_tools(), harvest);
+    if (harvest.count() == 0) refuse(harvest, first);
+    imported_.summaries.push_back(
+        fmt::format("{}: {} record{} of {}{}{}", path, harvest.count(),
+                    harvest.count() > 1 ? "s" : "", join({tools.begin(), tools.end()}, " and "),
+                    failed > 0 ? fmt::format(", {} failed", failed) : "",
+                    open > 0 ? fmt::format(", {} inconclusive", open) : ""));
+    imported_.notes.insert(imported_.notes.end(), harvest.notes().begin(), harvest.notes().end());
+    imported_.torn |= open > 0;
+  }
+
+  Imported finish() {
+    Json hosts = Json::array();
+    for (const auto& [host, libraries] : libraries_of_) {
+      Json versions = Json::array();
+      for (const auto& [name, version] : libraries)
+        versions.push_back({{"name", name}, {"version", to_text(version)}});
+      hosts.push_back({{"name", host}, {"libraries", std::move(versions)}});
+    }
+    destination_.keep({{"schema", kSchemaVersion},
+                       {"imported_by", install::version()},
+                       {"command", options_.command},
+                       {"hosts", std::move(hosts)}});
+    return std::move(imported_);
+  }
+
+ private:
+  [[noreturn]] static void refuse(const Harvest& harvest, const Line& first) {
+    if (first.number == 0) harvest.refuse(1, "the file is empty");
+    if (has_key(first.text, "schema"))
+      harvest.refuse(first.number, "these are accelbench's own results, which need no importing");
+    std::vector<std::string> names;
+    for (const Tool* tool : all_tools()) {
+      if (std::ranges::count(names, tool->name) == 0) names.emplace_back(tool->name);
+    }
+    harvest.refuse(first.number, fmt::format("no result of {} was recognised; the file starts '{}'",
+                                             join(names, ", "), first.text.substr(0, 60)));
+  }
+
+  void fill_gaps(const std::string& path, Draft& draft) const {
+    // A port's address is all that perftest says of its host.
+    const std::string address = results::text_in(draft.implementation, "address");
+    std::string host = !options_.host.empty() ? options_.host
+                       : address.empty()      ? kUnknown
+                                              : address;
+    if (const size_t mark = host.find("{file}"); mark != std::string::npos)
+      host.replace(mark, 6, std::filesystem::path(path).stem());
+    const auto fill = [&](Member& member) {
+      if (member.host.empty()) member.host = host;
+      if (member.model.empty()) member.model = options_.device.empty() ? kUnknown : options_.device;
+    };
+    fill(draft.self);
+    std::ranges::for_each(draft.ranks, fill);
+    for (const auto& [name, value] : options_.params) {
+      if (draft.params.find(name) == nullptr) draft.params.set(name, value);
+    }
+  }
+
+  void add(const Draft& draft, Harvest& harvest) {
+    Record record = record_of(draft, harvest.path());
+    record.launch =
+        launches_[fmt::format("{} {} {} {}", record.benchmark, record.params.canonical(),
+                              record.host, record.device_index)]++;
+    destination_.add(record);
+    // run.json has room for one version of a library on a host.
+    for (const auto& [name, version] : draft.libraries) {
+      const Value* known = libraries_of_[record.host].find(name);
+      if (known != nullptr && *known != version)
+        harvest.note(draft.line, fmt::format("{} has {} {} here and {} before; import them apart "
+                                             "to compare the two",
+                                             record.host, name, to_text(version), to_text(*known)));
+    }
+    libraries_of_[record.host].merge(draft.libraries);
+    for (const Member& rank : draft.ranks) libraries_of_[rank.host].merge(draft.libraries);
+  }
+
+  const ImportOptions& options_;
+  std::string collective_;
+  Destination destination_;
+  Imported imported_;
+  std::map<std::string, int> launches_;
+  std::map<std::string, Fields> libraries_of_;
+};
 
 }  // namespace
 
@@ -50,44 +161,17 @@ Imported import_files(const ImportOptions& options) {
   const std::string collective = collective_named(options.collective);
   if (collective.empty() && !options.collective.empty())
     throw UsageError("--collective: " +
-                     unknown_word("collective", options.collective,
-                                  {"all_reduce", "all_gather", "reduce_scatter", "all_to_all",
-                                   "broadcast", "send_recv", "scatter", "gather", "reduce"}));
-  RunFolder::require_unused(options.out);
-
-  Imported imported;
-  std::vector<Record> records;
-  std::map<std::string, int> launches;
-  std::map<std::string, Fields> libraries_of;
+                     unknown_word("collective", options.collective, collective_names()));
+  Import import(options, collective);
   std::set<std::filesystem::path> seen;
   for (const std::string& path : options.files) {
     std::error_code unreadable;
     // Read twice, a file would pass for two launches with no noise between them.
     const std::filesystem::path real = std::filesystem::canonical(path, unreadable);
     if (!unreadable && !seen.insert(real).second) throw UsageError(path + " is given twice");
-    Harvest harvest = harvest_of(Log::read(path), collective);
-    std::set<std::string> tools;
-    for (Draft& draft : harvest.drafts) {
-      fill_gaps(options, path, draft);
-      Record& record = records.emplace_back(record_of(draft, path));
-      record.launch =
-          launches[fmt::format("{} {} {} {}", record.benchmark, record.params.canonical(),
-                               record.host, record.device_index)]++;
-      libraries_of[record.host].merge(draft.libraries);
-      for (const Member& rank : draft.ranks) libraries_of[rank.host].merge(draft.libraries);
-      tools.insert(draft.tool);
-    }
-    const auto failed = std::ranges::count(harvest.drafts, Status::failed, &Draft::status);
-    imported.summaries.push_back(fmt::format("{}: {} record{} of {}{}", path, harvest.drafts.size(),
-                                             harvest.drafts.size() > 1 ? "s" : "",
-                                             join({tools.begin(), tools.end()}, " and "),
-                                             failed > 0 ? fmt::format(", {} failed", failed) : ""));
-    imported.notes.insert(imported.notes.end(), harvest.notes.begin(), harvest.notes.end());
-    imported.torn |= harvest.torn;
+    import.read(path);
   }
-
-  RunFolder::create_whole(options.out, manifest_of(options, libraries_of), records);
-  return imported;
+  return import.finish();
 }
 
 }  // namespace accelbench::importers

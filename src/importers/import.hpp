@@ -23,7 +23,7 @@ struct Imported {
   /// A line for each file.
   std::vector<std::string> summaries;
   std::vector<std::string> notes;
-  /// Whether part of a file could not be used.
+  /// Whether some record is inconclusive, as one of a log that was cut short is.
   bool torn = false;
 };
 

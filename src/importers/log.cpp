@@ -1,125 +1,158 @@
 #include "importers/log.hpp"
 
-#include <fmt/core.h>
-#include <regex.h>
-
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
-#include "core/error.hpp"
+#include "core/date.hpp"
 #include "core/limits.hpp"
 #include "core/text.hpp"
-#include "core/text_file.hpp"
 
 namespace accelbench::importers {
 namespace {
 
+constexpr std::string_view kDigits = "0123456789";
+constexpr std::string_view kHostLetters =
+    "abcdefghijklmnopqrstuvwxyz0123456789-._ABCDEFGHIJKLMNOPQRSTUVWXYZ";
+
 /// Drops colour codes and zero bytes, and makes other kinds of space plain.
-std::string plain(std::string_view text) {
-  std::string kept;
+void make_plain(std::string& text) {
+  size_t kept = 0;
   for (size_t i = 0; i < text.size(); ++i) {
-    if (text.substr(i).starts_with("\033[")) {
+    if (text[i] == '\033' && text[i + 1] == '[') {
       i = std::min(text.find_first_not_of("0123456789;?", i + 2), text.size());
-    } else if (text.substr(i).starts_with("\xC2\xA0")) {
-      kept += ' ';
+    } else if (text[i] == '\xC2' && text[i + 1] == '\xA0') {
+      text[kept++] = ' ';
       ++i;
     } else if (text[i] != '\0') {
-      kept += text[i] == '\t' ? ' ' : text[i];
+      text[kept++] = text[i] == '\t' ? ' ' : text[i];
     }
   }
-  return kept;
+  text.resize(kept);
 }
 
-Line line_from(int64_t number, std::string_view raw) {
-  // kubectl's or CI's time stamp, then the label of srun, mpirun, MPICH or torchrun.
-  static const Pattern stamp("^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9:.]+Z( |$)");
-  static const Pattern label(
-      "^(([0-9]+):( |$)|\\[[0-9]+,([0-9]+)\\] ?<std(out|err)>:|\\[([0-9]+)\\] |"
-      "\\[(rank|default)([0-9]+)\\]:)");
-  Line line{.number = number,
-            .text = std::string(trim(plain(raw.substr(0, limits::kLogLineBytes))))};
-  const auto drop = [&](const Pattern::Match& prefix) {
-    line.text = std::string(trim(std::string_view(line.text).substr(prefix[0].size())));
-  };
-  if (const auto prefix = stamp.find(line.text.substr(0, 40))) drop(prefix);
-  while (const auto prefix = label.find(line.text.substr(0, 40))) {
-    if (line.rank.empty()) line.rank = prefix[2] + prefix[4] + prefix[6] + prefix[8];
-    drop(prefix);
+/// Takes pieces off the front of a line. Every line comes here, and a Pattern would be too slow.
+class Cursor {
+ public:
+  explicit Cursor(std::string_view text) : rest_(text) {}
+
+  /// In `shape`, 9 is any digit and A any letter.
+  bool take(std::string_view shape) {
+    const auto fits = [](char wanted, char letter) {
+      if (wanted == '9') return letter >= '0' && letter <= '9';
+      return wanted == 'A' ? (letter | 0x20) >= 'a' && (letter | 0x20) <= 'z' : wanted == letter;
+    };
+    if (!std::ranges::equal(shape, rest_.substr(0, shape.size()), fits)) return false;
+    rest_.remove_prefix(shape.size());
+    return true;
   }
-  return line;
+  std::string_view take_all(std::string_view letters) {
+    const std::string_view taken = rest_.substr(0, rest_.find_first_not_of(letters));
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+  bool at_gap() const { return rest_.empty() || rest_.front() == ' '; }
+  std::string_view rest() const { return rest_; }
+
+ private:
+  std::string_view rest_;
+};
+
+/// kubectl's, Docker's or CI's ISO 8601, and that of mpirun's --timestamp-output.
+bool take_stamp(std::string_view& text, Line& line) {
+  Cursor at(text);
+  const bool bracketed = at.take("[");
+  const std::string_view start = at.rest();
+  if (at.take("AAA AAA 99 99:99:99 9999") || at.take("AAA AAA  9 99:99:99 9999")) {
+    if (bracketed && !at.take("]")) return false;
+    if (!at.take("<stdAAA>:") && !at.rest().starts_with('[')) return false;
+    text = trim(at.rest());
+    return true;
+  }
+  if (!at.take("9999-99-99T99:99:99") && !at.take("9999-99-99 99:99:99")) return false;
+  if (at.take(".") || at.take(",")) at.take_all(kDigits);
+  const std::string_view tail = at.rest();
+  for (const char* zone : {"Z", "+99:99", "-99:99", "+9999", "-9999", " +9999", " -9999", " UTC"}) {
+    if (at.take(zone)) break;
+  }
+  const std::string_view zone = trim(tail.substr(0, tail.size() - at.rest().size()));
+  if (bracketed ? !at.take("]") : !at.take(":") && !at.at_gap()) return false;
+  if (!zone.empty()) {
+    std::string stamp(start.substr(0, 19));
+    stamp[10] = 'T';
+    line.time = seconds_since_1970(stamp.append(zone == "UTC" ? "Z" : zone));
+  }
+  text = trim(at.rest());
+  return true;
+}
+
+/// The label of srun, mpirun, MPICH, torchrun or kubectl.
+bool take_label(std::string_view& text, Line& line) {
+  Cursor at(text);
+  std::string_view rank;
+  bool fits = false;
+  if (!at.take("[")) {
+    rank = at.take_all(kDigits);
+    fits = at.take(":") && at.at_gap();
+  } else if (at.take("rank") || at.take("default")) {
+    rank = at.take_all(kDigits);
+    fits = at.take("]:");
+  } else if (at.take("pod/")) {
+    rank = at.take_all(kHostLetters);
+    fits = at.take("/") && !at.take_all(kHostLetters).empty() && at.take("]");
+  } else {
+    rank = at.take_all(kDigits);
+    const bool has_job = !rank.empty() && at.take(",");
+    if (has_job) rank = at.take_all(kDigits);
+    fits = at.take("]") && (has_job ? at.take("<stdAAA>:") || at.take(" <stdAAA>:") : at.at_gap());
+  }
+  if (!fits || rank.empty()) return false;
+  if (line.rank.empty()) line.rank = rank;
+  text = trim(at.rest());
+  return true;
+}
+
+std::string_view without_labels(std::string_view text, Line& line) {
+  while (take_stamp(text, line) || take_label(text, line)) continue;
+  return text;
 }
 
 }  // namespace
 
-Log Log::read(const std::string& path) {
-  Log log{.path = path, .contents = read_text(path, limits::kLogBytes)};
-  std::string_view rest = log.contents;
-  for (int64_t number = 1; !rest.empty(); ++number) {
-    const size_t end = std::min(rest.find('\n'), rest.size());
-    if (end > limits::kLogLineBytes && log.first_long_line == 0) log.first_long_line = number;
-    Line line = end == 0 ? Line{} : line_from(number, rest.substr(0, end));
-    if (!line.text.empty()) {
-      log.lines.push_back(std::move(line));
-      if (end == rest.size()) log.unfinished_line = number;
-    }
-    rest.remove_prefix(std::min(rest.size(), end + 1));
+Log::Log(const std::string& path, std::function<bool(std::string_view)> opens)
+    : file_(path, limits::kLogBytes, limits::kLogBytes), opens_(std::move(opens)) {}
+
+bool Log::read(Line& line) {
+  while (file_.read_line(buffer_)) {
+    make_plain(buffer_);
+    line.host.clear();
+    line.rank.clear();
+    line.time = 0;
+    line.whole = without_host(without_labels(trim(buffer_), line), line);
+    if (line.whole.empty()) continue;
+    line.text = line.whole.substr(0, limits::kLogLineBytes);
+    line.number = file_.line_number();
+    line.is_unfinished = !file_.line_ended();
+    return true;
   }
-  if (log.lines.empty()) log.refuse(1, "the file is empty");
-  return log;
+  return false;
 }
 
-void Log::refuse(int64_t line, const std::string& problem) const {
-  throw UsageError(fmt::format("{}:{}: {}", path, line, problem));
-}
-
-std::vector<std::string> words_of(std::string_view text) {
-  std::vector<std::string> words = split(text, ' ');
-  std::erase(words, "");
-  return words;
-}
-
-std::optional<double> number_from(std::string_view text) {
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || end != text.data() + text.size() || !std::isfinite(value))
-    return std::nullopt;
-  return value;
-}
-
-struct Pattern::Compiled {
-  regex_t program{};
-  ~Compiled() { regfree(&program); }
-};
-
-Pattern::Pattern(std::string_view expression) : compiled_(std::make_shared<Compiled>()) {
-  std::string expanded;
-  for (const char letter : expression)
-    expanded += letter == '~' ? "([0-9]+\\.?[0-9]*)" : std::string(1, letter);
-  if (regcomp(&compiled_->program, expanded.c_str(), REG_EXTENDED) != 0)
-    throw std::logic_error("not a regular expression: " + expanded);
-}
-
-Pattern::Match Pattern::find(const std::string& text) const {
-  std::vector<regmatch_t> spans(compiled_->program.re_nsub + 1);
-  if (regexec(&compiled_->program, text.c_str(), spans.size(), spans.data(), 0) != 0) return {};
-  Match match{.start = static_cast<size_t>(spans[0].rm_so)};
-  for (const regmatch_t& span : spans)
-    match.groups.push_back(span.rm_so < 0 ? "" : text.substr(span.rm_so, span.rm_eo - span.rm_so));
-  return match;
-}
-
-std::vector<Pattern::Match> Pattern::find_all(const std::string& text) const {
-  std::vector<Match> matches;
-  for (std::string rest = text; Match match = find(rest);) {
-    rest.erase(0, match.start + std::max<size_t>(match[0].size(), 1));
-    matches.push_back(std::move(match));
+std::string_view Log::without_host(std::string_view text, Line& line) {
+  Cursor at(text);
+  const std::string_view word = at.take_all(kHostLetters);
+  if (word.empty() || !at.take(":") || !at.at_gap()) return text;
+  if (!hosts_.contains(word)) {
+    Line unused;
+    const std::string_view rest = without_labels(trim(at.rest()), unused);
+    // "INFO: " may stand before anything, and any word before JSON.
+    const bool has_digit = word.find_first_of(kDigits) != word.npos;
+    const bool is_plain_word = word.front() >= 'A' && word.front() <= 'Z';
+    const bool is_json = rest.starts_with('{') || rest == "[";
+    if (is_json ? !has_digit : (is_plain_word && !has_digit) || !opens_(rest)) return text;
+    if (std::ssize(hosts_) > limits::kRanks) return text;
+    hosts_.emplace(word);
   }
-  return matches;
+  line.host = word;
+  return without_labels(trim(at.rest()), line);
 }
-
-double Pattern::Match::number(size_t group) const { return parse_number(groups.at(group)); }
-
-int64_t Pattern::Match::integer(size_t group) const { return parse_integer(groups.at(group)); }
 
 }  // namespace accelbench::importers

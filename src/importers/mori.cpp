@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -21,8 +22,10 @@ struct Test {
   /// Each figure's value in each round: the whole group's, and each rank's.
   std::map<std::string, std::vector<double>> rounds;
   std::map<std::string, std::map<int64_t, std::vector<double>>> rounds_of_rank;
+  size_t value_count = 0;
 
   void add_ranks(const std::string& name, const std::vector<double>& values) {
+    require_room(value_count += values.size(), "figures");
     for (size_t rank = 0; rank < values.size(); ++rank)
       rounds_of_rank[name][static_cast<int64_t>(rank)].push_back(values[rank]);
     draft.params.set("ranks", std::ssize(values));
@@ -35,7 +38,7 @@ struct Test {
     };
     for (const char* name :
          {"dispatch_bandwidth", "dispatch_time", "combine_bandwidth", "combine_time", "time"}) {
-      if (rounds.contains(name)) draft.self.figures.push_back(figure_of(name, rounds[name]));
+      if (!rounds[name].empty()) draft.self.figures.push_back(figure_of(name, rounds[name]));
       for (const auto& [rank, values] : rounds_of_rank[name])
         rank_of(draft, rank).figures.push_back(figure_of(name, values));
     }
@@ -43,33 +46,44 @@ struct Test {
   }
 };
 
-class Reader {
+bool opens(std::string_view text) {
+  return text.starts_with("Running bench with") || text.starts_with("Dispatch result:") ||
+         (text.starts_with("rank ") && contains(text, " rdma tokens")) ||
+         (text.starts_with('|') && contains(text, "Dispatch Performance"));
+}
+
+class MoriReader : public Reader {
  public:
-  Reader(const Log& log, Harvest& harvest) : log_(log), harvest_(harvest) {
-    static const Pattern low_latency("(^|[^a-z])(ll|low.latency)([^a-z]|$)");
-    named_low_latency_ = static_cast<bool>(
-        low_latency.find(lower_case(std::filesystem::path(log.path).stem().string())));
+  using Reader::Reader;
+
+  void read(const Line& line) override {
+    for (const char* kernel : {"v1_ll", "async_ll", "InterNodeV1LL", "IntraNodeLL", "AsyncLL"})
+      low_latency_kernel_ |= line.has(kernel);
+    read_intranode(line);
+    read_internode(line);
+    read_summary(line);
   }
 
-  void read() {
-    for (const Line& line : log_.lines) {
-      for (const char* kernel : {"v1_ll", "async_ll", "InterNodeV1LL", "IntraNodeLL", "AsyncLL"})
-        low_latency_kernel_ |= line.has(kernel);
-      read_intranode(line);
-      read_internode(line);
-      read_summary(line);
-    }
-    std::vector<Draft> drafts;
-    drafts.reserve(tests_.size());
-    for (Test& test : tests_) drafts.push_back(test.finish());
-    finish_drafts(log_, std::move(drafts), harvest_);
+  void finish() override {
+    const std::optional<Stop> stop = std::exchange(stop_, std::nullopt);
+    if (!test_) return;
+    const bool lacks_rounds =
+        test_->rounds["combine_time"].size() < test_->rounds["dispatch_time"].size();
+    Draft draft = std::exchange(test_, std::nullopt)->finish();
+    judge_test(draft, stop);
+    if (lacks_rounds) draft.end_early(stop, "its last round");
+    add(std::move(draft));
   }
 
  private:
   Test& start(const Line& line, const std::string& scope) {
-    const bool low_latency = std::exchange(low_latency_kernel_, false) || named_low_latency_;
+    static const Pattern named("l", "(^|[^a-z])(ll|low.latency)([^a-z]|$)");
+    finish();
+    const bool low_latency =
+        std::exchange(low_latency_kernel_, false) ||
+        named.find(lower_case(std::filesystem::path(harvest_.path()).stem().string()));
     const bool within = scope == "intranode";
-    return tests_.emplace_back(
+    return test_.emplace(
         Test{.draft = {
                  .tool = "MoRI",
                  .line = line.number,
@@ -85,14 +99,15 @@ class Reader {
 
   /// The test that a line belongs to. One whose combine table has been read is over.
   Test& current(const Line& line, const std::string& scope) {
-    const bool open =
-        !tests_.empty() && tests_.back().draft.params.is("scope", scope) &&
-        results::find_figure(tests_.back().draft.self.figures, "combine_time") == nullptr;
-    return open ? tests_.back() : start(line, scope);
+    const bool open = test_ && test_->draft.params.is("scope", scope) &&
+                      results::find_figure(test_->draft.self.figures, "combine_time") == nullptr;
+    Test& test = open ? *test_ : start(line, scope);
+    test.draft.time = line.time;
+    return test;
   }
 
   void read_banner(const Line& line) {
-    static const Pattern setting("([a-z_]+): ([A-Za-z0-9_.]+)");
+    static const Pattern setting(": ", "([a-z_]+): ([A-Za-z0-9_.]+)");
     static const std::map<std::string, std::string> kSizes{{"max_tokens_per_rank", "tokens"},
                                                            {"hidden_dim", "hidden"},
                                                            {"num_experts_per_token", "topk"}};
@@ -102,6 +117,8 @@ class Reader {
         draft.params.set(kSizes.at(match[1]), match.integer(2));
       } else if (match[1] == "dispatch_dtype" || match[1] == "dtype") {
         draft.params.set("dtype", dtype_named(match[2]));
+      } else if (match[1] == "combine_dtype" || match[1] == "quant_type") {
+        draft.params.set(match[1], dtype_named(match[2]));
       } else {
         draft.implementation.set(match[1], match[2]);
       }
@@ -110,40 +127,48 @@ class Reader {
 
   void read_intranode(const Line& line) {
     static const Pattern round(
+        "duration(us)",
         "duration\\(us\\) \\[([^]]+)\\] bandwidth\\(GB/s\\) \\[([^]]+)\\] ?avg bytes\\(MB\\) "
         "[0-9.]+"
         "( lat ~)? bw ~ /");
-    static const Pattern whole("e2e\\(us\\) \\[([^]]+)\\]");
+    static const Pattern whole("e2e(us)", "e2e\\(us\\) \\[([^]]+)\\]");
     if (line.has("Running bench with")) read_banner(line);
-    if (line.has("Dispatch result:")) phase_ = "dispatch";
+    if (line.has("Dispatch result:")) {
+      // Without a banner, this is where another test starts.
+      if (test_ && test_->rounds.contains("combine_time")) finish();
+      phase_ = "dispatch";
+    }
     if (line.has("Combine result:")) phase_ = "combine";
     if (!line.has("Round ")) return;
     if (const auto match = whole.find(line.text)) {
       Test& test = current(line, "intranode");
-      test.rounds["time"].push_back(mean_of(numbers_in(line, match[1])));
-      test.add_ranks("time", numbers_in(line, match[1]));
+      test.rounds["time"].push_back(mean_of(numbers_in(match[1])));
+      test.add_ranks("time", numbers_in(match[1]));
+    } else if (line.has("e2e(us)")) {
+      unreadable(line, "a round of MoRI cannot be read");
     }
     if (phase_.empty() || !line.has("duration(us)")) return;
     const auto match = round.find(line.text);
-    if (!match) return harvest_.unreadable(log_, line, "a round of MoRI cannot be read");
+    if (!match) return unreadable(line, "a round of MoRI cannot be read");
     Test& test = current(line, "intranode");
-    const std::vector<double> times = numbers_in(line, match[1]);
+    const std::vector<double> times = numbers_in(match[1]);
     test.rounds[phase_ + "_time"].push_back(match[4].empty() ? mean_of(times) : match.number(4));
     test.rounds[phase_ + "_bandwidth"].push_back(match.number(5));
     test.add_ranks(phase_ + "_time", times);
-    test.add_ranks(phase_ + "_bandwidth", numbers_in(line, match[2]));
+    test.add_ranks(phase_ + "_bandwidth", numbers_in(match[2]));
   }
 
   void read_internode(const Line& line) {
-    static const Pattern durations("(dispatch|combine) duration \\[([^]]+)\\]");
+    static const Pattern durations(" duration [", "(dispatch|combine) duration \\[([^]]+)\\]");
     if (line.has(" recv ") && line.has("rdma tokens")) current(line, "internode");
-    if (!line.has(" duration [")) return;
-    if (const auto match = durations.find(line.text))
-      current(line, "internode").add_ranks(match[1] + "_time", numbers_in(line, match[2]));
+    if (!line.has("dispatch duration [") && !line.has("combine duration [")) return;
+    const auto match = durations.find(line.text);
+    if (!match) return unreadable(line, "a round of MoRI cannot be read");
+    current(line, "internode").add_ranks(match[1] + "_time", numbers_in(match[2]));
   }
 
   void read_summary(const Line& line) {
-    static const Pattern title("(Dispatch|Combine) (Performance )?\\(([A-Za-z0-9_.]+)\\)");
+    static const Pattern title("(", "(Dispatch|Combine) (Performance )?\\(([A-Za-z0-9_.]+)\\)");
     if (!line.text.starts_with('|')) return;
     const std::vector<std::string> cells = split(line.text, '|');
     if (const auto match = title.find(line.text)) {
@@ -154,20 +179,22 @@ class Reader {
       columns_ = cells;
     } else if (!table_.empty() && (cells[1] == "Average" || cells[1] == "Best")) {
       if (cells.size() != columns_.size() || !line.text.ends_with('|'))
-        return harvest_.unreadable(log_, line, "the row does not fit MoRI's table");
-      add_summary(line, cells, current(line, "internode").draft);
+        return unreadable(line, "the row does not fit MoRI's table");
+      add_summary(cells, current(line, "internode").draft);
+      if (table_ == "combine" && cells[1] == "Average") table_.clear();
     }
   }
 
-  void add_summary(const Line& line, const std::vector<std::string>& cells, Draft& draft) {
+  void add_summary(const std::vector<std::string>& cells, Draft& draft) {
     for (size_t i = 2; i + 1 < cells.size(); ++i) {
-      const std::optional<double> value = number_from(cells[i]);
-      if (!value) log_.refuse(line.number, "'" + cells[i] + "' is not a number");
+      const double value = number_in(cells[i]);
       const std::string& column = columns_[i];
-      const Figure figure = column.starts_with("Latency") ? cost(table_ + "_time", *value, "us")
-                            : column.starts_with("RDMA")  ? rate(table_ + "_rdma_bandwidth", *value)
-                            : column.starts_with("XGMI")  ? rate(table_ + "_bandwidth", *value)
-                                                          : rate(table_ + "_ll_bandwidth", *value);
+      const Figure figure = column.starts_with("Latency") ? cost(table_ + "_time", value, "us")
+                            : column.starts_with("RDMA")  ? rate(table_ + "_rdma_bandwidth", value)
+                            : column.starts_with("XGMI")  ? rate(table_ + "_bandwidth", value)
+                                                          : rate(table_ + "_ll_bandwidth", value);
+      // A job leaves the column of a kind of link that it lacks at zero.
+      if (value == 0 && figure.is_rate() && !column.starts_with("RDMA")) continue;
       if (cells[1] == "Average") {
         std::erase_if(draft.self.figures,
                       [&](const Figure& old) { return old.name == figure.name; });
@@ -178,13 +205,15 @@ class Reader {
     }
   }
 
-  std::vector<double> numbers_in(const Line& line, const std::string& list) const {
+  static double number_in(const std::string& text) {
+    const std::optional<double> number = number_from(text);
+    if (!number) throw UsageError("'" + text + "' is not a number");
+    return *number;
+  }
+
+  static std::vector<double> numbers_in(const std::string& list) {
     std::vector<double> numbers;
-    for (const std::string& item : split(list, ',')) {
-      const std::optional<double> number = number_from(item);
-      if (!number) log_.refuse(line.number, "'" + item + "' is not a number");
-      numbers.push_back(*number);
-    }
+    for (const std::string& item : split(list, ',')) numbers.push_back(number_in(item));
     return numbers;
   }
 
@@ -192,18 +221,15 @@ class Reader {
     return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
   }
 
-  const Log& log_;
-  Harvest& harvest_;
-  bool named_low_latency_ = false;
   bool low_latency_kernel_ = false;
   std::string phase_;
   std::string table_;
   std::vector<std::string> columns_;
-  std::vector<Test> tests_;
+  std::optional<Test> test_;
 };
 
 }  // namespace
 
-void harvest_mori(const Log& log, Harvest& harvest) { Reader(log, harvest).read(); }
+const Tool kMori{"MoRI", false, opens, nullptr, make<MoriReader>};
 
 }  // namespace accelbench::importers

@@ -7,43 +7,122 @@
 
 #include "core/limits.hpp"
 #include "core/text.hpp"
-#include "importers/harvest.hpp"
-#include "results/json_view.hpp"
+#include "importers/collectives.hpp"
 
 namespace accelbench::importers {
 namespace {
+
+using results::JsonView;
 
 struct Key {
   std::string benchmark;
   /// What follows a colon in the benchmark's name, for one that is run in several ways.
   std::string variant;
   std::string metric;
-  int rank = 0;
+  int device = 0;
 
-  explicit Key(const std::string& text) {
+  explicit Key(std::string_view text) {
+    static const Pattern suffix(":", ":([0-9]{1,6})$");
+    static const Pattern gpu("gpu", "(^|_)gpu_?([0-9]{1,3})(_|$)");
     const size_t slash = text.rfind('/');
     benchmark = text.substr(0, slash);
-    metric = text.substr(slash + 1);
+    metric = text.substr(slash + 1, limits::kLogLineBytes);
     if (const size_t colon = benchmark.find(':'); colon != std::string::npos) {
       variant = benchmark.substr(colon + 1);
       benchmark.resize(colon);
     }
-    static const Pattern suffix(":([0-9]{1,6})$");
     if (const auto match = suffix.find(metric)) {
-      rank = static_cast<int>(match.integer(1));
+      device = static_cast<int>(match.integer(1));
       metric.resize(match.start);
+    } else if (const auto named = gpu.find(metric)) {
+      device = static_cast<int>(named.integer(2));
     }
   }
 
-  bool has(std::string_view part) const {
-    return lower_case(metric).find(part) != std::string::npos;
+  bool has(std::string_view part) const { return contains(lower_case(metric), part); }
+  /// One node reports these for a job of several.
+  bool spans_nodes() const {
+    return benchmark.ends_with("-traffic") || benchmark.starts_with("gpcnet") ||
+           benchmark == "tcp-connectivity" ||
+           (benchmark.ends_with("ccl-bw") && contains(metric, ":"));
   }
 };
 
+struct Unit {
+  /// Parts of the benchmark's name and of the metric's, in lower case. Empty fits all.
+  std::string_view benchmark;
+  std::string_view metric;
+  /// Null for a value that is no speed.
+  const char* figure;
+  const char* unit = "";
+  double factor = 1;
+};
+
+// The files give no units. These are from SuperBench's manual and its parsers, and the first that
+// fits applies. perftest's MB, which early versions of ib-loopback pass on, is a MiB.
+constexpr Unit kUnits[] = {
+    {"", "_error", nullptr},
+    {"gpu-burn", "", nullptr},
+    {"monitor", "", nullptr},
+    {"gpcnet-network-load", "", nullptr},
+    {"gpcnet", "_bw", "bandwidth", "MiB/s"},
+    {"gpcnet", "", "time", "us"},
+    {"cpu-stream", "throughput", "bandwidth", "MB/s"},
+    {"cpu-stream", "time", "time", "s"},
+    {"cpu-hpl", "throughput", "throughput", "GFLOP/s"},
+    {"cpu-hpl", "time", "time", "s"},
+    {"cpu-memory-bw-latency", "_bw", "bandwidth", "MB/s"},
+    {"cpu-memory-bw-latency", "_lat", "time", "ns"},
+    {"gemm-flops", "int", "throughput", "TOP/s", 1e-3},
+    {"gemm-flops", "", "throughput", "GFLOP/s"},
+    {"lt-gemm", "_flops", "throughput", "TFLOP/s"},
+    {"gpu-hpcg", "_gflops", "throughput", "GFLOP/s"},
+    {"gpu-hpcg", "_bandwidth", "bandwidth", "GB/s"},
+    {"gpu-hpcg", "_time", "time", "s"},
+    {"gpu-stream", "_time", "time", "s"},
+    {"cublas-function", "", "time", "us"},
+    {"cudnn-function", "_time", "time", "us"},
+    {"cudnn-function", "", "time", "ms"},
+    {"kernel-launch", "_us", "time", "us"},
+    {"kernel-launch", "_mkps", "throughput", "launches/s", 1e6},
+    {"kernel-launch", "", "time", "ms"},
+    {"ib-loopback", "_avg_", "bandwidth", "MiB/s"},
+    {"ib-", "_lat", "time", "us"},
+    {"ib-", "ib_", "bandwidth", "GB/s"},
+    {"ccl-bw", "_time", "time", "us"},
+    // Its manual says microseconds, but it passes on what nvbandwidth prints.
+    {"nvbandwidth", "_lat", "time", "ns"},
+    {"disk-benchmark", "_iops", "throughput", "IOP/s"},
+    {"disk-benchmark", "_lat_ns", "time", "ns"},
+    {"tcp-connectivity", "_time", "time", "ms"},
+    {"-inference", "time", "time", "ms"},
+    {"matmul", "", "time", "ms"},
+    {"overlap", "", "time", "ms"},
+    {"", "step_time", "time", "ms"},
+    {"", "steptime", "time", "ms"},
+    {"", "train_throughput", "throughput", "samples/s"},
+    {"", "inference_throughput", "throughput", "samples/s"},
+    {"", "throughput_train", "throughput", "samples/s"},
+    {"", "throughput_inference", "throughput", "samples/s"},
+    {"-bw", "", "bandwidth", "GB/s"},
+    {"nvbandwidth", "_bw", "bandwidth", "GB/s"},
+    {"gpu-stream", "_bw", "bandwidth", "GB/s"}};
+
+std::optional<Figure> by_its_name(const Key& key, double value) {
+  const std::string metric = lower_case(key.metric);
+  const Unit* unit = std::ranges::find_if(kUnits, [&](const Unit& each) {
+    return contains(key.benchmark, each.benchmark) && contains(metric, each.metric);
+  });
+  if (unit == std::end(kUnits) || unit->figure == nullptr) return std::nullopt;
+  return unit->figure == std::string_view("time")
+             ? cost(unit->figure, value, unit->unit)
+             : rate(unit->figure, value * unit->factor, unit->unit);
+}
+
 /// Gives the draft our names where the meaning is ours, and returns the figure under them.
 std::optional<Figure> as_ours(const Key& key, double value, Draft& draft) {
-  static const Pattern collective("^([a-z]+)_([0-9]{1,15})_(busbw|algbw|time)$");
-  static const Pattern gemm("^(bf16_tc|fp16_tc|tf32_tc|fp32)(_flops)?$");
+  static const Pattern collective("_", "^([a-z]+)_(([0-9_]+):)?([0-9]{1,15})_(busbw|algbw|time)$");
+  static const Pattern gemm("", "^(bf16_tc|fp16_tc|tf32_tc|fp32)(_flops)?$");
   const std::string metric = lower_case(key.metric);
   if (key.benchmark == "mem-bw" && (metric.starts_with("h2d") || metric.starts_with("d2h"))) {
     draft.benchmark = "transfer." + metric.substr(0, 3);
@@ -62,121 +141,162 @@ std::optional<Figure> as_ours(const Key& key, double value, Draft& draft) {
     return rate("throughput", value, "GFLOP/s");
   }
   const auto match = key.benchmark.ends_with("ccl-bw") ? collective.find(metric) : Pattern::Match{};
-  if (!match || collective_named(match[1]).empty()) return std::nullopt;
-  draft.benchmark = "collective." + collective_named(match[1]);
-  draft.params.set("size", match.integer(2));
+  if (!match) return std::nullopt;
+  draft.benchmark = "collective." + collective_of_program(match[1]);
+  draft.params.set("size", match.integer(4));
+  if (!match[3].empty()) draft.params.set("host_group", match[3]);
   draft.work.set("byte_convention", "nccl-tests, as run by SuperBench");
-  if (match[3] == "time") return cost("time", value, "us");
-  Figure figure = rate(match[3] == "busbw" ? "bus_bandwidth" : "algorithm_bandwidth", value);
-  figure.resolution = 0.01;
+  if (match[5] == "time") return cost("time", value, "us");
+  Figure figure = rate(match[5] == "busbw" ? "bus_bandwidth" : "algorithm_bandwidth", value);
+  if (value > 0 || match.integer(4) < kMiB) figure.resolution = 0.01;
   return figure;
 }
 
-/// The files give no units, so these follow from the names. An unknown one is left empty.
-std::optional<Figure> by_its_name(const Key& key, double value) {
-  const std::string& benchmark = key.benchmark;
-  if (key.has("throughput")) return rate("throughput", value, "samples/s");
-  if (benchmark == "gemm-flops")
-    return key.has("int") ? rate("throughput", value / 1e3, "TOP/s")
-                          : rate("throughput", value, "GFLOP/s");
-  if (key.metric.starts_with("IB_")) return rate("bandwidth", value, "MB/s");
-  if (key.has("_bw") ||
-      (benchmark.ends_with("-bw") && !key.has("lat") && !key.has("time") && !key.has("correct")))
-    return rate("bandwidth", value);
-  if (benchmark == "cublas-function") return cost("time", value, "us");
-  if (benchmark == "cudnn-function" || benchmark == "kernel-launch" ||
-      benchmark.ends_with("matmul") || benchmark.ends_with("overlap") || key.has("steptime") ||
-      key.has("step_time"))
-    return cost("time", value, "ms");
-  if (key.has("time") || key.has("_lat")) return cost("time", value, "");
-  return key.has("flops") || key.has("iops") ? std::optional(rate("throughput", value, ""))
-                                             : std::nullopt;
+void read_return_code(JsonView code, Draft& draft) {
+  // An invalid argument or benchmark, an unsupported precision or device, or a missing program.
+  static const std::set<double> kMisuse{1, 2, 10, 30, 31, 34};
+  constexpr double kTimedOut = 124;
+  const std::string reason = "SuperBench reported the return code " + code.dump();
+  const std::optional<double> value = number_of(code);
+  if (!value || kMisuse.contains(*value)) return draft.leave_open(reason);
+  draft.fail(*value == kTimedOut ? FailureKind::hang : FailureKind::tool_verdict, reason);
 }
 
-bool is_node(results::JsonView json) {
-  return !json["schema"].exists() && std::ranges::any_of(json.members(), [](const auto& member) {
-    return member.first.find('/') != std::string::npos && member.second.is_number();
-  });
+/// Whether the metric is one of SuperBench's verdicts, which is then applied to the draft.
+bool read_verdict(const Key& key, JsonView json, Draft& draft) {
+  const std::string& metric = key.metric;
+  const double value = number_of(json).value_or(json.flag() ? 1 : 0);
+  const bool is_known = number_of(json) || json.flag() || json.dump() == "false";
+  const bool should_be_one = metric.ends_with("_pass") || metric.ends_with("_correctness") ||
+                             metric == "is_valid" || metric == "accept";
+  const bool should_be_zero =
+      metric == "abort" || metric.ends_with("_failed_count") || metric == "gpu_remap_failure";
+  const std::string reason =
+      fmt::format("SuperBench reported {}/{}: {}", key.benchmark, metric, json.dump());
+  if (metric == "return_code") {
+    read_return_code(json, draft);
+  } else if (metric == "gpu_corrected_ecc" || metric == "gpu_uncorrected_ecc") {
+    results::Telemetry& seen = draft.self.telemetry;
+    (metric == "gpu_corrected_ecc" ? seen.ecc_corrected : seen.ecc_uncorrected) = value;
+    if (seen.ecc_uncorrected > 0) draft.fail(FailureKind::tool_verdict, reason);
+  } else if (!should_be_one && !should_be_zero) {
+    return false;
+  } else if (!is_known) {
+    draft.leave_open(reason);
+  } else if (should_be_one ? value < 1 : value > 0) {
+    draft.fail(
+        metric.ends_with("_correctness") ? FailureKind::wrong_data : FailureKind::tool_verdict,
+        reason);
+  }
+  return true;
 }
 
-void add_node(const Log& log, int64_t line, results::JsonView node, Harvest& harvest) {
-  std::map<std::string, size_t> position;
-  std::set<std::string> unjudged;
-  const std::string host = node["node"].text();
-  for (const auto& [name, json] : node.members()) {
-    if (name.find('/') == std::string::npos) continue;
-    const Key key{std::string(name)};
-    const std::string family = key.benchmark.substr(0, key.benchmark.find('/'));
-    Draft draft{.tool = "SuperBench",
-                .line = line,
-                .benchmark = "superbench." + key.benchmark,
-                .self = {.host = host, .device = key.rank},
-                .work = {{"byte_convention", "as SuperBench reports it"}},
-                .command = "sb exec -C superbench.enable=" + family};
-    if (!key.variant.empty()) draft.params.set("variant", key.variant);
-    std::optional<Figure> figure;
-    if (key.metric == "return_code") {
-      if (json.is_number() && json.number() == 0) continue;
-      draft.fail(fmt::format("SuperBench reported the return code {}", json.dump()));
-    } else if (json.is_number()) {
-      figure = as_ours(key, json.number(), draft);
-      if (!figure) {
-        figure = by_its_name(key, json.number());
-        if (figure) draft.params.set("test", key.metric);
-      }
-    }
-    const auto [known, is_new] =
-        position.try_emplace(fmt::format("{} {} {} {}", draft.benchmark, draft.params.canonical(),
-                                         key.rank, name_of(draft.status)),
-                             harvest.drafts.size());
-    if (is_new) harvest.drafts.push_back(std::move(draft));
-    Draft& kept = harvest.drafts[known->second];
-    if (figure) {
-      kept.self.figures.push_back(*figure);
-    } else if (kept.status != Status::failed) {
-      kept.outputs.set(key.metric, json.is_number() ? Value(json.number()) : Value(json.dump()));
-      if (std::ranges::distance(kept.outputs) > limits::kFields)
-        log.refuse(line, fmt::format("{} has more fields than the limit of {}", key.benchmark,
-                                     limits::kFields));
-      unjudged.insert(key.benchmark);
+/// One node's drafts. Values of the same case share one, unless their verdicts differ.
+class Node {
+ public:
+  Node(JsonView json, const Document& document) {
+    for (const auto& [name, value] : json.members()) {
+      if (!contains(name, "/")) continue;
+      const Key key(name);
+      if (key.metric == "return_code" && number_of(value) == 0.0) continue;
+      Draft draft{.tool = "SuperBench",
+                  .line = document.line,
+                  .time = document.time,
+                  .benchmark = "superbench." + key.benchmark,
+                  .self = {.host = json["node"].text(), .device = key.device},
+                  .work = {{"byte_convention", "as SuperBench reports it"}},
+                  .command = "sb exec -C superbench.enable=" +
+                             key.benchmark.substr(0, key.benchmark.find('/'))};
+      if (!key.variant.empty()) draft.params.set("variant", key.variant);
+      if (key.spans_nodes()) draft.ranks = {draft.self, {.host = kUnknown}};
+      add_value(key, value, std::move(draft));
     }
   }
-  if (!unjudged.empty())
-    harvest.note(log, line,
-                 "values that are not known to be speeds are kept under 'outputs' for " +
-                     join({unjudged.begin(), unjudged.end()}, ", "));
+
+  std::vector<Draft> drafts;
+  /// The benchmarks that have a value which is neither a speed nor a verdict.
+  std::set<std::string> unjudged;
+
+ private:
+  void add_value(const Key& key, JsonView json, Draft draft) {
+    const std::optional<double> value = number_of(json);
+    std::optional<Figure> figure;
+    if (!read_verdict(key, json, draft)) {
+      figure = as_ours(key, value.value_or(0), draft);
+      if (!figure) {
+        figure = by_its_name(key, value.value_or(0));
+        if (figure) draft.params.set("test", key.metric);
+      }
+      if (!figure) unjudged.insert(key.benchmark);
+    }
+    if (figure && !value) {
+      draft.leave_open(fmt::format("SuperBench gave {} for {}", json.dump(), key.metric));
+      figure.reset();
+    }
+    const results::Telemetry seen = draft.self.telemetry;
+    const auto [known, is_new] = positions_.try_emplace(
+        fmt::format("{} {} {} {} {}", draft.benchmark, draft.params.canonical(), key.device,
+                    name_of(draft.status), draft.inconclusive),
+        drafts.size());
+    require_room(drafts.size(), "values");
+    if (is_new) drafts.push_back(std::move(draft));
+    Draft& kept = drafts[known->second];
+    kept.self.telemetry.ecc_corrected =
+        std::max(kept.self.telemetry.ecc_corrected, seen.ecc_corrected);
+    if (figure) return kept.self.figures.push_back(*figure);
+    kept.outputs.set(key.metric, value ? Value(*value) : Value(json.dump()));
+    if (std::ranges::distance(kept.outputs) > limits::kFields)
+      throw UsageError(
+          fmt::format("{} has more fields than the limit of {}", key.benchmark, limits::kFields));
+  }
+
+  std::map<std::string, size_t> positions_;
+};
+
+class SummaryReader : public Reader {
+ public:
+  using Reader::Reader;
+
+  void read_json(const Document& document) override {
+    const JsonView root = document.root;
+    for (const JsonView json : root.is_object() ? std::vector{root} : root.items()) {
+      Node node(json, document);
+      for (Draft& draft : node.drafts) add(std::move(draft));
+      if (!node.unjudged.empty() && node.unjudged != noted_)
+        harvest_.note(document.line,
+                      "values that are not known to be speeds are kept under 'outputs' for " +
+                          join({node.unjudged.begin(), node.unjudged.end()}, ", "));
+      noted_ = std::move(node.unjudged);
+    }
+    if (!document.is_cut) return;
+    Draft rest{.tool = "SuperBench",
+               .line = document.line,
+               .benchmark = "superbench.run",
+               .self = {.host = root["node"].text()}};
+    rest.end_early(std::nullopt, "its JSON is complete");
+    add(std::move(rest));
+  }
+
+ private:
+  std::set<std::string> noted_;
+};
+
+/// Other programs log keys such as "train/loss" too, so a slash is not enough.
+bool is_summary(std::string_view text) {
+  if (has_key(text, "schema")) return false;
+  if (contains(text, "/return_code") || (text.starts_with("{\"node\"") && !contains(text, "}")))
+    return true;
+  for (const char* name : {"gemm-flops", "kernel-launch", "-bw/", "-bw:", "_models/", "gpu-burn/",
+                           "cpu-hpl", "cpu-stream", "cpu-memory-bw", "ib-loopback"}) {
+    if (contains(text, name) && contains(text, "/")) return true;
+  }
+  const size_t slash = text.find('/');
+  return has_key(text, "node") && slash != text.npos &&
+         text.substr(std::min(text.find('"', slash), text.size())).starts_with("\":");
 }
 
 }  // namespace
 
-void harvest_superbench(const Log& log, Harvest& harvest) {
-  const std::string_view whole = trim(log.contents);
-  if (!whole.starts_with('{') && !whole.starts_with('[')) return;
-  results::JsonParser parser;
-  if (const results::JsonView root = parser.try_parse(whole); root.exists()) {
-    for (const results::JsonView node : root.is_object() ? std::vector{root} : root.items()) {
-      if (is_node(node)) add_node(log, log.lines.front().number, node, harvest);
-    }
-    return;
-  }
-  if (whole.starts_with('[')) return;
-  const std::vector<std::string> lines = split(log.contents, '\n');
-  // Unless it is an object on each line, it is one broken document, and this says where.
-  if (!parser.try_parse(lines[std::min<size_t>(log.lines.front().number, lines.size()) - 1])
-           .exists())
-    parser.parse(log.contents, log.path);
-  for (size_t i = 0; i < lines.size(); ++i) {
-    if (lines[i].empty()) continue;
-    const auto number = static_cast<int64_t>(i + 1);
-    const results::JsonView node = parser.try_parse(lines[i]);
-    if (is_node(node)) {
-      add_node(log, number, node, harvest);
-    } else if (!harvest.drafts.empty()) {
-      harvest.unreadable(log, {.number = number}, "expected a node's results as one JSON object");
-    } else {
-      return;
-    }
-  }
-}
+const Tool kSuperBench{"SuperBench", true, nullptr, is_summary, make<SummaryReader>};
 
 }  // namespace accelbench::importers

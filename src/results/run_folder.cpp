@@ -82,19 +82,6 @@ RunFolder RunFolder::create(const std::string& path, Json manifest) {
   return folder;
 }
 
-void RunFolder::create_whole(const std::string& path, Json manifest,
-                             const std::vector<Record>& records) {
-  std::string lines;
-  for (const Record& record : records) lines += dump(json_of(record)) + "\n";
-  RunFolder folder = create(path, std::move(manifest));
-  try {
-    replace_file(path + kResults, lines);
-  } catch (const UsageError&) {
-    folder.discard();
-    throw;
-  }
-}
-
 RunFolder RunFolder::reopen(const std::string& path) {
   const std::string manifest_path = path + kManifest;
   if (access(manifest_path.c_str(), F_OK) != 0)

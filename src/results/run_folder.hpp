@@ -24,9 +24,6 @@ class RunFolder {
  public:
   /// Refuses a folder that has anything in it.
   static RunFolder create(const std::string& path, Json manifest);
-  /// The same, for records that are all at hand. It leaves them all or nothing.
-  static void create_whole(const std::string& path, Json manifest,
-                           const std::vector<Record>& records);
   /// Opens a folder to add to it, dropping a torn last line.
   static RunFolder reopen(const std::string& path);
 

@@ -66,7 +66,9 @@ def test_slowness_is_retested_before_it_condemns(tool):
     (cpu,) = (each["devices"][0]["name"] for each in listed if each["name"] == "cpu")
     limit = {"benchmark": "kernel.launch", "metric": "time", "limit": 1e-12}
     site = json.dumps({"models": [{"names": cpu, "reason": "a drill", "figures": [limit]}]})
-    words = f"{tool.suite('stages: {node: [kernel.launch]}')} --profile {tool.suite(site, 's.json')}"
+    words = (
+        f"{tool.suite('stages: {node: [kernel.launch]}')} --profile {tool.suite(site, 's.json')}"
+    )
     tool.run(words, code=1)
     assert [record["trial"]["round"] for record in tool.records()] == [1, 2, 3]
     judged = tool.call("diagnose", "out", "--json").stdout

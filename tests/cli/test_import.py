@@ -1,33 +1,12 @@
 import json
 import re
+import shutil
 
 import pytest
-from conftest import ROOT
+from importing import LOGS, edited, holds, imported, places, status_of
 from made_up import SAMPLES, answer, needs_samples
 
-LOGS = ROOT / "tests/cli/logs"
 TRACEBACK = "Traceback (most recent call last):\n  File 'a.py', line 1\nAssertionError: wrong\n"
-
-
-def imported(tool, path, *words, code=0):
-    done = tool.call("import", str(path), *words, "--out", "out")
-    assert done.returncode == code, done.stdout + done.stderr
-    return tool.records()
-
-
-def edited(tool, name, edit, new_name=None):
-    return tool.suite(edit((LOGS / name).read_text()), new_name or name)
-
-
-def holds(records, benchmark, params, **metrics):
-    """Whether one record of this case has these figures."""
-    return any(
-        r["benchmark"] == benchmark
-        and params.items() <= r["params"].items()
-        and {name: r["metrics"].get(name, {}).get("value") for name in metrics}
-        == pytest.approx(metrics, rel=1e-4)
-        for r in records
-    )
 
 
 OURS = [
@@ -83,7 +62,48 @@ OURS = [
         {"model": "8b", "ranks": 16, "batch": 2, "sequence": 8192},
         {"throughput": 8100, "memory": 45.5},
     ),
+    ("torchtitan.md", "train.llama", {"ranks": 32, "batch": 2}, {"throughput": 10500}),
     ("superbench.jsonl", "kernel.gemm", {"dtype": "bf16"}, {"throughput": 260}),
+    (
+        "nccl.json",
+        "collective.all_gather",
+        {"ranks": 2},
+        {"bus_bandwidth": 20, "in_place_time": 25e-6},
+    ),
+    (
+        "rccl.json",
+        "collective.all_reduce",
+        {"ranks": 16, "hosts": 2},
+        {"bus_bandwidth": 300, "in_place_bus_bandwidth": 303.75},
+    ),
+    # 46,875 of perftest's MB are 750,000 messages of 64 KiB.
+    (
+        "perftest_bw.log",
+        "perftest.write_bw",
+        {"size": 65536, "queue_pairs": 2},
+        {"bandwidth": 0.75e6 * 65536 / 1e9},
+    ),
+    ("perftest_lat.log", "perftest.read_lat", {"size": 2}, {"time": 3.75e-6, "p99_time": 4.1e-6}),
+    ("gpu_burn.log", "gpu_burn.gemm", {"dtype": "fp32", "duration": 60}, {"throughput": 51}),
+    ("dcgm_3.log", "dcgm.pcie", {"entity": "all"}, {}),
+    ("dcgm_4.log", "dcgm.software", {}, {}),
+    ("dcgm_3.json", "dcgm.denylist", {}, {}),
+    ("dcgm_4.json", "dcgm.memory", {}, {}),
+    (
+        "transferbench.log",
+        "transferbench.peer",
+        {"size": 64 << 20, "transfers": 2},
+        {"bandwidth": 38.4},
+    ),
+    ("transferbench.log", "transferbench.h2d", {"route": "C0->D1->G1"}, {"bandwidth": 55.25}),
+    ("transferbench_p2p.log", "transferbench.d2h", {"preset": "p2p"}, {"bandwidth": 54.75}),
+    (
+        "transferbench_a2a.log",
+        "transferbench.peer",
+        {"preset": "a2a", "executor": "dma"},
+        {"bandwidth": 60},
+    ),
+    ("transferbench_health.log", "transferbench.healthcheck", {}, {}),
 ]
 THEIRS = [
     (
@@ -192,40 +212,60 @@ def test_each_format_is_recognised_by_its_content(tool, name, benchmark, params,
     records = imported(tool, edited(tool, name, save, "output"))
     assert holds(records, benchmark, params, **metrics), records
     for record in records:
-        assert (record["status"] == "unverified") == bool(
-            record["metrics"] or record.get("outputs")
-        )
-        assert record["work"].keys() & {"byte_convention", "flop_convention"}
+        assert record["status"] == "unverified" or not record["metrics"]
+        assert record["status"] != "unverified" or record["metrics"] or record["outputs"]
+        assert not record["metrics"] or record["work"].keys() & {
+            "byte_convention",
+            "flop_convention",
+        }
 
 
 @needs_samples
 @pytest.mark.parametrize(("name", "count", "benchmark", "params", "metrics"), THEIRS)
 def test_real_output_imports_with_the_right_values(tool, name, count, benchmark, params, metrics):
-    records = imported(tool, SAMPLES / name)
+    # One is an excerpt, and in the other a benchmark was given a wrong argument.
+    is_open = name.endswith(("no_tflops.log", "3nodes.jsonl"))
+    records = imported(tool, SAMPLES / name, code=3 if is_open else 0)
     assert holds(records, benchmark, params, **metrics)
     assert len(records) == count
-    assert tool.statuses().count("failed") == len(
-        re.findall('return_code": *[1-9]', (SAMPLES / name).read_text())
-    )
+    assert "failed" not in tool.statuses()
     assert tool.call("report", "out").returncode == 0
 
 
 @needs_samples
 def test_every_value_of_a_real_superbench_summary_is_kept(tool):
     path = SAMPLES / "superbench/results-summary-a100_v0.2.1.json"
-    kept = [m["value"] for r in imported(tool, path) for m in r["metrics"].values()]
-    # Units differ by powers of ten, so the digits must not.
-    digits = [
-        sorted(f"{v:.11e}".split("e")[0][:8] for v in values if v)
-        for values in (kept, json.loads(path.read_text()).values())
+    assert sum(len(r["metrics"]) for r in imported(tool, path)) == len(json.loads(path.read_text()))
+
+
+SUPERBENCH_UNITS = {
+    "cublaslt-gemm/fp16_0_8192_8192_8192_flops": (700, 700, "TFLOP/s"),
+    "gemm-flops/int8_tc_iops": (475_000, 475, "TOP/s"),
+    "cublas-function/name_cublasSgemm_k_8_time": (20, 20e-6, "s"),
+    "cudnn-function/name_cudnnConvolutionForward_time": (30, 30e-6, "s"),
+    "cudnn-function/name_cudnnConvolutionForward_algo_1": (0.04, 40e-6, "s"),
+    "kernel-launch/event_time": (0.005, 5e-6, "s"),
+    "ib-loopback/IB_write_8388608_Avg_0": (1000, 1.048576, "GB/s"),
+    "ib-loopback/ib_write_bw_8388608:2": (24.5, 24.5, "GB/s"),
+    "cpu-memory-bw-latency/mem_latency_matrix_numa_0_1_lat": (130, 130e-9, "s"),
+    "gpu-copy-bw/cpu_to_gpu3_by_dma_under_numa0_bw": (52.5, 52.5, "GB/s"),
+    "bert_models/pytorch-bert-base/fp16_train_step_time": (80, 0.08, "s"),
+    "bert_models/pytorch-bert-base/fp16_train_throughput": (400, 400, "samples/s"),
+}
+
+
+def test_each_value_of_superbench_is_kept_in_its_own_unit(tool):
+    text = json.dumps({name: given for name, (given, _, _) in SUPERBENCH_UNITS.items()})
+    kept = [m for r in imported(tool, tool.suite(text, "log")) for m in r["metrics"].values()]
+    assert [(m["value"], m["unit"]) for m in kept] == [
+        (pytest.approx(value), unit) for _, value, unit in SUPERBENCH_UNITS.values()
     ]
-    assert digits[0] == digits[1]
 
 
 @needs_samples
-def test_a_real_crash_imports_as_failed(tool):
-    (record,) = imported(tool, SAMPLES / "torchtitan/b200_qwen3_14b_out_of_memory.log")
-    assert record["status"] == "failed"
+def test_a_real_job_that_ran_out_of_memory_accuses_nobody(tool):
+    (record,) = imported(tool, SAMPLES / "torchtitan/b200_qwen3_14b_out_of_memory.log", code=3)
+    assert status_of(record) == "inconclusive"
     assert "out of memory" in record["reason"]
 
 
@@ -244,13 +284,53 @@ def test_a_real_crash_imports_as_failed(tool):
         ("mori_intranode.log", lambda t: t + TRACEBACK, "AssertionError"),
         ("torchtitan.log", lambda t: t.replace("loss: 8.1", "loss: nan"), "nan at step 20"),
         ("superbench.jsonl", str, "return code 3"),
+        (
+            "nccl.log",
+            lambda t: t + "0: gamma: Test CUDA failure a.cu:9 'unknown error'\n",
+            "unknown error",
+        ),
+        ("nccl.json", lambda t: t.replace('"unchecked"', "false"), "average_bus_bandwidth"),
+        ("nccl.json", lambda t: t.replace('"nwrong": 0.0}}', '"nwrong": 5}}'), "5 wrong values"),
+        ("rccl.json", lambda t: t.replace('"wrong":"0"}\n', '"wrong":"9"}\n'), "9 wrong values"),
+        (
+            "nvbandwidth.log",
+            lambda t: t + "Invalid value when checking the pattern at 0x7f\n",
+            "Invalid value",
+        ),
+        ("perftest_bw.log", lambda t: t + "Error: BW result is below bw limit\n", "below bw limit"),
+        (
+            "perftest_bw.log",
+            lambda t: t.split(" 65536")[0] + " Completion with error at client\n",
+            "Completion with error",
+        ),
+        ("gpu_burn.log", lambda t: t.replace("1: OK", "1: FAULTY"), "FAULTY"),
+        (
+            "gpu_burn.log",
+            lambda t: t.replace("0 - 0   temps: 66", "0 - 7  (WARNING!)  temps: 66"),
+            "7 wrong values",
+        ),
+        (
+            "gpu_burn.log",
+            lambda t: t.replace("0 - 0   temps: 71", "0 - -1  (DIED!)  temps: 71"),
+            "died",
+        ),
+        ("dcgm_3.log", str, "GPU 1 Found 12 faulty memory elements on GPU 1 Run a field"),
+        ("dcgm_4.log", str, "12 faulty memory elements"),
+        ("dcgm_3.json", str, "12 faulty memory elements"),
+        ("dcgm_4.json", str, "12 faulty memory elements"),
+        ("transferbench_health.log", str, "24.10 GB/s"),
+        (
+            "transferbench.log",
+            lambda t: t + "[ERROR] Transfer 0: Unexpected mismatch at index 8\n",
+            "mismatch",
+        ),
     ],
 )
 def test_wrong_data_and_crashes_are_failed(tool, name, edit, reason):
     (failed,) = [r for r in imported(tool, edited(tool, name, edit)) if r["status"] == "failed"]
     assert reason in failed["reason"]
     assert not failed["metrics"]
-    assert any(reason in f["cause"] for f in answer(tool, "diagnose", "out", code=1)["findings"])
+    assert reason in json.dumps(answer(tool, "diagnose", "out", code=1)["findings"])
 
 
 @pytest.mark.parametrize(
@@ -270,17 +350,27 @@ def test_an_unnamed_collective_is_told_by_its_columns(tool, row, name):
 
 
 def test_a_missing_value_of_superbench_is_no_figure(tool):
-    records = imported(tool, edited(tool, "superbench.jsonl", lambda t: t.replace("25.5", "NaN")))
-    assert [r["metrics"] for r in records if "h2d_bw" in r.get("outputs", {})] == [{}]
+    path = edited(tool, "superbench.jsonl", lambda t: t.replace("25.5", "NaN"))
+    records = imported(tool, path, code=3)
+    assert places(records, "inconclusive") == [("alpha", 1)]
     assert holds(records, "kernel.gemm", {}, throughput=260)
+
+
+@pytest.mark.parametrize("name", ["superbench.jsonl", "nccl.json", "dcgm_4.json"])
+def test_numbers_that_were_saved_as_text_are_numbers(tool, name):
+    def kept(records):
+        return [(r["device"], r["status"], r["metrics"]) for r in records]
+
+    plain = kept(imported(tool, LOGS / name))
+    shutil.rmtree(tool.out)
+    path = edited(tool, name, lambda text: re.sub(r'": ([0-9.]+)', r'": "\1"', text))
+    assert kept(imported(tool, path)) == plain
 
 
 def test_rccl_tests_name_their_collective(tool):
     head = "0: # Collective test starting: alltoall_perf\nrccl-tests: Version develop:0\n"
-    record = imported(
-        tool,
-        edited(tool, "nccl.log", lambda t: head + t.replace("NVIDIA H200", "AMD Instinct MI300X")),
-    )[-1]
+    text = (LOGS / "nccl.log").read_text().replace("NVIDIA H200", "AMD Instinct MI300X")
+    record = imported(tool, tool.suite(head + text.replace("30.00", "15.00"), "log"))[-1]
     assert (record["benchmark"], record["backend"]) == ("collective.all_to_all", "hip")
     assert record["work"]["bus_factor"] == 0.75
     assert [r["host"] for r in record["ranks"]] == ["alpha", "alpha", "beta", "beta"]
@@ -308,13 +398,19 @@ def test_one_log_may_hold_several_tools(tool):
         ("deepep_intranode.log", ".25 GB/s"),
         ("mori_internode.log", "10.0 |\n"),
         ("superbench.jsonl", '_code": 3'),
+        ("perftest_bw.log", "0.750000"),
+        ("gpu_burn.log", "temps: 71"),
+        ("dcgm_4.log", "Fail                                           |\n|   "),
+        ("transferbench.log", " -> D001"),
     ],
 )
 def test_a_torn_last_line_is_reported_and_the_rest_used(tool, name, cut):
     done = tool.call("import", edited(tool, name, lambda t: t[: t.rindex(cut)]), "--out", "out")
     assert done.returncode == 3
-    assert re.search(rf"{name}:\d+: the last line is torn", done.stderr)
-    assert set(tool.statuses()) == {"unverified"}
+    assert re.search(rf"{name}:\d+: the (last line is torn|output of \w+ ends)", done.stderr)
+    statuses = [status_of(record) for record in tool.records()]
+    assert "inconclusive" in statuses
+    assert "failed" not in statuses
 
 
 @pytest.mark.parametrize(
@@ -342,6 +438,7 @@ def test_files_are_launches_or_hosts_and_can_be_judged(tool):
     assert "unverified" in answer(tool, "compare", "out", "out", code=0)["notes"][0]
     assert tool.call("import", *names, "--out", "out").returncode == 2
 
+    edited(tool, "nvbandwidth.log", lambda text: text.replace("27.25", "54.20"), names[1])
     assert (
         tool.call(
             "import", "--set", "size=1GiB", *names, "--host", "{file}", "--out", "fleet"
@@ -350,9 +447,6 @@ def test_files_are_launches_or_hosts_and_can_be_judged(tool):
     )
     result = answer(tool, "diagnose", "fleet", code=1)
     slow = [f for f in result["findings"] if f["benchmark"] == "transfer.h2d"]
-    assert [(f["host"], f["device"], f["params"]["size"]) for f in slow] == [
-        ("node0", 1, 1 << 30),
-        ("node1", 1, 1 << 30),
-    ]
+    assert [(f["host"], f["device"], f["params"]["size"]) for f in slow] == [("node0", 1, 1 << 30)]
     assert slow[0]["reproduce"] == "ssh node0 nvbandwidth -t host_to_device_memcpy_ce"
     assert "unverified" in result["notes"][0]

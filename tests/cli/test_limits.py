@@ -1,4 +1,5 @@
 import re
+import resource
 import runpy
 
 import pytest
@@ -38,6 +39,22 @@ def test_input_at_a_limit_is_read(tool):
     assert attempt(tool, TRIALS["results"](line)).returncode == 0
     text = "benchmarks: [kernel.launch]\n#".ljust(256 << 10, "x")
     assert attempt(tool, TRIALS["suite"](text)).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "trial",
+    [
+        lambda: TRIALS["nccl"](16_384, 20),
+        lambda: TRIALS["imported"](TRIALS["log"]("nccl.log") + TRIALS["NOISE"] * 1_000_000),
+    ],
+    ids=["ranks", "lines"],
+)
+def test_an_import_holds_neither_its_file_nor_its_records(tool, trial):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (100 << 20, 100 << 20))
+
+    done = tool.call(*TRIALS["prepare"](trial(), tool.folder), preexec_fn=cap)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_long_line_of_a_log_is_named_and_the_rest_used(tool):

@@ -408,6 +408,10 @@ def test_nvlink_that_is_slow_on_every_node_fails(tool):
 )
 def test_the_models_are_rated_on_hopper(tool, model, name, params, metric):
     listed = json.loads(tool.call("list", "--json").stdout)["benchmarks"]
-    (defaults,) = ({p["name"]: p["default"] for p in b["parameters"]} for b in listed if b["name"] == name)
-    slow = record(model=model, benchmark=name, params=defaults | params, metrics={metric: rate(9, "")})
+    (defaults,) = (
+        {p["name"]: p["default"] for p in b["parameters"]} for b in listed if b["name"] == name
+    )
+    slow = record(
+        model=model, benchmark=name, params=defaults | params, metrics={metric: rate(9, "")}
+    )
     assert diagnose(tool, [slow], code=1)["bad_hosts"] == ["n0"]

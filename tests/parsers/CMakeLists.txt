@@ -5,13 +5,13 @@ set(parser_sources
   core/fields core/files core/install core/json_limits core/paths core/statistics core/text
   core/text_file core/units core/yaml models/rotation models/safetensors models/llama/config
   training/token_files results/json results/json_view results/load_run results/record
-  results/record_lines results/result_reader results/run importers/deepep importers/draft_record
-  importers/expert_parallel importers/harvest importers/log importers/mori importers/nccl_tests
-  importers/nvbandwidth importers/superbench importers/torchtitan harness/argument
+  results/record_lines results/result_reader results/run harness/argument
   harness/benchmark harness/parameter harness/selection harness/setting
   harness/suite harness/suite_dialects)
 list(TRANSFORM parser_sources REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1.cpp")
-add_library(sanitized-parsers STATIC ${parser_sources})
+file(GLOB importer_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/importers/*.cpp")
+list(FILTER importer_sources EXCLUDE REGEX "/import\\.cpp$")
+add_library(sanitized-parsers STATIC ${parser_sources} ${importer_sources})
 set_target_properties(sanitized-parsers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(sanitized-parsers PUBLIC "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/tests")
 target_link_libraries(sanitized-parsers PUBLIC fmt::fmt nlohmann_json::nlohmann_json rapidjson yaml)

@@ -81,9 +81,22 @@ TEST(Parsers, RefuseNumbersThatWouldOverflow) {
               HasSubstr("'rms_norm_eps' is 1e+300"));
   EXPECT_THAT(refusal("config", seed_with("config", "5e5", "1e-320")),
               HasSubstr("'rope_theta' is 1e-320"));
-  EXPECT_THAT(refusal("torchtitan", "step: -" + std::string(30, '9') + " loss: 1 tps: 1\n"),
+  EXPECT_THAT(refusal("torchtitan", "step: " + std::string(30, '9') + " loss: 1 tps: 1\n"),
               HasSubstr("a step of torchtitan cannot be read"));
   EXPECT_EQ(refusal("torchtitan", "8 NVIDIA H200 GPUs\n| num_nodes | TPS |\n| 1e30 | 5 |\n"), "");
+}
+
+TEST(Parsers, RefuseANullThatWouldTakeADefault) {
+  EXPECT_THAT(refusal("config", seed_with("config", "5e5", "null")),
+              HasSubstr("'rope_theta' is null, and must be a positive number"));
+  // transformers 5 keeps the base elsewhere.
+  std::string moved = seed_with("config", "5e5", "null");
+  moved.insert(moved.find("\"rope_type"), "\"rope_theta\":5e5,");
+  EXPECT_EQ(refusal("config", moved), "");
+}
+
+TEST(Parsers, ReadASuiteWithAnEmptyDescription) {
+  EXPECT_EQ(refusal("suites", "description:\nbenchmarks: [transfer.h2d]\n"), "");
 }
 
 TEST(Parsers, StayWithinJsonThatEndsInsideACharacter) {
@@ -105,6 +118,11 @@ TEST(TextFile, DecodesWhereverABlockEnds) {
     const MemoryFile file({reinterpret_cast<const char*>(wide.data()), 2 * wide.size()});
     EXPECT_TRUE(read_text(file.path(), kMiB) == std::string(lead, 'a') + "\U0001F600\nz") << lead;
   }
+}
+
+TEST(TextFile, LosesNoByteOfAFileThatIsNotUtf8) {
+  const std::string latin = std::string(64 * kKiB - 2, 'a') + "\xE9\n\xB5s\n";
+  EXPECT_TRUE(read_text(MemoryFile(latin).path(), kMiB) == latin);
 }
 
 TEST(TextFile, CountsLinesAndHoldsThemToTheLimit) {

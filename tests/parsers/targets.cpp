@@ -11,7 +11,7 @@
 #include "core/text_file.hpp"
 #include "core/units.hpp"
 #include "harness/selection.hpp"
-#include "importers/draft_record.hpp"
+#include "importers/dispatch.hpp"
 #include "models/llama/config.hpp"
 #include "models/safetensors.hpp"
 #include "results/result_reader.hpp"
@@ -21,8 +21,6 @@ namespace accelbench {
 namespace {
 
 using namespace std::string_literals;
-using importers::Harvest;
-using importers::Log;
 
 void require(bool holds, const std::string& what) {
   if (!holds) throw std::logic_error("it is not so that " + what);
@@ -114,22 +112,19 @@ void read_records(const std::string& bytes) {
   }
 }
 
-template <auto... kReaders>
+template <const importers::Tool*... kTools>
 void read_log(const std::string& bytes) {
-  const Log log = Log::read(MemoryFile(bytes).path());
-  Harvest harvest;
-  (kReaders(log, harvest), ...);
-  if (harvest.drafts.empty()) throw UsageError("no result");
+  const MemoryFile file(bytes);
   results::JsonParser parser;
-  for (const importers::Draft& draft : harvest.drafts) {
+  importers::Harvest harvest(file.path(), "", [&](const importers::Draft& draft) {
     const std::string line = dump(json_of(importers::record_of(draft, "log")));
-    require(results::ResultReader().read(parser.try_parse(line)).has_value(),
-            "an imported record can be read: " + line);
-  }
-}
-
-void harvest_any_collective(const Log& log, Harvest& harvest) {
-  harvest_nccl_tests(log, "", harvest);
+    const auto result = results::ResultReader().read(parser.try_parse(line));
+    require(result.has_value(), "an imported record can be read: " + line);
+    for (const results::Figure& figure : result->self.figures)
+      require(figure.value > 0 || figure.resolution > 0, "a figure can be true: " + line);
+  });
+  importers::read_log({kTools...}, harvest);
+  if (harvest.count() == 0) throw UsageError("no result");
 }
 
 std::vector<std::string> logs(std::initializer_list<const char*> names) {
@@ -186,13 +181,6 @@ constexpr const char* kRecord =
     R"("ranks":[{"device":{"index":1}}],"matrix":[{"from":0,"to":1,"metrics":{}}]})"
     "\n";
 
-constexpr const char* kSubmission = R"(Llama 3.1 8B on 8 x NVIDIA H200 GPUs, local_batch_size=2
-
-| num_nodes | TPS/GPU | Memory(GiB) |
-|---|---|---|
-| 4 | 10,938 | 47.96 |
-)";
-
 std::vector<FuzzTarget> make_targets() {
   using namespace importers;
   return {
@@ -200,17 +188,22 @@ std::vector<FuzzTarget> make_targets() {
       {"tokens", read_tokens, {tokens_of(20240520, 1, 2), tokens_of(20240801, 7, 4)}},
       {"sizes", read_settings, {"size=4096,1.5 GiB,1e3kB\nduration=250ms\nrate=.5\ndevices=all"}},
       {"suites", read_suite, {kSuite, kForeignSuite}},
-      {"nccl_tests", read_log<harvest_any_collective>, logs({"nccl.log"})},
-      {"nvbandwidth", read_log<harvest_nvbandwidth_json, harvest_nvbandwidth_text>,
-       logs({"nvbandwidth.log", "nvbandwidth.json"})},
-      {"deepep", read_log<harvest_deepep>,
+      {"nccl_tests", read_log<&kNcclTests, &kNcclTestsJson, &kRcclTestsJson>,
+       logs({"nccl.log", "nccl.json", "rccl.json"})},
+      {"nvbandwidth", read_log<&kNvbandwidth>, logs({"nvbandwidth.log", "nvbandwidth.json"})},
+      {"deepep", read_log<&kDeepEp>,
        logs({"deepep_internode.log", "deepep_intranode.log", "deepep_low_latency.log",
              "deepep_v2.log"})},
-      {"mori", read_log<harvest_mori>, logs({"mori_internode.log", "mori_intranode.log"})},
-      {"torchtitan",
-       read_log<harvest_torchtitan_log, harvest_torchtitan_submission>,
-       {logs({"torchtitan.log"}).front(), kSubmission}},
-      {"superbench", read_log<harvest_superbench>, logs({"superbench.jsonl"})},
+      {"mori", read_log<&kMori>, logs({"mori_internode.log", "mori_intranode.log"})},
+      {"torchtitan", read_log<&kTorchtitan, &kTorchtitanReport>,
+       logs({"torchtitan.log", "torchtitan.md"})},
+      {"superbench", read_log<&kSuperBench>, logs({"superbench.jsonl"})},
+      {"perftest", read_log<&kPerftest>, logs({"perftest_bw.log", "perftest_lat.log"})},
+      {"dcgm", read_log<&kDcgm>, logs({"dcgm_3.log", "dcgm_4.log", "dcgm_3.json", "dcgm_4.json"})},
+      {"gpu_burn", read_log<&kGpuBurn>, logs({"gpu_burn.log"})},
+      {"transferbench", read_log<&kTransferBench>,
+       logs({"transferbench.log", "transferbench_p2p.log", "transferbench_a2a.log",
+             "transferbench_health.log"})},
       {"results", read_records, {kRecord, kRecord + "\r\n{\"sch"s}},
       {"config", read_config, {kConfig}},
       {"text",

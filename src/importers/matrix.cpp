@@ -1,0 +1,72 @@
+#include "importers/matrix.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace accelbench::importers {
+namespace {
+
+struct Tally {
+  int cells = 0;
+  int measured = 0;
+
+  bool is_silent() const { return cells > 0 && measured == 0; }
+};
+
+}  // namespace
+
+std::vector<Draft> drafts_of_matrix(Draft draft, const std::vector<Cell>& cells) {
+  const std::vector<Member> members = std::exchange(draft.ranks, {});
+  const bool joins_ranks = draft.params.find("ranks") != nullptr;
+  const auto end_of = [&](int position) {
+    return joins_ranks ? position : members[position].device;
+  };
+  const auto is_measured = [](const Cell& cell) { return cell.figure && cell.figure->value > 0; };
+  std::vector<Tally> sent(members.size());
+  std::vector<Tally> received(members.size());
+  for (const Cell& cell : cells) {
+    for (Tally* tally : {&sent[cell.from], &received[cell.to]}) {
+      ++tally->cells;
+      tally->measured += is_measured(cell) ? 1 : 0;
+    }
+  }
+
+  std::vector<Draft> drafts;
+  const auto add_open = [&](int position, const std::string& why) -> Draft& {
+    Draft& open = drafts.emplace_back(draft);
+    open.self = members[position];
+    open.leave_open(why);
+    return open;
+  };
+  for (int i = 0; i < std::ssize(members); ++i) {
+    if (sent[i].is_silent() || received[i].is_silent())
+      add_open(i, fmt::format("{} has no figure {} any peer for this device", draft.tool,
+                              sent[i].is_silent() ? "to" : "from"));
+  }
+  std::vector<results::Link> links;
+  double sum = 0;
+  for (const Cell& cell : cells) {
+    if (is_measured(cell)) {
+      links.push_back({end_of(cell.from), end_of(cell.to), {*cell.figure}});
+      sum += cell.figure->is_rate() ? 1 / cell.figure->value : cell.figure->value;
+    } else if (cell.figure && !sent[cell.from].is_silent() && !received[cell.to].is_silent()) {
+      add_open(cell.from, fmt::format("{} gave 0 from {} to {}, which is no measurement",
+                                      draft.tool, end_of(cell.from), end_of(cell.to)))
+          .ranks = {members[cell.from], members[cell.to]};
+    }
+  }
+  if (links.empty()) return drafts;
+  // For bandwidth this is all the bytes over all the time, as in our own mode=standard.
+  Figure whole = links.front().figures.front();
+  const double mean = sum / static_cast<double>(links.size());
+  whole.value = whole.is_rate() ? 1 / mean : mean;
+  draft.self = members.front();
+  draft.self.figures = {results::in_standard_unit(whole)};
+  draft.ranks = members;
+  draft.links = std::move(links);
+  drafts.insert(drafts.begin(), std::move(draft));
+  return drafts;
+}
+
+}  // namespace accelbench::importers

@@ -1,0 +1,79 @@
+#include "importers/reader.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/limits.hpp"
+
+namespace accelbench::importers {
+namespace {
+
+constexpr size_t kMostNotes = 100;
+
+/// A rate that its tool rounds may be zero for a tiny message.
+void drop_impossible_figures(Member& member, Draft& draft) {
+  std::erase_if(member.figures, [&](const Figure& figure) {
+    if (figure.value > 0 || (figure.value == 0 && figure.resolution > 0)) return false;
+    draft.leave_open(fmt::format("{} gave {} for {}, which is no measurement", draft.tool,
+                                 figure.value, figure.name));
+    return true;
+  });
+}
+
+}  // namespace
+
+void Harvest::add(Draft& draft) {
+  if (++count_ > limits::kRecords)
+    refuse(draft.line, fmt::format("more records than the limit of {}", limits::kRecords));
+  if (draft.benchmark.starts_with("collective.") && !draft.self.figures.empty() &&
+      (listed_ranks_ += std::ssize(draft.ranks)) > limits::kRowsTimesRanks)
+    refuse(draft.line,
+           fmt::format("rows times ranks passes the limit of {}", limits::kRowsTimesRanks));
+  drop_impossible_figures(draft.self, draft);
+  for (Member& rank : draft.ranks) drop_impossible_figures(rank, draft);
+  if (draft.status == Status::failed && draft.has_unnamed_peers) {
+    if (draft.ranks.empty()) draft.ranks.push_back(draft.self);
+    draft.ranks.push_back({.host = kUnknown});
+  }
+  sink_(draft);
+}
+
+void Harvest::note(int64_t line, const std::string& text) {
+  if (notes_.size() > kMostNotes) return;
+  notes_.push_back(fmt::format("{}:{}: {}", path_, line,
+                               notes_.size() < kMostNotes ? text : "further notes are left out"));
+}
+
+void Harvest::refuse(int64_t line, const std::string& problem) const {
+  throw UsageError(fmt::format("{}:{}: {}", path_, line, problem));
+}
+
+void Reader::add(Draft draft) {
+  if (draft.self.host.empty()) draft.self.host = host_;
+  for (Member& rank : draft.ranks) {
+    if (rank.host.empty()) rank.host = host_;
+  }
+  harvest_.add(draft);
+}
+
+void Reader::unreadable(const Line& line, const std::string& problem) {
+  static const Pattern comma(",", "[0-9],[0-9]");
+  if (!line.is_unfinished)
+    throw UsageError(problem +
+                     (comma.find(line.text)
+                          ? " (the tool prints decimals with a point, and here is a comma)"
+                          : ""));
+  Stop torn = Stop::at(line, std::nullopt, Stop::Weight::echo);
+  torn.text = "the last line is torn";
+  harvest_.note(line.number, torn.text + "; what comes before it is used");
+  stopped(torn);
+}
+
+void require_room(size_t count, const char* what) {
+  if (static_cast<int64_t>(count) >= limits::kTestEntries)
+    throw UsageError(
+        fmt::format("one test has more {} than the limit of {}", what, limits::kTestEntries));
+}
+
+}  // namespace accelbench::importers
