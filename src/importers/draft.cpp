@@ -17,6 +17,7 @@ Json metrics_of(const std::vector<Figure>& figures) {
                                            {"unit", figure.unit},
                                            {"better", figure.is_rate() ? "higher" : "lower"}};
     if (figure.resolution > 0) metric["resolution"] = figure.resolution;
+    if (figure.basis) metric["basis"] = *figure.basis;
   }
   return metrics;
 }
@@ -130,12 +131,7 @@ Record record_of(const Draft& draft, const std::string& path) {
     // `error` is for a run of our own. Another tool's job failed, whatever ended it.
     record.status = Status::failed;
   }
-  if (draft.status == Status::unverified) {
-    rest["metrics"] = metrics_of(draft.self.figures);
-    for (const auto& [name, basis] : draft.bases) {
-      if (rest["metrics"].contains(name)) rest["metrics"][name]["basis"] = to_text(basis);
-    }
-  }
+  if (draft.status == Status::unverified) rest["metrics"] = metrics_of(draft.self.figures);
   if (draft.inconclusive) rest["inconclusive"] = true;
   if (draft.status == Status::unsupported) rest["optional"] = true;
   if (draft.time > 0) rest["time"] = date_of(draft.time, kTimeFormat, Zone::utc);

@@ -33,8 +33,6 @@ struct Draft {
   Fields implementation;
   /// How the tool counts bytes or FLOPs.
   Fields work;
-  /// By a figure's name, what it is a share of.
-  Fields bases;
   /// Values that are not speeds.
   Fields outputs;
   std::vector<double> losses;

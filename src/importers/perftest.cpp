@@ -40,14 +40,12 @@ bool opens(std::string_view text) {
 
 /// What perftest says as it gives up.
 std::optional<Stop> stop_of(const Line& line) {
-  if (line.text.starts_with("Port number ") && line.has(" state is "))
-    return Stop::at(line, FailureKind::failed_call, Stop::Weight::own_card);
   for (const char* sign : {"Completion with error", "Failed status ", "Failed to complete run_iter",
                            "Did not get Message for"}) {
     if (line.has(sign)) return Stop::at(line, FailureKind::communication);
   }
-  // A server that was not started, a wrong GID, or too low a limit on locked memory.
-  for (const char* sign : {"Couldn't ", "Unable to ", "Failed to "}) {
+  // A server that was not started, a wrong GID or port, or too low a limit on locked memory.
+  for (const char* sign : {"Couldn't ", "Port number ", "Unable to ", "Failed to "}) {
     if (line.text.starts_with(sign)) return Stop::at(line, std::nullopt, Stop::Weight::echo);
   }
   return std::nullopt;
@@ -77,7 +75,8 @@ class PerftestReader : public Reader {
       // --report-both follows the total with each direction's share of it.
       if (test_) test_->is_finished = test_->has_shares = true;
     }
-    const bool is_over = test_ && test_->is_finished && !(test_->has_shares && line.has("#bytes"));
+    const bool is_over =
+        test_ && !test_->columns.empty() && !(test_->has_shares && line.has("#bytes"));
     if (opens(line.text) && (!test_ || is_over || (heading && is_titled))) start(line);
     if (!test_) return;
     Draft& common = test_->common;
@@ -98,9 +97,8 @@ class PerftestReader : public Reader {
 
   void finish() override {
     const std::optional<Stop> stop = std::exchange(stop_, std::nullopt);
-    if (test_ && (!test_->is_finished || (stop && stop->failure == FailureKind::communication))) {
-      const bool is_own = stop && stop->weight == Stop::Weight::own_card;
-      Draft draft = is_own ? test_->common : draft_of(*test_);
+    if (test_ && !test_->is_finished) {
+      Draft draft = draft_of(*test_);
       draft.end_early(stop, "the end of its table");
       add(std::move(draft));
     }

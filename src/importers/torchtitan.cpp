@@ -35,6 +35,8 @@ struct Training {
   /// Only torchtitan's own log says when it is complete. Bare step lines are accelbench's.
   bool has_logger = false;
   bool is_complete = false;
+  /// What MFU is a share of, where the log says.
+  std::shared_ptr<const std::string> peak;
   bool has_borrowed_peak = false;
   // The labels of the lines that gave its first setting and its last step.
   std::optional<std::string> announcer;
@@ -203,7 +205,8 @@ class LogReader : public Reader {
     if (line.has("Compiling each")) draft.implementation.set("compiled", true);
     if (const auto match = device.find(line.text)) draft.self.model = match[1];
     if (const auto match = peak.find(line.text))
-      draft.bases.set("mfu", fmt::format("{:g} TFLOP/s", match.number(1) / 1e12));
+      training.peak =
+          std::make_shared<std::string>(fmt::format("{:g} TFLOP/s", match.number(1) / 1e12));
     if (const auto match = first.find(line.text)) training.first_step = match.integer(1);
     if (const auto match = total.find(line.text)) training.total_steps = match.integer(1);
     training.has_borrowed_peak |= line.has("Peak flops undefined");
@@ -288,7 +291,7 @@ class LogReader : public Reader {
       if (training.has_borrowed_peak || median(mfu) > 100) {
         harvest_.note(draft.line, "MFU is left out: torchtitan used another device's peak");
       } else {
-        figures.push_back(rate("mfu", median(mfu), "%"));
+        figures.emplace_back(rate("mfu", median(mfu), "%")).basis = training.peak;
       }
     }
     if (const auto memory = values_of(steps, &Step::memory);
