@@ -4,8 +4,8 @@ option(ACCELBENCH_FUZZ "Build accelbench-fuzz; tools/fuzz.sh sets this" OFF)
 set(parser_sources
   core/fields core/files core/install core/json_limits core/paths core/statistics core/text
   core/text_file core/units core/yaml models/rotation models/safetensors models/llama/config
-  training/token_files results/json results/json_view results/load_run results/record
-  results/record_lines results/result_reader results/run harness/argument
+  models/content_digest training/token_files results/json results/json_view results/load_run
+  results/record results/record_lines results/result_reader results/run harness/argument
   harness/benchmark harness/parameter harness/selection harness/setting
   harness/suite harness/suite_dialects)
 list(TRANSFORM parser_sources REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1.cpp")
