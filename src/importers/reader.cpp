@@ -26,8 +26,9 @@ void drop_impossible_figures(Member& member, Draft& draft) {
 void Harvest::add(Draft& draft) {
   if (++count_ > limits::kRecords)
     refuse(draft.line, fmt::format("more records than the limit of {}", limits::kRecords));
-  if (draft.benchmark.starts_with("collective.") && !draft.self.figures.empty() &&
-      (listed_ranks_ += std::ssize(draft.ranks)) > limits::kRowsTimesRanks)
+  if (draft.benchmark.starts_with("collective.") && !draft.self.figures.empty())
+    listed_ranks_ += std::ssize(draft.ranks);
+  if (listed_ranks_ > limits::kRowsTimesRanks)
     refuse(draft.line,
            fmt::format("rows times ranks passes the limit of {}", limits::kRowsTimesRanks));
   drop_impossible_figures(draft.self, draft);

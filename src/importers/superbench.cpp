@@ -195,6 +195,7 @@ bool read_verdict(const Key& key, JsonView json, Draft& draft) {
 class Node {
  public:
   Node(JsonView json, const Document& document) {
+    const std::string host = json["node"].text();
     for (const auto& [name, value] : json.members()) {
       if (!contains(name, "/")) continue;
       const Key key(name);
@@ -203,7 +204,7 @@ class Node {
                   .line = document.line,
                   .time = document.time,
                   .benchmark = "superbench." + key.benchmark,
-                  .self = {.host = json["node"].text(), .device = key.device},
+                  .self = {.host = host, .device = key.device},
                   .work = {{"byte_convention", "as SuperBench reports it"}},
                   .command = "sb exec -C superbench.enable=" +
                              key.benchmark.substr(0, key.benchmark.find('/'))};
