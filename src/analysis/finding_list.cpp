@@ -82,9 +82,14 @@ FindingList::Draft FindingList::of_shortfall(const Shortfall& slow, const Series
   draft.gap = slow.gap;
   if (slow.is_confirmed) draft.severity = slow.severity;
   if (slow.leaves_doubt) draft.standing = Standing::undecided;
+  // Another tool's log may name one host of a job that had more.
+  const Result& result = *entry.result;
+  const bool may_have_others = results::number_in(result.work->params, "ranks").value_or(1) >
+                               std::max(1.0, static_cast<double>(result.ranks.size()));
   if (draft.severity == Severity::fail)
-    draft.standing =
-        std::ranges::any_of(draft.clues, is_of_setup) ? Standing::undecided : Standing::bad;
+    draft.standing = may_have_others || std::ranges::any_of(draft.clues, is_of_setup)
+                         ? Standing::undecided
+                         : Standing::bad;
   if (!slow.is_confirmed && !slow.is_tolerated) draft.retest = Finding::Retest::again;
   if (!slow.is_confirmed && slow.severity == Severity::fail)
     draft.symptom += fmt::format(", in {} where it takes {} to rule out chance",

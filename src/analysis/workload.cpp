@@ -11,6 +11,7 @@ struct Family {
 };
 
 constexpr Workload kHostCopy{.part = Part::host_link, .is_copy = true};
+constexpr Workload kPeerCopy{.part = Part::fabric, .is_copy = true};
 constexpr Workload kOneSided{.part = Part::fabric, .is_synchronous = true, .is_one_sided = true};
 
 // The first that fits applies, and the last fits all.
@@ -18,7 +19,7 @@ constexpr Family kFamilies[] = {
     {"transfer.h2d", kHostCopy},
     {"transfer.d2h", kHostCopy},
     {"transfer.duplex", kHostCopy},
-    {"transfer.peer", {.part = Part::fabric, .is_copy = true}},
+    {"transfer.peer", kPeerCopy},
     {"transfer.", {.is_copy = true}},
     {"collective.all_reduce",
      {.part = Part::fabric, .is_synchronous = true, .is_all_reduce = true}},
@@ -26,8 +27,21 @@ constexpr Family kFamilies[] = {
     {"collective.send_recv", kOneSided},
     {"collective.", {.part = Part::fabric, .is_synchronous = true}},
     {"ep.", {.part = Part::fabric, .is_synchronous = true}},
-    {"perftest.", {.part = Part::fabric, .is_copy = true}},
     {"train.", {.is_synchronous = true}},
+    {"transferbench.h2d", kHostCopy},
+    {"transferbench.d2h", kHostCopy},
+    {"nvbandwidth.host_", kHostCopy},
+    {"nvbandwidth.all_to_host", kHostCopy},
+    {"nvbandwidth.device_to_host", kHostCopy},
+    {"perftest.", kPeerCopy},
+    {"transferbench.peer", kPeerCopy},
+    {"transferbench.transfer", kPeerCopy},
+    {"nvbandwidth.device_to_device", kPeerCopy},
+    {"nvbandwidth.multinode_", kPeerCopy},
+    {"nvbandwidth.all_to_one", kPeerCopy},
+    {"nvbandwidth.one_to_all", kPeerCopy},
+    {"superbench.ib-", kPeerCopy},
+
     {"", {}},
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -54,9 +55,10 @@ const Known& look_up(const std::map<std::string, Known>& known, const std::strin
 void check(const analysis::Expectation& figure, const Vocabulary& known) {
   const std::string benchmark = lower_case(figure.benchmark);
   // These are named after another tool's tests, so only an imported run can vouch for them.
-  if ((benchmark.starts_with("nvbandwidth.") || benchmark.starts_with("superbench.")) &&
-      !known.contains(benchmark))
-    return;
+  constexpr std::array kTools{"nvbandwidth.",   "superbench.", "perftest.",
+                              "transferbench.", "dcgm.",       "gpu_burn."};
+  const auto is_its = [&](const char* tool) { return benchmark.starts_with(tool); };
+  if (std::ranges::any_of(kTools, is_its) && !known.contains(benchmark)) return;
   const Parameters& parameters = look_up(known, "benchmark", benchmark);
   const std::string what = benchmark + " parameter";
   for (const auto& least : figure.at_least) look_up(parameters, what, least.first);

@@ -95,6 +95,12 @@ def test_a_run_that_diverges_on_the_users_rate_accuses_nobody(tool):
     assert answer(tool, "diagnose", "out", code=3)["bad_hosts"] == []
 
 
+def test_a_slow_job_does_not_accuse_the_one_host_that_its_log_names(tool):
+    job = {"benchmark": "train.llama", "params": {"ranks": 64}}
+    records = [record(25 if name == "n0" else 50, name, **job) for name in names(4)]
+    assert lists(diagnose(tool, records, code=1))[:2] == ([], ["n0"])
+
+
 # Patterns
 
 
@@ -396,7 +402,11 @@ def test_nvlink_that_is_slow_on_every_node_fails(tool):
         ("pi0.infer", {}, "rate"),
         ("pi0.infer", {"dtype": "fp8"}, "rate"),
         ("pi0.infer", {"cameras": 2}, "rate"),
-        ("train.llama", {"layers": 16, "sequence": 8192, "state": "fp32", "ranks": 1}, "throughput"),
+        (
+            "train.llama",
+            {"layers": 16, "sequence": 8192, "state": "fp32", "ranks": 1},
+            "throughput",
+        ),
         ("train.decoder", {"layers": 12, "state": "bf16", "ranks": 1}, "throughput"),
         (
             "train.llama",
