@@ -20,7 +20,7 @@ test:
 	@ctest --test-dir build --output-on-failure --no-tests=error
 	@grep -hiE '^(\[ +)?skipp(ed|ing)' build/Testing/Temporary/LastTest.log || echo "Nothing was skipped."
 
-# Needs root. It starts a Slurm cluster and a Kubernetes API server that only loopback can reach.
+# Needs root. It starts a Slurm cluster and a Kubernetes API server in private network namespaces.
 test-cluster:
 	@tools/setup.sh cluster
 	@cmake --preset release $(CMAKE_FLAGS)

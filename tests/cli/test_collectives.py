@@ -111,7 +111,7 @@ def test_the_matrix_has_every_ordered_pair_of_ranks(tool):
     pairs = sorted(itertools.permutations(range(3), 2))
     (record,) = tool.records()
     assert sorted((link["from"], link["to"]) for link in record["matrix"]) == pairs
-    assert 'aria-label="links"' in (tool.out / "report.html").read_text()
+    assert "aria-label=links" in (tool.out / "report.html").read_text()
     rows = csv.DictReader(tool.call("report", "out", "--format", "csv").stdout.splitlines())
     links = {(int(row["rank"]), int(row["peer"])) for row in rows if row["part"] == "link"}
     assert sorted(links) == pairs

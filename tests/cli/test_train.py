@@ -160,7 +160,7 @@ def test_a_bad_config_is_refused_by_field(tool):
     llama_files.save_checkpoint(tool.folder / "llama", llama_files.weights())
     for changed, named in [
         ({"model_type": "gpt2"}, "'model_type' is \"gpt2\""),
-        ({"hidden_size": None}, "'hidden_size' is missing"),
+        ({"hidden_size": None}, "'hidden_size' is null"),
         ({"vocab_size": "many"}, "'vocab_size' is \"many\""),
         ({"num_hidden_layers": -1}, "'num_hidden_layers' is -1"),
         ({"num_key_value_heads": 3}, "'num_key_value_heads' is 3"),
