@@ -144,7 +144,7 @@ class Register {
     std::map<int, std::vector<std::pair<const Entry*, double>>> shares;
     for (const Entry& entry : timeline_.entries()) {
       const Figure* share = results::find_figure(entry.result->self.figures, "memory_share");
-      if (share != nullptr && !entry.is_superseded)
+      if (share != nullptr && !entry.is_superseded && !entry.result->inconclusive)
         shares[entry.work].emplace_back(&entry, share->value);
     }
     for (const auto& [work, all] : shares) {
@@ -154,7 +154,7 @@ class Register {
       for (const auto& [entry, share] : all) {
         const double usual = by_model[entry->result->self.model].front();
         if (share < kLeastCoverage * usual)
-          add(fmt::format("{} covered {:.0f}% of the memory, where its peers covered {:.0f}%",
+          add(fmt::format("{} covered {:.2g}% of the memory, where its peers covered {:.2g}%",
                           entry->result->work->title(), share, usual),
               hosts_of(*entry->result));
       }
