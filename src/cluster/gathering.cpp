@@ -15,7 +15,9 @@ void add_errors_in_run(const Json& earlier, Json& host) {
   for (const Json& before : earlier.value("devices", Json::array())) {
     const Json details = before.value("details", Json::object());
     for (Json& card : host["devices"]) {
-      if (card.value("uuid", "") != before.value("uuid", "")) continue;
+      // Not every device has a UUID.
+      const char* key = before.value("uuid", "").empty() ? "index" : "uuid";
+      if (card.value(key, Json()) != before.value(key, Json())) continue;
       for (const auto& [name, count] : details.items()) {
         if (!name.starts_with(health::kInRunPrefix) || !count.is_number()) continue;
         Json& total = card["details"][name];

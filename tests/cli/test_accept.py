@@ -83,6 +83,28 @@ def test_slowness_is_retested_before_it_condemns(tool):
     assert (tool.out / "good-hosts.txt").read_text().split() == [fast["host"]]
 
 
+def test_a_cards_errors_in_an_early_trial_reach_the_verdict(tool):
+    tool.run(f"{tool.suite(STAGES)} --devices 0,1")
+    (path,) = tool.out.glob("stages/node/*/run.json")
+    manifest = json.loads(path.read_text())
+    manifest["hosts"][0]["devices"][1]["details"]["in_run.xid.63"] = 1
+    path.write_text(json.dumps(manifest))
+    tool.run("--resume --devices 0,1")
+    findings = json.loads((tool.out / "diagnosis.json").read_text())["findings"]
+    assert [each["device"] for each in findings if each["kind"] == "xid"] == [1]
+
+
+def test_resuming_erases_no_wrong_data_of_a_trial_that_it_does_not_repeat(tool):
+    tool.run(tool.suite(STAGES))
+    (first,) = tool.out.glob("stages/node/*/results.jsonl")
+    wrong = json.loads(first.read_text()) | {"status": "failed", "reason": "bad bit", "metrics": {}}
+    retest = first.parent.with_name(first.parent.name + "@2")
+    retest.mkdir()
+    (retest / "results.jsonl").write_text(json.dumps(wrong) + "\n")
+    tool.run("--resume", code=1)
+    assert (tool.out / "bad-hosts.txt").read_text().split() == [wrong["host"]]
+
+
 def test_what_stops_every_node_condemns_none(tool):
     assert (
         "matches 0 devices" in tool.run(f"{tool.suite(STAGES)} --devices GPU-ffff", code=2).stderr

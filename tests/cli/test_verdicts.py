@@ -83,6 +83,20 @@ def test_pairs_single_out_the_host_that_a_group_could_not(tool):
     assert lists(diagnose(tool, healthy + failed, code=1)) == (["n2"], [], ["n0", "n1", "n3"])
 
 
+@pytest.mark.parametrize("work_together", [True, False])
+def test_neighbours_that_hang_with_all_others_are_behind_one_switch(tool, work_together):
+    behind = names(8)[4:]
+    records = [
+        group(pair, 96)
+        if (inside := len(set(pair) & set(behind))) == 0 or (inside == 2 and work_together)
+        else wrong(pair, kind="hang")
+        for pair in itertools.combinations(names(12), 2)
+    ]
+    result = diagnose(tool, records, code=1)
+    assert [(each["kind"], each["hosts"]) for each in result["findings"]] == [("switch", behind)]
+    assert lists(result)[:2] == ([], behind)
+
+
 def test_what_fails_on_every_host_drains_none(tool):
     broken = {"status": "failed", "reason": "bad bit", "metrics": {}}
     result = diagnose(tool, [record(host=name, **broken) for name in names(8)], code=1)
@@ -269,6 +283,17 @@ def test_wrong_data_stays_with_its_card_and_has_its_date(tool):
     (finding,) = answer(tool, "diagnose", ".", code=1)["findings"]
     assert (finding["uuid"], finding["time"]) == ("GPU-3", "2026-04-11T03:00:00Z")
     assert "2026-04-11" in finding["cause"]
+
+
+def test_wrong_data_follows_its_card_to_another_host(tool):
+    def seen(uuid, name, month, **fields):
+        made = record(host=name, time=f"2026-0{month}-01T00:00:00Z", **fields)
+        made["device"]["uuid"] = uuid
+        return made
+
+    failed = seen("GPU-a", "n0", 1, status="failed", reason="bad bit", metrics={})
+    records = [failed, seen("GPU-b", "n0", 2), seen("GPU-a", "n1", 2)]
+    assert lists(diagnose(tool, records, code=1)) == (["n1"], [], ["n0"])
 
 
 def test_a_crash_is_outlived(tool):
