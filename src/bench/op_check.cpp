@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <tuple>
 
 #include "bench/memory_check.hpp"
+#include "os/threads.hpp"
 
 namespace accelbench {
 namespace {
@@ -25,22 +27,25 @@ class ChecksumTest {
   explicit ChecksumTest(const ops::Checksums& wanted)
       : wanted_(wanted), sums_(wanted.sums.size()), squares_(wanted.sums.size()) {}
 
-  void add(int64_t first, const std::vector<float>& values) {
+  /// Of `elements` from the output's `first` on. Several threads may call it.
+  void add(DType dtype, const std::byte* data, int64_t first, int64_t elements) {
     const int64_t columns = wanted_.columns();
-    for (int64_t done = 0; done < std::ssize(values);) {
+    std::vector<float> values(std::min(wanted_.width, elements));
+    for (int64_t done = 0; done < elements;) {
       const int64_t column = (first + done) % columns;
-      const int64_t count = std::min(
-          {wanted_.width - column % wanted_.width, columns - column, std::ssize(values) - done});
+      const int64_t count =
+          std::min({wanted_.width - column % wanted_.width, columns - column, elements - done});
+      decode(dtype, data + done * size_of(dtype), values.data(), count);
       double sum = 0;
       double squares = 0;
       for (int64_t i = 0; i < count; ++i) {
-        const double size = std::abs(values[done + i]) + wanted_.magnitude;
-        sum += wanted_.signs[column + i] * values[done + i];
+        const double size = std::abs(values[i]) + wanted_.magnitude;
+        sum += wanted_.signs[column + i] * values[i];
         squares += size * size;
       }
       const int64_t block = (first + done) / columns * wanted_.blocks() + column / wanted_.width;
-      sums_[block] += sum;
-      squares_[block] += squares;
+      std::atomic_ref(sums_[block]) += sum;
+      std::atomic_ref(squares_[block]) += squares;
       done += count;
     }
   }
@@ -202,9 +207,9 @@ class Checker {
               compare(tensor, run, start, end - start, data + (start - first) * size);
           }
           if (!checksums) return;
-          decoded_.resize(count);
-          decode(tensor.operand.dtype, data, decoded_.data(), count);
-          checksums->add(first, decoded_);
+          for_stretches(bytes, [&](int64_t at, int64_t length) {
+            checksums->add(tensor.operand.dtype, data + at, first + at / size, length / size);
+          });
         });
     if (checksums) checksums->judge(tensor.operand, set(), check_);
     outputs_ += tensor.operand.elements;

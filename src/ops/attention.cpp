@@ -53,32 +53,39 @@ class KeysAndValues {
         v_(by_head(reference, Attention::kV, sample)) {}
 
   // Those that this head of the queries attends to.
-  const float* k(int64_t key, int64_t head) const {
-    return &k_[offset(key, head / op_.heads_per_group())];
-  }
-  const float* v(int64_t key, int64_t head) const {
-    return &v_[offset(key, head / op_.heads_per_group())];
-  }
+  const float* k(int64_t key, int64_t head) const { return of(k_, key, head); }
+  const float* v(int64_t key, int64_t head) const { return of(v_, key, head); }
 
  private:
-  int64_t offset(int64_t key, int64_t kv_head) const {
-    return (kv_head * op_.keys + key) * op_.head_size;
+  using Heads = std::vector<std::vector<float>>;
+
+  const float* of(const Heads& heads, int64_t key, int64_t head) const {
+    return &heads[head / op_.heads_per_group()][key * op_.head_size];
   }
 
-  std::vector<float> by_head(const Reference& reference, int slot, int64_t sample) const {
-    const std::vector<float> stored = reference.row(slot, sample, op_.key_offset(1, 0, 0));
-    std::vector<float> values(stored.size());
-    for (int64_t key = 0; key < op_.keys; ++key) {
-      for (int64_t head = 0; head < op_.kv_heads; ++head)
-        std::copy_n(&stored[op_.key_offset(0, key, head)], op_.head_size,
-                    &values[offset(key, head)]);
+  Heads by_head(const Reference& reference, int slot, int64_t sample) const {
+    const int64_t of_head = op_.keys * op_.head_size;
+    const int64_t of_key = op_.kv_heads * op_.head_size;
+    Heads heads(op_.kv_heads);
+    parallel_for(op_.kv_heads, of_head * size_of(DType::fp32),
+                 [&](int64_t head) { heads[head].resize(of_head); });
+    const int64_t at_once = Reference::rows_at_once(of_key);
+    for (int64_t first = 0; first < op_.keys; first += at_once) {
+      const int64_t count = std::min(at_once, op_.keys - first);
+      const std::vector<float> stored =
+          reference.read(slot, op_.key_offset(sample, first, 0), count * of_key);
+      for (int64_t key = 0; key < count; ++key) {
+        for (int64_t head = 0; head < op_.kv_heads; ++head)
+          std::copy_n(&stored[op_.key_offset(0, key, head)], op_.head_size,
+                      &heads[head][(first + key) * op_.head_size]);
+      }
     }
-    return values;
+    return heads;
   }
 
   const Attention& op_;
-  std::vector<float> k_;
-  std::vector<float> v_;
+  Heads k_;
+  Heads v_;
 };
 
 /// A query or a key of one sample.
@@ -99,12 +106,8 @@ std::map<int64_t, std::vector<Row>> sample_rows(Reference& reference, int64_t ba
   return rows;
 }
 
-/// `all_q` is the sample's queries.
 void expect_output(const Attention& op, Reference& reference, const KeysAndValues& kv,
-                   const std::vector<float>& all_q, int64_t sample, int64_t query, int64_t head) {
-  const int64_t at = op.query_offset(sample, query, head);
-  const float* q = &all_q[op.query_offset(0, query, head)];
-
+                   const float* q, int64_t sample, int64_t query, int64_t head) {
   std::vector<double> scores(op.visible_keys(query));
   double maximum = -std::numeric_limits<double>::infinity();
   for (int64_t key = 0; key < std::ssize(scores); ++key) {
@@ -120,7 +123,7 @@ void expect_output(const Attention& op, Reference& reference, const KeysAndValue
     const double probability = std::exp(scores[key] - lse);
     o.add(probability, probability, kv.v(key, head));
   }
-  o.expect(reference, Attention::kO, at);
+  o.expect(reference, Attention::kO, op.query_offset(sample, query, head));
   if (op.for_backward)
     reference.expect(Attention::kLse, op.lse_offset(sample, query, head), {lse}, 1);
 }
@@ -255,9 +258,18 @@ void Attention::reference(Reference& reference) const {
     const int64_t sample = picked.first;
     const std::vector<Row>& rows = picked.second;
     const KeysAndValues kv(*this, reference, sample);
-    const std::vector<float> q = reference.row(kQ, sample, query_offset(1, 0, 0));
+    // A read costs as much as some thousands of elements.
+    const bool is_sparse = std::ssize(rows) * 4096 < query_offset(1, 0, 0);
+    const std::vector<float> all_q =
+        is_sparse ? std::vector<float>() : reference.row(kQ, sample, query_offset(1, 0, 0));
     parallel_for(std::ssize(rows), cost, [&](int64_t i) {
-      expect_output(*this, reference, kv, q, sample, rows[i].position, rows[i].head);
+      const auto [query, head] = rows[i];
+      const std::vector<float> own_q =
+          is_sparse ? reference.read(kQ, query_offset(sample, query, head), head_size)
+                    : std::vector<float>();
+      expect_output(*this, reference, kv,
+                    is_sparse ? own_q.data() : &all_q[query_offset(0, query, head)], sample, query,
+                    head);
     });
   }
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "core/portable.hpp"
 #include "ops/reference.hpp"
@@ -10,18 +11,23 @@
 namespace accelbench::ops {
 namespace {
 
-/// Calls `use(first_row, values)` for a few rows of `k` at a time. Returns their root mean square.
+/// Calls `use(row, values)` for each row of `k` values. A run of `together` rows is one thread's.
+/// Returns the values' root mean square.
 template <typename Use>
-double read_rows(Reference& reference, int slot, int64_t rows, int64_t k, Use use) {
-  const int64_t at_once = std::max<int64_t>(1, (int64_t{1} << 22) / k);
-  double squares = 0;
-  for (int64_t first = 0; first < rows; first += at_once) {
-    const std::vector<float> values =
-        reference.read(slot, first * k, std::min(at_once, rows - first) * k);
-    squares += dot(values.data(), values.data(), std::ssize(values));
-    use(first, values);
-  }
-  return std::sqrt(squares / static_cast<double>(rows * k));
+double for_each_row(Reference& reference, int slot, int64_t rows, int64_t k, int64_t together,
+                    Use use) {
+  const int64_t at_once = Reference::rows_at_once(k);
+  std::vector<double> squares(ceil_div(rows, together));
+  parallel_for(std::ssize(squares), together * k * size_of(DType::fp32), [&](int64_t run) {
+    const int64_t end = std::min(rows, (run + 1) * together);
+    for (int64_t first = run * together; first < end; first += at_once) {
+      const int64_t count = std::min(at_once, end - first);
+      const std::vector<float> values = reference.read(slot, first * k, count * k);
+      squares[run] += dot(values.data(), values.data(), count * k);
+      for (int64_t row = 0; row < count; ++row) use(first + row, &values[row * k]);
+    }
+  });
+  return std::sqrt(std::reduce(squares.begin(), squares.end()) / static_cast<double>(rows * k));
 }
 
 /// A signed sum of columns of `y` is `x` times the same sum of rows of `w`. Narrow blocks show
@@ -39,21 +45,15 @@ void expect_checksums(const Gemm& op, Reference& reference) {
 
   std::vector<double> summed(blocks * k);
   const double w_size =
-      read_rows(reference, Gemm::kW, op.n, k, [&](int64_t first, const std::vector<float>& w) {
-        for (int64_t row = 0; row < std::ssize(w) / k; ++row) {
-          add_scaled(&summed[(first + row) / checksums.width * k], checksums.signs[first + row],
-                     &w[row * k], k);
-        }
+      for_each_row(reference, Gemm::kW, op.n, k, checksums.width, [&](int64_t row, const float* w) {
+        add_scaled(&summed[row / checksums.width * k], checksums.signs[row], w, k);
       });
 
   checksums.sums.resize(op.m * blocks);
-  const double x_size =
-      read_rows(reference, Gemm::kX, op.m, k, [&](int64_t first, const std::vector<float>& x) {
-        parallel_for(std::ssize(x) / k, blocks * k, [&](int64_t row) {
-          for (int64_t block = 0; block < blocks; ++block)
-            checksums.sums[(first + row) * blocks + block] =
-                dot(&x[row * k], &summed[block * k], k);
-        });
+  const double x_size = for_each_row(
+      reference, Gemm::kX, op.m, k, Reference::rows_at_once(k), [&](int64_t row, const float* x) {
+        for (int64_t block = 0; block < blocks; ++block)
+          checksums.sums[row * blocks + block] = dot(x, &summed[block * k], k);
       });
   checksums.magnitude = x_size * w_size * std::sqrt(static_cast<double>(k));
   reference.expect(std::move(checksums));
@@ -100,8 +100,9 @@ void Gemm::reference(Reference& reference) const {
     x.push_back(reference.row(kX, row, k));
     x_size += root_mean_square(x.back()) / static_cast<double>(rows.size());
   }
-  for (const int64_t strip : reference.sample(ceil_div(n, kStrip), strips)) {
-    const int64_t column = strip * kStrip;
+  const std::vector<int64_t> picked = reference.sample(ceil_div(n, kStrip), strips);
+  parallel_for(std::ssize(picked), std::ssize(rows) * k, [&](int64_t i) {
+    const int64_t column = picked[i] * kStrip;
     const int64_t width = std::min(kStrip, n - column);
     const std::vector<float> w = reference.read(kW, column * k, width * k);
     const double magnitude = x_size * root_mean_square(w) * std::sqrt(static_cast<double>(k));
@@ -110,7 +111,7 @@ void Gemm::reference(Reference& reference) const {
       for (int64_t c = 0; c < width; ++c) y[c] = dot(x[r].data(), &w[c * k], k);
       reference.expect(kY, rows[r] * n + column, std::move(y), magnitude);
     }
-  }
+  });
   expect_checksums(*this, reference);
 }
 

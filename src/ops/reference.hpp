@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <mutex>
@@ -50,12 +51,17 @@ class Reference {
 
   Reference(Reader reader, const Effort& effort) : reader_(std::move(reader)), effort_(effort) {}
 
+  /// Several threads may call these.
   std::vector<float> read(int slot, int64_t first, int64_t count) const {
+    const std::lock_guard lock(reading_);
     return reader_(slot, first, count);
   }
   std::vector<float> row(int slot, int64_t index, int64_t length) const {
     return read(slot, index * length, length);
   }
+
+  /// How many rows of this length to read at once, so that they stay in a core's cache.
+  static int64_t rows_at_once(int64_t length) { return std::max<int64_t>(1, (1 << 18) / length); }
 
   /// How many items of this cost the budget pays for; at least two.
   int64_t affordable(int64_t cost) const;
@@ -87,6 +93,7 @@ class Reference {
   Reader reader_;
   Effort effort_;
   int64_t draws_ = 0;
+  mutable std::mutex reading_;
   std::mutex expecting_;
   std::vector<Expected> expected_;
   std::vector<Checksums> checksums_;
