@@ -3,8 +3,8 @@
 
 Prints one JSON line per case. Each is timed as accelbench times its own (see its manual): uniform
 inputs that together exceed twice the L2 cache, an output for each call, a CUDA graph, and the
-median. GEMM and attention are timed both in rested bursts and sustained. FlashAttention 3 is timed
-if the package fa3-fwd is installed.
+median. GEMM and attention are timed both sustained and in rested bursts, of which the mean counts.
+FlashAttention 3 is timed if the package fa3-fwd is installed.
 """
 
 import argparse
@@ -117,7 +117,7 @@ def rested_and_sustained(kernel: Kernel, make_inputs: Callable[[], Tensors]) -> 
     while time.perf_counter() < end:
         unrested.append(batch.replay())
     return (
-        statistics.median(bursts[2:]) / batch.calls,
+        statistics.mean(bursts[2:]) / batch.calls,
         statistics.median(unrested[2:]) / batch.calls,
     )
 

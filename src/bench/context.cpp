@@ -95,7 +95,7 @@ class Context::Sampler {
         group_(context.group()),
         work_(work),
         rule_(rule),
-        timing_{.calls_per_sample = work.calls_per_sample} {
+        timing_{.calls_per_sample = work.calls_per_sample, .by_mean = rule.by_mean} {
     for (const std::string& name : work.parts) timing_.parts.push_back({name});
   }
 

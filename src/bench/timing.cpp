@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <climits>
+#include <cmath>
+#include <numeric>
 #include <stdexcept>
 
 #include "core/statistics.hpp"
@@ -9,6 +11,20 @@
 namespace accelbench {
 
 double Timing::median() const { return accelbench::median(samples); }
+
+double Timing::typical() const {
+  if (!by_mean) return median();
+  return std::reduce(samples.begin(), samples.end()) / static_cast<double>(samples.size());
+}
+
+double Timing::noise() const {
+  if (!by_mean || samples.size() < 2) return relative_noise(samples);
+  const double mean = typical();
+  double squares = 0;
+  for (const double sample : samples) squares += (sample - mean) * (sample - mean);
+  const auto count = static_cast<double>(samples.size());
+  return std::sqrt(squares / (count - 1) / count) / mean;
+}
 
 const Timing::Part& Timing::part(std::string_view name) const {
   const auto found = std::ranges::find(parts, name, &Part::name);
@@ -31,8 +47,11 @@ void Timing::add_in_series(const Timing& round) {
 }
 
 StopRule StopRule::bursts() {
-  return {.most_seconds = 8,
+  // The power controller cuts the clock at some point in a burst, or misses it. The mean of 5 s of
+  // such bursts is as precise as the median of 8 s.
+  return {.most_seconds = 5,
           .noise_target = 0.003,
+          .by_mean = true,
           .samples_for_noise = 12,
           .warm_up_seconds = 0,
           .rest_factor = 1.5};
@@ -56,8 +75,7 @@ const char* StopRule::reached(const Timing& timing, double elapsed) const {
       elapsed / static_cast<double>(calls) < seconds_for_calls / static_cast<double>(fewest_calls))
     return nullptr;
   if (elapsed >= most_seconds) return "time_limit";
-  if (count >= samples_for_noise && elapsed >= seconds_for_noise &&
-      relative_noise(timing.samples) <= noise_target)
+  if (count >= samples_for_noise && elapsed >= seconds_for_noise && timing.noise() <= noise_target)
     return "noise_target";
   return nullptr;
 }

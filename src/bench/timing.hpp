@@ -35,7 +35,14 @@ struct Timing {
   /// Whether the data was too small to be rotated out of the cache.
   bool cache_hot = false;
 
+  /// See `StopRule`.
+  bool by_mean = false;
+
   double median() const;
+  /// The time that a record gives: the median, or the mean.
+  double typical() const;
+  /// Its standard error, over itself.
+  double noise() const;
   const Part& part(std::string_view name) const;
   /// For work that is timed in rounds: a sample of the whole is one sample of each.
   void add_in_series(const Timing& round);
@@ -71,8 +78,9 @@ struct StopRule {
   int64_t fewest_calls = 150;
   double seconds_for_calls = 2.5;
   double most_seconds = 1;
-  /// The standard error of the median, over the median.
   double noise_target = 0.005;
+  /// For samples that fall into two groups, between which a median would jump.
+  bool by_mean = false;
   /// The noise is believed only after this much.
   int samples_for_noise = 10;
   double seconds_for_noise = 0.1;

@@ -206,7 +206,7 @@ void json_fields(JsonFields& field, Sampling& timing) {
   field("stopped_by", timing.stopped_by,
         {.rules = R"({"enum":["noise_target","sample_limit","time_limit"]})"});
   field.optional("spread", timing.spread, {"The interquartile range over the median."});
-  field("noise", timing.noise, {"The standard error of the median, over the median."});
+  field("noise", timing.noise, {"The standard error of time, over time."});
   field("cache", timing.cache);
   field("cold_start", timing.cold_start, {"The first call, in seconds."});
   field("warm_up", timing.warm_up);

@@ -49,7 +49,7 @@ results::Sampling sampling_of(const Timing& timing) {
           .rest = timing.rest,
           .stopped_by = timing.stopped_by,
           .spread = relative_spread(timing.samples),
-          .noise = relative_noise(timing.samples),
+          .noise = timing.noise(),
           .cache = timing.cache_hot ? Cache::hot : Cache::cold,
           .cold_start = timing.cold_start,
           .warm_up = {timing.warm_up_samples, timing.warm_up_seconds}};
@@ -266,7 +266,7 @@ Record record_of(const Job& job, const Inventory& inventory, const Outcome& outc
     if (outcome.metrics.empty()) return record;
   }
 
-  std::vector<Metric> metrics{time_metric(outcome.timing.median())};
+  std::vector<Metric> metrics{time_metric(outcome.timing.typical())};
   metrics.insert(metrics.end(), outcome.metrics.begin(), outcome.metrics.end());
   const DeviceInfo& device = inventory.devices.at(record.self.device);
   std::optional<Ceiling> ceiling;

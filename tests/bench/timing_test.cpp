@@ -22,6 +22,17 @@ TEST(Timing, ASlowFirstCallIsReportedApart) {
   EXPECT_EQ(timing.stopped_by, "noise_target");
 }
 
+TEST(Timing, BurstsInTwoGroupsGiveTheirMean) {
+  StopRule rule = StopRule::bursts();
+  rule.rest_factor = 0;
+  rule.most_samples = 9;
+  int calls = 0;
+  const Timing timing = measure({[&](double) { return ++calls % 3 == 0 ? 13.0 : 10.0; }}, rule);
+  EXPECT_EQ(timing.median(), 10);
+  EXPECT_DOUBLE_EQ(timing.typical(), 11);
+  EXPECT_DOUBLE_EQ(timing.noise(), 0.5 / 11);
+}
+
 /// Notes what it is asked, and finds a problem at one verification.
 class Diary final : public TimedOutputs {
  public:

@@ -149,7 +149,7 @@ Outcome measure_throughput(Context& context, const Ops& ops, DType arithmetic) {
   OpBenchmark benchmark(context, ops, Order::set_by_set,
                         {.calls = 96, .seconds = on_host ? 0.1 : 1});
   Outcome outcome = benchmark.measure(on_host ? StopRule{} : StopRule::bursts());
-  outcome.metrics = {flops_metric(flops, outcome.timing.median())};
+  outcome.metrics = {flops_metric(flops, outcome.timing.typical())};
   outcome.work.merge({{"flops", flops}, {"flop_convention", "unmasked-products-v1"}});
   const std::string peak(name_of(arithmetic));
   // A backward op may find its forward op's operands in the cache, so only the larger op's count.
