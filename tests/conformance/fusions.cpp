@@ -17,12 +17,14 @@ std::vector<float> values_of(const Synthetic& formula, int64_t count) {
   return values;
 }
 
-/// A whole H100 or H200 has a kernel for every fusion here. Smaller Hopper cards have some.
-bool has_every_fusion(const DeviceInfo& info) {
-  const char* kernels = std::getenv("ACCELBENCH_CUDA_KERNELS");
-  return info.details.is("compute_capability", "9.0") &&
-         info.details.integer("multiprocessors") >= 132 &&
-         (kernels == nullptr || kernels != std::string_view("portable"));
+/// With Hopper's kernels, which a build or the user may leave out, a whole H100 or H200 has one for
+/// every fusion here. Smaller cards have some.
+bool has_every_fusion(Device& device) {
+  ops::Attention native{.queries = 128, .keys = 128, .heads = 1, .kv_heads = 1, .head_size = 128};
+  native.provider = ops::Provider::native;
+  return device.info().details.is("compute_capability", "9.0") &&
+         device.info().details.integer("multiprocessors") >= 132 &&
+         !device.prepare(native)->implementation().is("kernel", "native, portable");
 }
 
 graph::Graph graph_of(const std::vector<OpCall>& calls) {
@@ -95,7 +97,7 @@ void Fusion::SetUp() {
     fused_ = fusion.plan();
     return;
   }
-  ASSERT_FALSE(has_every_fusion(device().info())) << "no longer fused: " << fusion.refusal;
+  ASSERT_FALSE(has_every_fusion(device())) << "no longer fused: " << fusion.refusal;
   GTEST_SKIP() << "the device runs these calls one by one: " << fusion.refusal;
 }
 
