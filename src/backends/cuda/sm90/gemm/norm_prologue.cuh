@@ -32,16 +32,24 @@ class NormPrologue {
   __device__ NormPrologue(int first_row, uint32_t gains_address)
       : first_row_(first_row), next_gains_(gains_address + lane() / 8 * 16) {}
 
+  /// The first MMA waits for this, and a rough pivot will do, so both rows are summed at once in
+  /// bf16.
   __device__ void choose_pivots(XTile first_step) {
-    const Tokens first = load(first_step);
-    float totals[4] = {};
+    Tokens first = load(first_step);
+    auto& pairs = first.pairs;
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) totals[i % 4] += sum_of(first.pairs[i]);
+    for (int half = kPairs / 2; half >= 2; half /= 2) {
 #pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const float mean = sum_of_row(totals, row) / XTile::kPanelColumns;
-      pivots_[row] = gpu::pack_bf16(mean, mean);
+      for (int i = 0; i < half; ++i) pairs[i] = add_pairs(pairs[i], pairs[half + i]);
     }
+    uint32_t sums =
+        add_pairs(__byte_perm(pairs[0], pairs[1], 0x5410), __byte_perm(pairs[0], pairs[1], 0x7632));
+    sums = add_pairs(sums, __shfl_xor_sync(~0U, sums, 1));
+    sums = add_pairs(sums, __shfl_xor_sync(~0U, sums, 2));
+    constexpr float kShare = 1.0F / XTile::kPanelColumns;
+    const uint32_t means = multiply_pairs(sums, gpu::pack_bf16(kShare, kShare));
+    pivots_[0] = __byte_perm(means, 0, 0x1010);
+    pivots_[1] = __byte_perm(means, 0, 0x3232);
   }
 
   /// The steps must come in order. This reads one's tokens while the MMAs of the one before run.
