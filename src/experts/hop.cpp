@@ -19,11 +19,7 @@ constexpr int64_t kCountBytes = sizeof(int32_t);
 class PeerHop final : public Hop {
  public:
   PeerHop(Device& device, Stream& stream, const HopPlan& plan, const Links& links, double deadline)
-      : Hop(device, stream, plan, links),
-        device_(device),
-        apart_(links.shares_queues),
-        deadline_(deadline),
-        signal_buffers_{own(plan.counts)} {
+      : Hop(device, stream, plan, links), apart_(links.shares_queues), deadline_(deadline) {
     const ops::RowFormat& format = plan.hop.format;
     const int64_t first_row = format.by_expert ? plan.own * plan.rows_from_each : 0;
     for (const int rank : plan.ranks) {
@@ -37,83 +33,150 @@ class PeerHop final : public Hop {
 
   std::vector<Phase> dispatch() override {
     const bool by_expert = plan().hop.format.by_expert;
-    std::vector<Phase> phases{[this](const HopRows& rows) { route(rows); }};
+    std::vector<Phase> phases;
     // Rows sent by expert have a region to themselves, so their counts can follow them.
-    if (!by_expert) barrier(Post::all_counts, phases);
-    phases.emplace_back([this](const HopRows& rows) { scatter(rows, inboxes_); });
-    barrier(by_expert ? Post::own_counts : Post::nothing, phases);
+    if (!by_expert) {
+      phases.push_back(route());
+      add_barrier(Post::all_counts, phases);
+    }
+    if (is_alone()) {
+      phases.push_back(scatter(inboxes_));
+      return phases;
+    }
+    const Post post = by_expert ? Post::own_counts : Post::nothing;
+    phases.push_back(scatter(with_signal_buffers(inboxes_), signal(post)));
+    add_wait(post, phases);
     return phases;
   }
 
   std::vector<Phase> combine() override {
+    // All the gather's blocks would wait, and keep other ranks' work off a device that they share.
+    if (plan().hop.format.by_expert && !apart_ && !is_alone())
+      return {gather(with_signal_buffers(expert_outputs_), signal(Post::nothing))};
     std::vector<Phase> phases;
-    barrier(Post::nothing, phases);
-    phases.emplace_back([this](const HopRows& rows) { gather(rows, expert_outputs_); });
+    if (!is_alone()) add_barrier(Post::nothing, phases);
+    phases.push_back(gather(expert_outputs_));
     return phases;
   }
 
  private:
-  void barrier(Post post, std::vector<Phase>& phases) {
-    if (plan().hop.members == 1 && post != Post::all_counts) return;
-    const auto add = [&](bool signals, bool waits) {
-      const std::shared_ptr<Kernel> kernel = device_.prepare(
-          ops::PeerBarrier{plan().signal_layout, plan().own, post, signals, waits, deadline_});
-      phases.emplace_back(
-          [this, kernel](const HopRows& /*rows*/) { kernel->launch(stream(), signal_buffers_); });
-    };
-    add(true, !apart_);
-    if (apart_) add(false, true);
+  bool is_alone() const { return plan().hop.members == 1; }
+
+  std::vector<View> with_signal_buffers(std::vector<View> first) const {
+    first.insert(first.end(), signal_buffers_.begin(), signal_buffers_.end());
+    return first;
   }
 
-  Device& device_;
+  /// It waits too, unless that is left to `add_wait`.
+  ops::PeerBarrier signal(Post post) const {
+    return {plan().signal_layout, plan().own, post, true, !apart_, deadline_};
+  }
+  void add_wait(Post post, std::vector<Phase>& phases) const {
+    if (apart_) add({plan().signal_layout, plan().own, post, false, true, deadline_}, phases);
+  }
+  void add_barrier(Post post, std::vector<Phase>& phases) const {
+    add(signal(post), phases);
+    add_wait(post, phases);
+  }
+  void add(const ops::PeerBarrier& op, std::vector<Phase>& phases) const {
+    phases.emplace_back([this, kernel = std::shared_ptr<Kernel>(device().prepare(op)),
+                         operands = with_signal_buffers({own(plan().counts)})](
+                            const HopRows& /*rows*/) { kernel->launch(stream(), operands); });
+  }
+
   bool apart_;
   double deadline_;
-  Arguments signal_buffers_;
+  std::vector<View> signal_buffers_;
   std::vector<View> inboxes_;
   std::vector<View> expert_outputs_;
 };
 
-/// A hop by messages. Their sizes are the host's to give, so it reads the counts while the rows are
-/// being packed, and swaps them with the other members' hosts.
-class MessageHop final : public Hop {
+/// A hop by messages of one size, for rows that are sent by expert. The counts travel beside them,
+/// from device to device, so the host waits for nothing.
+class FixedSizeHop final : public Hop {
  public:
-  MessageHop(Device& device, Stream& stream, const HopPlan& plan, const Links& links)
+  FixedSizeHop(Device& device, Stream& stream, const HopPlan& plan, const Links& links)
+      : Hop(device, stream, plan, links), communicator_(*links.communicator) {}
+
+  std::vector<Phase> dispatch() override {
+    return {scatter({own(plan().outbox)}), [this](const HopRows& rows) {
+              const int row_bytes = plan().hop.format.bytes();
+              std::vector<DeviceMessage> sends = rows_in(plan().outbox, row_bytes, rows);
+              std::vector<DeviceMessage> receives = rows_in(plan().inbox, row_bytes, rows);
+              const int64_t of_counts = plan().hop.experts_each * kCountBytes;
+              add_each(own(plan().counts), of_counts, of_counts, sends);
+              add_each(own(plan().signal_buffer).at(plan().signal_layout.posted_by(0)), of_counts,
+                       of_counts, receives);
+              communicator_.send_receive(stream(), sends, receives);
+            }};
+  }
+
+  std::vector<Phase> combine() override {
+    return {[this](const HopRows& rows) {
+              const int row_bytes = plan().hop.format.bf16_bytes();
+              communicator_.send_receive(stream(), rows_in(plan().expert_outputs, row_bytes, rows),
+                                         rows_in(plan().returned, row_bytes, rows));
+            },
+            gather({own(plan().returned)})};
+  }
+
+ private:
+  /// A message for each member.
+  void add_each(View first, int64_t stride, int64_t bytes, std::vector<DeviceMessage>& to) const {
+    for (int64_t member = 0; const int rank : plan().ranks)
+      to.push_back({rank, first.at(member++ * stride), bytes});
+  }
+  std::vector<DeviceMessage> rows_in(Region region, int row_bytes, const HopRows& rows) const {
+    std::vector<DeviceMessage> messages;
+    add_each(own(region), plan().rows_from_each * row_bytes, rows.capacity * row_bytes, messages);
+    return messages;
+  }
+
+  Communicator& communicator_;
+};
+
+/// A hop by messages of the exact sizes. Those are the host's to give, so it reads the counts while
+/// the rows are being packed, and swaps them with the other members' hosts.
+class ExactSizeHop final : public Hop {
+ public:
+  ExactSizeHop(Device& device, Stream& stream, const HopPlan& plan, const Links& links)
       : Hop(device, stream, plan, links),
         hosts_(*links.hosts),
         communicator_(*links.communicator),
-        bins_each_(plan.hop.bins() / plan.hop.members),
         counts_(2 * plan.counts.bytes + kCountBytes, PageSize::ordinary),
         pin_(device.pin(counts_.data(), counts_.bytes())),
         counted_(device.create_event()) {}
 
   std::vector<Phase> dispatch() override {
-    return {[this](const HopRows& rows) {
-      route(rows);
-      stream().download(counts_.data(), own(plan().counts), plan().counts.bytes, CopyEngine::dma);
-      stream().record(*counted_);
-      scatter(rows, {own(plan().outbox)});
-      counted_->wait();
-      swap_counts();
-      const int row_bytes = plan().hop.format.bytes();
-      communicator_.send_receive(stream(), in_outbox(plan().outbox, row_bytes),
-                                 in_inbox(plan().inbox, row_bytes));
-    }};
+    return {route(),
+            [this](const HopRows& /*rows*/) {
+              stream().download(counts_.data(), own(plan().counts), plan().counts.bytes,
+                                CopyEngine::dma);
+              stream().record(*counted_);
+            },
+            scatter({own(plan().outbox)}),
+            [this](const HopRows& /*rows*/) {
+              counted_->wait();
+              swap_counts();
+              const int row_bytes = plan().hop.format.bytes();
+              communicator_.send_receive(stream(), messages(plan().outbox, row_bytes, sent()),
+                                         messages(plan().inbox, row_bytes, received()));
+            }};
   }
 
   std::vector<Phase> combine() override {
-    return {[this](const HopRows& rows) {
-      const int row_bytes = plan().hop.format.bf16_bytes();
-      communicator_.send_receive(stream(), in_inbox(plan().expert_outputs, row_bytes),
-                                 in_outbox(plan().returned, row_bytes));
-      gather(rows, {own(plan().returned)});
-    }};
+    return {[this](const HopRows& /*rows*/) {
+              const int row_bytes = plan().hop.format.bf16_bytes();
+              communicator_.send_receive(stream(),
+                                         messages(plan().expert_outputs, row_bytes, received()),
+                                         messages(plan().returned, row_bytes, sent()));
+            },
+            gather({own(plan().returned)})};
   }
 
  private:
-  int32_t* sent_to(int64_t member) const {
-    return reinterpret_cast<int32_t*>(counts_.data()) + member * bins_each_;
-  }
-  int32_t* received_from(int member) const { return sent_to(plan().hop.members + member); }
+  int32_t* sent() const { return reinterpret_cast<int32_t*>(counts_.data()); }
+  int32_t* received() const { return sent() + plan().hop.members; }
 
   /// Leaves in the signal buffer what a barrier would.
   void swap_counts() {
@@ -121,46 +184,31 @@ class MessageHop final : public Hop {
     std::vector<HostSend> sends;
     std::vector<HostReceive> receives;
     for (int member = 0; member < members; ++member) {
-      sends.push_back({plan().ranks[member], sent_to(member), bins_each_ * kCountBytes});
-      receives.push_back({plan().ranks[member], received_from(member), bins_each_ * kCountBytes});
+      sends.push_back({plan().ranks[member], sent() + member, kCountBytes});
+      receives.push_back({plan().ranks[member], received() + member, kCountBytes});
     }
     hosts_.send_receive(sends, receives);
 
-    const auto post = [&](int64_t offset, const int32_t* counts, int64_t bytes) {
-      stream().upload(own(plan().signal_buffer).at(offset),
-                      reinterpret_cast<const std::byte*>(counts), bytes, CopyEngine::dma);
-    };
-    if (plan().hop.format.by_expert)
-      return post(plan().signal_layout.posted_by(0), received_from(0), plan().counts.bytes);
-    int32_t* total = received_from(members);
-    *total = std::reduce(received_from(0), total);
-    post(plan().signal_layout.row_count(), total, kCountBytes);
+    int32_t* total = received() + members;
+    *total = std::reduce(received(), total);
+    stream().upload(own(plan().signal_buffer).at(plan().signal_layout.row_count()),
+                    reinterpret_cast<const std::byte*>(total), kCountBytes, CopyEngine::dma);
   }
 
-  /// One for each member, from its counts. They lie together unless each has `spacing` rows.
-  std::vector<DeviceMessage> messages(Region region, int row_bytes, const int32_t* counts,
-                                      int64_t spacing) const {
+  /// One for each member, end to end.
+  std::vector<DeviceMessage> messages(Region region, int64_t row_bytes,
+                                      const int32_t* counts) const {
     std::vector<DeviceMessage> each;
-    int64_t first = 0;
+    View next = own(region);
     for (const int rank : plan().ranks) {
-      const int64_t rows = std::reduce(counts, counts + bins_each_);
-      each.push_back({rank, own(region).at(first * row_bytes), rows * row_bytes});
-      first += spacing > 0 ? spacing : rows;
-      counts += bins_each_;
+      each.push_back({rank, next, *counts++ * row_bytes});
+      next = next.at(each.back().bytes);
     }
     return each;
-  }
-  std::vector<DeviceMessage> in_outbox(Region region, int row_bytes) const {
-    return messages(region, row_bytes, sent_to(0), 0);
-  }
-  std::vector<DeviceMessage> in_inbox(Region region, int row_bytes) const {
-    return messages(region, row_bytes, received_from(0),
-                    plan().hop.format.by_expert ? plan().rows_from_each : 0);
   }
 
   Exchange& hosts_;
   Communicator& communicator_;
-  int bins_each_;
   /// Those sent, those received, and the total received.
   Pages counts_;
   std::unique_ptr<Pin> pin_;
@@ -171,28 +219,36 @@ class MessageHop final : public Hop {
 
 std::unique_ptr<Hop> Hop::make(Device& device, Stream& stream, const HopPlan& plan,
                                const Links& links, double deadline) {
-  if (plan.hop.staged) return std::make_unique<MessageHop>(device, stream, plan, links);
-  return std::make_unique<PeerHop>(device, stream, plan, links, deadline);
+  if (!plan.hop.staged) return std::make_unique<PeerHop>(device, stream, plan, links, deadline);
+  if (plan.waits_for_host()) return std::make_unique<ExactSizeHop>(device, stream, plan, links);
+  return std::make_unique<FixedSizeHop>(device, stream, plan, links);
 }
 
 Hop::Hop(Device& device, Stream& stream, const HopPlan& plan, const Links& links)
-    : stream_(stream),
+    : device_(device),
+      stream_(stream),
       plan_(plan),
-      arena_(links.arenas.at(plan.ranks.at(plan.own))),
-      route_(device.prepare(ops::RouteRows{plan.hop})),
-      scatter_(device.prepare(ops::ScatterRows{plan.hop})),
-      gather_(device.prepare(ops::GatherRows{plan.hop})) {}
+      arena_(links.arenas.at(plan.ranks.at(plan.own))) {}
 
-void Hop::route(const HopRows& rows) const {
-  route_->launch(stream_, {rows.routes, rows.count, own(plan_.places), own(plan_.counts)});
+Phase Hop::route() const {
+  const std::shared_ptr<Kernel> kernel = device_.prepare(ops::RouteRows{plan_.hop});
+  return [this, kernel](const HopRows& rows) {
+    kernel->launch(stream_, {rows.routes, rows.count, own(plan_.places), own(plan_.counts)});
+  };
 }
 
-void Hop::move(Kernel& kernel, const HopRows& rows, View moved,
-               const std::vector<View>& targets) const {
-  Arguments arguments{rows.routes, rows.count, own(plan_.places),
-                      own(plan_.signal_buffer).at(plan_.signal_layout.first_rows()), moved};
-  arguments.insert(arguments.end(), targets.begin(), targets.end());
-  kernel.launch(stream_, arguments);
+Phase Hop::move(const ops::Op& op, View HopRows::* moved, std::vector<View> peers) const {
+  const std::shared_ptr<Kernel> kernel = device_.prepare(op);
+  return [this, kernel, moved, peers = std::move(peers)](const HopRows& rows) {
+    Arguments arguments{rows.routes,
+                        rows.count,
+                        own(plan_.places),
+                        own(plan_.counts),
+                        own(plan_.signal_buffer).at(plan_.signal_layout.first_rows()),
+                        rows.*moved};
+    arguments.insert(arguments.end(), peers.begin(), peers.end());
+    kernel->launch(stream_, arguments);
+  };
 }
 
 }  // namespace accelbench::experts

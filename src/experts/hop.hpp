@@ -30,6 +30,8 @@ struct HopRows {
   /// Empty unless they were forwarded.
   View count;
   View sums;
+  /// Sent by expert, the most rows that any rank has for another. It sizes every message.
+  int64_t capacity = 0;
 };
 
 /// A step that waits only for earlier steps, of any rank.
@@ -51,27 +53,26 @@ class Hop : public Handle {
   Hop(Device& device, Stream& stream, const HopPlan& plan, const Links& links);
 
   View own(Region region) const { return arena_.at(region.offset); }
-  void route(const HopRows& rows) const;
-  void scatter(const HopRows& rows, const std::vector<View>& targets) const {
-    move(*scatter_, rows, rows.rows, targets);
+  Phase route() const;
+  // `peers` are the targets, and then the barrier's signal buffers.
+  Phase scatter(std::vector<View> peers, const ops::PeerBarrier& barrier = {}) const {
+    return move(ops::ScatterRows{plan_.hop, barrier}, &HopRows::rows, std::move(peers));
   }
-  void gather(const HopRows& rows, const std::vector<View>& targets) const {
-    move(*gather_, rows, rows.sums, targets);
+  Phase gather(std::vector<View> peers, const ops::PeerBarrier& barrier = {}) const {
+    return move(ops::GatherRows{plan_.hop, barrier}, &HopRows::sums, std::move(peers));
   }
 
+  Device& device() const { return device_; }
   Stream& stream() const { return stream_; }
   const HopPlan& plan() const { return plan_; }
 
  private:
-  void move(Kernel& kernel, const HopRows& rows, View moved,
-            const std::vector<View>& targets) const;
+  Phase move(const ops::Op& op, View HopRows::* moved, std::vector<View> peers) const;
 
+  Device& device_;
   Stream& stream_;
   const HopPlan& plan_;
   View arena_;
-  std::unique_ptr<Kernel> route_;
-  std::unique_ptr<Kernel> scatter_;
-  std::unique_ptr<Kernel> gather_;
 };
 
 }  // namespace accelbench::experts

@@ -24,8 +24,10 @@ HopPlan plan_hop(ops::Hop hop, Members members, int rank, int most_rows, int64_t
   for (int member = 0; member < members.count; ++member)
     plan.ranks.push_back(members.first + member * members.step);
 
-  const int64_t outbox_rows =
-      hop.staged ? int64_t{most_rows} * std::min(format.topk, hop.bins()) : 0;
+  const int64_t staged_rows = format.by_expert
+                                  ? plan.rows_from_each * members.count
+                                  : int64_t{most_rows} * std::min(format.topk, members.count);
+  const int64_t outbox_rows = hop.staged ? staged_rows : 0;
   hop.target_rows =
       hop.staged ? outbox_rows : plan.rows_from_each * (format.by_expert ? 1 : members.count);
   plan.hop = hop;

@@ -12,7 +12,7 @@ struct Transport {
   enum class Kind {
     /// Kernels write and read the other ranks' memory.
     peer,
-    /// The host has a communicator send an outbox, after reading its counts.
+    /// A communicator sends an outbox.
     messages
   };
 
@@ -53,6 +53,8 @@ struct HopPlan {
   Region returned;
 
   int64_t inbox_rows() const { return rows_from_each * hop.members; }
+  /// Whether the host reads the counts before it can queue the messages.
+  bool waits_for_host() const { return hop.staged && !hop.format.by_expert; }
 };
 
 struct RankPlan {

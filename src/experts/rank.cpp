@@ -28,7 +28,8 @@ Batch::Batch(Device& device, Stream& stream, const Tokens& tokens, int rank)
   });
   rows_ = {.rows = {memory_.get(), result_bytes_},
            .routes = {memory_.get(), result_bytes_ + input_bytes},
-           .sums = {memory_.get()}};
+           .sums = {memory_.get()},
+           .capacity = format.by_expert ? tokens.most_slots_between_ranks() : 0};
   poison(stream);
   if (count > 0) stream.write(rows_.rows, given.data(), std::ssize(given));
 }

@@ -155,6 +155,19 @@ void Tokens::write_route(int rank, int token, std::byte* route) const {
     reinterpret_cast<float*>(header + 1)[topk + slot] = weight(rank, token, slot);
 }
 
+int64_t Tokens::most_slots_between_ranks() const {
+  int64_t most = 0;
+  for (int source = 0; source < shape_.ranks; ++source) {
+    std::vector<int64_t> to_rank(shape_.ranks);
+    for (int token = 0; token < shape_.tokens_of(source); ++token) {
+      for (const int expert : experts_of(source, token)) {
+        if (expert >= 0) most = std::max(most, ++to_rank[shape_.rank_of(expert)]);
+      }
+    }
+  }
+  return most;
+}
+
 /// Random signs and mantissas over four binades, which differ from one scale's block to the next.
 void Tokens::write_values(int rank, int token, uint16_t* values) const {
   constexpr uint64_t kEachValue = 0x0001000100010001;

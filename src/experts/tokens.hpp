@@ -55,6 +55,8 @@ class Tokens {
 
   /// -1 in a masked slot.
   std::span<const int16_t> experts_of(int rank, int token) const;
+  /// The most slots that one rank's tokens give to one rank's experts.
+  int64_t most_slots_between_ranks() const;
   /// Has few enough bits that its product with a bf16 is exact.
   float weight(int rank, int token, int slot) const;
 

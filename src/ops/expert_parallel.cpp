@@ -16,17 +16,26 @@ void require_peers(int peers) {
     throw UsageError(fmt::format("peer memory joins at most {} ranks, not {}", kMostPeers, peers));
 }
 
-Operands routing_operands(const Hop& hop, Role of_places) {
+Operands routing_operands(const Hop& hop, Role of_layout) {
   return {input("routes", DType::byte, hop.rows * hop.route_stride()),
           input("row_count", DType::int32, hop.forwards ? 1 : 0),
-          {"places", of_places, DType::int32, int64_t{2} * hop.rows * hop.format.topk}};
+          {"places", of_layout, DType::int32, int64_t{2} * hop.rows * hop.format.topk},
+          {"counts", of_layout, DType::int32, hop.bins()}};
 }
 
-Operands moving_operands(const Hop& hop, const Operand& rows, const Operand& target) {
-  Operands operands = routing_operands(hop, Role::input);
+void add_signal_buffers(const SignalBuffer& layout, Operands& operands) {
+  operands.insert(operands.end(), layout.members,
+                  output("signal_buffer", DType::byte, layout.bytes(), 0));
+}
+
+template <typename Op>
+Operands moving_operands(const Op& op, Role of_layout, const Operand& rows, const Operand& target) {
+  const Hop& hop = op.hop;
+  Operands operands = routing_operands(hop, of_layout);
   operands.push_back(input("first_rows", DType::int32, hop.uses_first_rows() ? hop.members : 0));
   operands.push_back(rows);
   operands.insert(operands.end(), hop.targets(), target);
+  add_signal_buffers(op.barrier.layout, operands);
   return operands;
 }
 
@@ -60,19 +69,17 @@ void Hop::validate() const {
   }
 }
 
-Operands RouteRows::operands() const {
-  Operands operands = routing_operands(hop, Role::output);
-  operands.push_back(output("counts", DType::int32, hop.bins(), 0));
-  return operands;
-}
+Operands RouteRows::operands() const { return routing_operands(hop, Role::output); }
 
 Operands ScatterRows::operands() const {
-  return moving_operands(hop, input("rows", DType::byte, hop.rows * hop.input_stride()),
+  return moving_operands(*this, hop.format.by_expert ? Role::output : Role::input,
+                         input("rows", DType::byte, hop.rows * hop.input_stride()),
                          output("target", DType::byte, hop.target_rows * hop.format.bytes(), 0));
 }
 
 Operands GatherRows::operands() const {
-  return moving_operands(hop, output("sums", DType::bf16, int64_t{hop.rows} * hop.format.hidden, 0),
+  return moving_operands(*this, Role::input,
+                         output("sums", DType::bf16, int64_t{hop.rows} * hop.format.hidden, 0),
                          input("expert_outputs", DType::bf16, hop.target_rows * hop.format.hidden));
 }
 
@@ -89,8 +96,7 @@ void PeerBarrier::validate() const {
 Operands PeerBarrier::operands() const {
   const int lists = post == Post::nothing ? 0 : (post == Post::own_counts ? layout.members : 1);
   Operands operands{input("counts", DType::int32, int64_t{lists} * layout.words)};
-  operands.insert(operands.end(), layout.members,
-                  output("signal_buffer", DType::byte, layout.bytes(), 0));
+  add_signal_buffers(layout, operands);
   return operands;
 }
 

@@ -111,7 +111,8 @@ struct Hop {
   int experts_each = 1;
   int first_expert = 0;
 
-  /// Whether all copies go into one outbox, in the members' order, and not to each member.
+  /// Whether all copies go into one outbox, in the members' order, and not to each member. Sent by
+  /// expert, each member has an equal part of it; otherwise they lie end to end.
   bool staged = false;
   /// The rows that each target holds.
   int64_t target_rows = 0;
@@ -124,7 +125,16 @@ struct Hop {
 
   /// Copies are ordered by bin and then by row. A bin is an expert if sent by expert, or a member.
   ACCELBENCH_SHARED int bins() const { return format.by_expert ? members * experts_each : members; }
-  ACCELBENCH_SHARED int bins_per_target() const { return bins() / targets(); }
+  /// A group of bins has its copies together.
+  ACCELBENCH_SHARED int bins_per_group() const {
+    return staged && !format.by_expert ? bins() : bins() / members;
+  }
+  /// Of the copy with so many before it in its group.
+  ACCELBENCH_SHARED RowPlace place_of(int bin, int before) const {
+    const int group = bin / bins_per_group();
+    if (!staged) return {group, before};
+    return {0, group * (static_cast<int>(target_rows) / members) + before};
+  }
   /// -1 if the expert is masked or elsewhere.
   ACCELBENCH_SHARED int bin_of(int expert) const {
     const int index = expert - first_expert;
@@ -156,25 +166,30 @@ struct RouteRows {
   bool operator==(const RouteRows&) const = default;
 };
 
-/// Writes each row, in the hop's format, to all its places.
+/// Writes each row, in the hop's format, to all its places, and then passes the barrier. Rows sent
+/// by expert need no other member's counts, so for them it also finds the layout.
 struct ScatterRows {
   static constexpr const char* kName = "scatter_rows";
-  enum Slot { kRoutes, kRowCount, kPlaces, kFirstRows, kRows, kFirstTarget };
+  /// The barrier's signal buffers follow the targets.
+  enum Slot { kRoutes, kRowCount, kPlaces, kCounts, kFirstRows, kRows, kFirstTarget };
 
   Hop hop;
+  PeerBarrier barrier;
 
   void validate() const { hop.validate(); }
   Operands operands() const;
   bool operator==(const ScatterRows&) const = default;
 };
 
-/// For each row, adds up the bf16 expert outputs at its places in fp32, in the order of the slots,
-/// and rounds once. Outputs by expert are weighted; others already were.
+/// Passes the barrier. Then, for each row, adds up the bf16 expert outputs at its places in fp32,
+/// in the order of the slots, and rounds once. Outputs by expert are weighted; others already were.
+/// Its slots are those of `ScatterRows`.
 struct GatherRows {
   static constexpr const char* kName = "gather_rows";
-  enum Slot { kRoutes, kRowCount, kPlaces, kFirstRows, kRows, kFirstTarget };
 
   Hop hop;
+  /// One that both signals and waits, and posts nothing.
+  PeerBarrier barrier;
 
   void validate() const { hop.validate(); }
   Operands operands() const;

@@ -25,8 +25,10 @@ struct SignalBuffer {
   static constexpr int64_t kFault = 0;
   /// How many barriers this member has reached.
   static constexpr int64_t kReached = sizeof(BarrierFault);
-  /// The same of each member, which alone writes it.
-  static constexpr int64_t kFlags = kReached + sizeof(uint64_t);
+  /// For a kernel to count its thread blocks in. It is zero between kernels.
+  static constexpr int64_t kBlocks = kReached + sizeof(uint64_t);
+  /// How many barriers each member has reached, which it alone writes.
+  static constexpr int64_t kFlags = kBlocks + sizeof(uint64_t);
 
   ACCELBENCH_SHARED int64_t posted_by(int member) const {
     return kFlags + 8 * members + int64_t{4} * member * words;
@@ -70,6 +72,9 @@ struct PeerBarrier {
   Operands operands() const;
   bool operator==(const PeerBarrier&) const = default;
 
+  /// A default one stands for none.
+  ACCELBENCH_SHARED bool exists() const { return layout.members > 0; }
+
   /// The whole protocol, for any team of workers. `Team` gives `first()` and `size()`,
   /// `synchronise()`, `publish(flag, value)`, which releases the whole team's writes to other
   /// devices, `read(flag)`, which acquires, `claim(word, value)`, which replaces only a zero,
@@ -77,16 +82,31 @@ struct PeerBarrier {
   template <typename Team>
   ACCELBENCH_SHARED void run(const Team& team, const int32_t* counts,
                              std::byte* const* buffers) const {
-    uint64_t& reached = at<uint64_t>(buffers[own], SignalBuffer::kReached);
-    const uint64_t number = reached + (signals ? 1 : 0);
+    const uint64_t number = reached(buffers) + (signals ? 1 : 0);
     if (signals) {
-      if (post != Post::nothing) post_counts(team, counts, buffers);
-      team.synchronise();
-      for (int member = team.first(); member < layout.members; member += team.size())
-        team.publish(flag(buffers[member], own), number);
-      if (team.first() == 0) reached = number;
+      signal(team, counts, buffers, number);
+      if (team.first() == 0) reached(buffers) = number;
     }
-    if (!waits) return;
+    if (waits) wait(team, buffers, number);
+  }
+
+  // Its parts, for a kernel in which one team signals and all wait.
+
+  ACCELBENCH_SHARED uint64_t& reached(std::byte* const* buffers) const {
+    return at<uint64_t>(buffers[own], SignalBuffer::kReached);
+  }
+
+  template <typename Team>
+  ACCELBENCH_SHARED void signal(const Team& team, const int32_t* counts, std::byte* const* buffers,
+                                uint64_t number) const {
+    if (post != Post::nothing) post_counts(team, counts, buffers);
+    team.synchronise();
+    for (int member = team.first(); member < layout.members; member += team.size())
+      team.publish(flag(buffers[member], own), number);
+  }
+
+  template <typename Team>
+  ACCELBENCH_SHARED void wait(const Team& team, std::byte* const* buffers, uint64_t number) const {
     for (int member = team.first(); member < layout.members; member += team.size())
       await(team, buffers[own], member, number);
     team.synchronise();

@@ -26,7 +26,9 @@ def test_the_suite_runs_four_cases_on_two_nodes_and_two_on_one(tool):
         across = (width, scope) == (2, "all")
         assert record["status"] == "passed"
         assert record["emulated"]
-        assert "host-initiated" in record["implementation"]["transport"]
+        waits_for_host = mode == "ep.normal"
+        assert ("host-initiated" in record["implementation"]["transport"]) == waits_for_host
+        assert ("message_rows" in record["work"]) != waits_for_host
         assert record["implementation"]["hops"] == (2 if across and mode == "ep.normal" else 1)
         assert (record["work"]["dispatch_internode_bytes"] > 0) == across
         assert len(record["ranks"]) == 4
@@ -50,6 +52,15 @@ def test_awkward_routes_arrive(tool, awkward):
     settings = " ".join(f"{key}={text}" for key, text in given.items())
     tool.run(f"ep.normal ep.low_latency --ranks 4 --set {settings} ranks_per_node=2,4 epochs=3")
     assert set(tool.statuses()) == {"passed"}
+
+
+@needs_mpi
+def test_low_latency_messages_are_queued_whole_and_hold_the_fullest(tool):
+    """A held stream would wait for its deadline if the host needed a count from it."""
+    tool.run("ep.low_latency --ranks 2 --set tokens=24 hidden=256 topk=1 routing=one_hot")
+    (record,) = tool.records()
+    assert record["timing"]["timer"] == "device events"
+    assert record["work"]["message_rows"] == 24
 
 
 def test_bytes_are_counted_as_each_tool_counts_them(tool):

@@ -79,6 +79,7 @@ INSTANTIATE_TEST_SUITE_P(
         {"limited", {12, 2, 40, 48, {1152, 6, DType::fp8}, Routing::group_limited, 0.2, true}},
         {"a_rank_a_node", {3, 1, 33, 3, {256, 3, DType::bf16}, Routing::one_hot, 0.5, true}},
         {"widest_route", {4, 2, 130, 32, {128, 32, DType::fp8}}},
+        {"many_peers", {17, 17, 3, 34, {128, 4, DType::fp8}}},
         {"all_masked", {4, 2, 9, 8, {128, 2, DType::bf16}, Routing::uniform, 1}},
     })),
     kNameOfCase);

@@ -38,13 +38,16 @@ class Member {
     }
     const auto with_targets = [&](experts::Region region, int row_bytes) {
       return in_every_arena(
-          {routes.data(), nullptr, own(plan_.places),
+          {routes.data(), nullptr, own(plan_.places), own(plan_.counts),
            own(plan_.signal_buffer) + plan_.signal_layout.first_rows(), rows.data()},
           region.offset + (format.by_expert ? rank_ * plan_.rows_from_each * row_bytes : 0));
     };
 
-    run(ops::RouteRows{plan_.hop}, {routes.data(), nullptr, own(plan_.places), own(plan_.counts)});
-    if (!format.by_expert) barrier(Post::all_counts);
+    if (!format.by_expert) {
+      run(ops::RouteRows{plan_.hop},
+          {routes.data(), nullptr, own(plan_.places), own(plan_.counts)});
+      barrier(Post::all_counts);
+    }
     run(ops::ScatterRows{plan_.hop}, with_targets(plan_.inbox, format.bytes()));
     barrier(format.by_expert ? Post::own_counts : Post::nothing);
     run(ops::ExpertOutputs{format, plan_.inbox_rows(), rank_ * shape_.experts_per_rank(),

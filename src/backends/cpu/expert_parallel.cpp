@@ -60,10 +60,10 @@ void route_rows(const Hop& hop, const Addresses& at) {
 
   std::vector<int32_t> starts(hop.bins());
   for (int bin = 0; bin < hop.bins(); ++bin)
-    starts[bin] = bin % hop.bins_per_target() == 0 ? 0 : starts[bin - 1] + counts[bin - 1];
+    starts[bin] = bin % hop.bins_per_group() == 0 ? 0 : starts[bin - 1] + counts[bin - 1];
   for (RowPlace* place = &routed.place(0, 0); place != &routed.place(routed.rows(), 0); ++place) {
     if (place->target >= 0)
-      *place = {place->target / hop.bins_per_target(), starts[place->target] + place->row};
+      *place = hop.place_of(place->target, starts[place->target] + place->row);
   }
 }
 
@@ -105,7 +105,7 @@ void gather_rows(const Hop& hop, const Addresses& at) {
         sums[column] += weight * from_bf16(output[column]);
     }
     std::ranges::transform(
-        sums, reinterpret_cast<uint16_t*>(at[ops::GatherRows::kRows]) + int64_t{row} * hidden,
+        sums, reinterpret_cast<uint16_t*>(at[ops::ScatterRows::kRows]) + int64_t{row} * hidden,
         to_bf16);
   }
 }
@@ -129,15 +129,33 @@ struct LoneThread {
   static double seconds() { return host_seconds(); }
 };
 
-Routine routine_of(const Hop& hop, void (*run)(const Hop&, const Addresses&)) {
-  return {{{"kernel", "native"}}, [=](const Addresses& at) { run(hop, at); }};
+template <typename Op>
+void pass_barrier(const Op& op, const Addresses& at) {
+  if (!op.barrier.exists()) return;
+  op.barrier.run(LoneThread{}, reinterpret_cast<const int32_t*>(at[ops::ScatterRows::kCounts]),
+                 &at[ops::ScatterRows::kFirstTarget + op.hop.targets()]);
 }
 
 }  // namespace
 
-Routine routine_for(const ops::RouteRows& op) { return routine_of(op.hop, route_rows); }
-Routine routine_for(const ops::ScatterRows& op) { return routine_of(op.hop, scatter_rows); }
-Routine routine_for(const ops::GatherRows& op) { return routine_of(op.hop, gather_rows); }
+Routine routine_for(const ops::RouteRows& op) {
+  return {{{"kernel", "native"}}, [op](const Addresses& at) { route_rows(op.hop, at); }};
+}
+
+Routine routine_for(const ops::ScatterRows& op) {
+  return {{{"kernel", "native"}}, [op](const Addresses& at) {
+            if (op.hop.format.by_expert) route_rows(op.hop, at);
+            scatter_rows(op.hop, at);
+            pass_barrier(op, at);
+          }};
+}
+
+Routine routine_for(const ops::GatherRows& op) {
+  return {{{"kernel", "native"}}, [op](const Addresses& at) {
+            pass_barrier(op, at);
+            gather_rows(op.hop, at);
+          }};
+}
 
 Routine routine_for(const ops::PeerBarrier& op) {
   return {{{"kernel", "native"}}, [op](const Addresses& at) {

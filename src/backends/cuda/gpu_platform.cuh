@@ -67,6 +67,15 @@ __device__ inline uint64_t nanoseconds() {
   return now;
 }
 
+/// For data that is read once, which should push nothing else out of the cache.
+__device__ inline uint4 load_once(const std::byte* from) {
+  uint4 words;
+  asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "l"(from));
+  return words;
+}
+
 // For flags that other devices write or read.
 __device__ inline void release_to_system(uint64_t& flag, uint64_t value) {
   asm volatile("st.release.sys.u64 [%0], %1;" ::"l"(&flag), "l"(value) : "memory");

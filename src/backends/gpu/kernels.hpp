@@ -76,6 +76,7 @@ void enqueue(const ops::ScatterRows& op, const Call& call);
 void enqueue(const ops::GatherRows& op, const Call& call);
 void enqueue(const ops::PeerBarrier& op, const Call& call);
 int64_t workspace_bytes(const ops::RouteRows& op, int multiprocessors);
+int64_t workspace_bytes(const ops::ScatterRows& op, int multiprocessors);
 
 /// Copies between any two addresses that the device can reach, however they are aligned.
 void enqueue_copy(const Queue& queue, std::byte* to, const std::byte* from, int64_t bytes);

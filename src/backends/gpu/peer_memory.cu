@@ -1,60 +1,76 @@
 // The kernels that reach other ranks' memory: scattering and gathering rows, and the barrier.
 // A warp moves a piece of a row at a time; its first lanes each look up one slot of the route, and
-// tell the rest. There is one block for each multiprocessor in use.
+// tell the rest. Blocks are persistent. In the low-latency mode, dispatch and combine are one
+// launch each: every block of the scatter finds the layout for itself, and both kernels pass the
+// barrier.
 
 #include <algorithm>
+#include <type_traits>
 
-#include "backends/gpu/kernels.hpp"
 #include "backends/gpu/packet.cuh"
+#include "backends/gpu/peer_barrier.cuh"
+#include "backends/gpu/route_tile.cuh"
 
 namespace accelbench::gpu {
 namespace {
 
 using Values = Packet<Bf16>;
 
-constexpr int kMoveThreads = 1024;
+/// On one multiprocessor, in one block or several.
+constexpr int kMoveThreads = RouteTile::kMostThreads;
 constexpr int kPacketBytes = sizeof(uint4);
+constexpr int kWarpBytes = kWarpSize * kPacketBytes;
 
-/// An op's last operands, one for each rank that it reaches. A kernel takes it as a grid constant.
-struct PeerTable {
-  std::byte* of[ops::kMostPeers];
+struct MoveProblem : Routing {
+  const int32_t* first_rows;
+  std::byte* moved;
+  Divisor pieces_per_row;
+  int64_t input_stride;
+  int payload_bytes;
+  int sent_bytes;
+  ops::PeerBarrier barrier;
 
-  static PeerTable from(const Call& call, int first_slot) {
-    PeerTable table{};
-    std::ranges::copy(call.operands.subspan(first_slot), table.of);
-    return table;
+  __device__ bool has_slot() const { return lane() < hop.format.topk; }
+  /// Of this lane's slot.
+  __device__ ops::RowPlace own_place(int row) const {
+    return has_slot() ? place(row, lane()) : ops::RowPlace{-1, 0};
+  }
+  /// Null if it is no place.
+  __device__ std::byte* row_at(std::byte* const* targets, ops::RowPlace place,
+                               int64_t row_bytes) const {
+    if (place.target < 0) return nullptr;
+    return targets[place.target] +
+           (place.row + (hop.uses_first_rows() ? first_rows[place.target] : 0)) * row_bytes;
   }
 };
 
-struct MoveProblem {
-  ops::Hop hop;
-  const std::byte* routes;
-  const int32_t* row_count;
-  const ops::RowPlace* places;
-  const int32_t* first_rows;
-  std::byte* rows;
-  PeerTable targets;
+/// Tables for every possible peer add 0.5 µs to a launch, so the kernels for few rows have less.
+constexpr int kFewPeers = 16;
 
-  __device__ const std::byte* route_of(int row) const { return routes + row * hop.route_stride(); }
-  __device__ ops::RouteView route(int row) const { return {route_of(row), hop.format.topk}; }
+template <int kPeers>
+struct Peers {
+  PeerTable<kPeers> targets;
+  PeerTable<kPeers> signal_buffers;
+};
 
-  /// The row at the place of this lane's slot; null if there is none.
-  __device__ std::byte* own_target_row(int row, int64_t row_bytes) const {
-    if (lane() >= hop.format.topk) return nullptr;
-    const ops::RowPlace place = places[int64_t{row} * hop.format.topk + lane()];
-    if (place.target < 0) return nullptr;
-    return targets.of[place.target] +
-           (place.row + (hop.uses_first_rows() ? first_rows[place.target] : 0)) * row_bytes;
-  }
+/// A warp's pieces. Neighbouring ones go to different blocks, so that a few rows reach all of them.
+class OwnPieces {
+ public:
+  __device__ explicit OwnPieces(const MoveProblem& p)
+      : per_row_(p.pieces_per_row),
+        end_(p.rows() * per_row_.value()),
+        piece_(static_cast<int>(threadIdx.x / kWarpSize * gridDim.x + blockIdx.x)) {}
 
-  /// Neighbouring pieces go to different blocks, so that a few rows still reach all of them.
-  template <typename Use>
-  __device__ void for_own_pieces(int pieces_per_row, Use use) const {
-    const int pieces = (hop.forwards ? *row_count : hop.rows) * pieces_per_row;
-    for (auto piece = static_cast<int>(threadIdx.x / kWarpSize * gridDim.x + blockIdx.x);
-         piece < pieces; piece += static_cast<int>(gridDim.x) * (kMoveThreads / kWarpSize))
-      use(piece / pieces_per_row, piece % pieces_per_row);
-  }
+  __device__ bool exists() const { return piece_ < end_; }
+  __device__ int row() const { return per_row_.quotient(piece_); }
+  __device__ int index() const { return per_row_.remainder(piece_); }
+  __device__ bool ends_row() const { return index() == per_row_.value() - 1; }
+  __device__ void advance() { piece_ += static_cast<int>(gridDim.x * (blockDim.x / kWarpSize)); }
+
+ private:
+  const Divisor& per_row_;
+  int end_;
+  int piece_;
 };
 
 template <typename Byte>
@@ -73,15 +89,17 @@ __device__ uint4 load_words(const std::byte* from) {
 class CopiedPiece {
  public:
   static constexpr int kPackets = 4;
-  static constexpr int kBytes = kPackets * kWarpSize * kPacketBytes;
-  __device__ static int per_row(const ops::RowFormat& format) {
-    return ceil_div(format.payload_bytes(), kBytes);
+  static int per_row(const ops::RowFormat& format) {
+    return ceil_div(format.payload_bytes(), kPackets * kWarpBytes);
   }
 
-  __device__ CopiedPiece(const ops::RowFormat& format, const std::byte* row, int piece)
-      : first_(piece * kBytes + lane() * kPacketBytes), end_(format.payload_bytes()) {
+  __device__ explicit CopiedPiece(const MoveProblem& p) : end_(p.payload_bytes) {}
+
+  __device__ void load(const std::byte* row, int piece) {
+    first_ = piece * kPackets * kWarpBytes + lane() * kPacketBytes;
     for_packets([&](int i, int at) { packets_[i] = load_words(row + at); });
   }
+  __device__ const CopiedPiece& ready() const { return *this; }
 
   __device__ void write(std::byte* row) const {
     for_packets([&](int i, int at) { *reinterpret_cast<uint4*>(row + at) = packets_[i]; });
@@ -92,11 +110,11 @@ class CopiedPiece {
   __device__ void for_packets(Use use) const {
 #pragma unroll
     for (int i = 0; i < kPackets; ++i) {
-      if (const int at = first_ + i * kWarpSize * kPacketBytes; at < end_) use(i, at);
+      if (const int at = first_ + i * kWarpBytes; at < end_) use(i, at);
     }
   }
 
-  int first_;
+  int first_ = 0;
   int end_;
   uint4 packets_[kPackets] = {};
 };
@@ -105,44 +123,50 @@ class CopiedPiece {
 class QuantisedPiece {
  public:
   static constexpr int kPackets = 2;
-  static constexpr int kColumnsPerPacket = kWarpSize * kPacketBytes;
-  static constexpr int kColumns = kPackets * kColumnsPerPacket;
-  __device__ static int per_row(const ops::RowFormat& format) {
-    return ceil_div(format.hidden, kColumns);
+  static int per_row(const ops::RowFormat& format) {
+    return ceil_div(format.hidden, kPackets * kWarpBytes);
   }
 
-  __device__ QuantisedPiece(const ops::RowFormat& format, const std::byte* row, int piece)
-      : first_(piece * kColumns + lane() * kPacketBytes), hidden_(format.hidden) {
-    Values values[kPackets][2] = {};
+  __device__ explicit QuantisedPiece(const MoveProblem& p)
+      : hidden_(p.hop.format.hidden), payload_bytes_(p.payload_bytes) {}
+
+  __device__ void load(const std::byte* row, int piece) {
+    piece_ = piece;
 #pragma unroll
     for (int i = 0; i < 2 * kPackets; ++i) {
-      if (column_of(i / 2) < hidden_)
-        values[i / 2][i % 2] = reinterpret_cast<const Values*>(row + 2 * column_of(i / 2))[i % 2];
+      values_[i / 2][i % 2] =
+          has(i / 2) ? reinterpret_cast<const Values*>(row + 2 * column_of(i / 2))[i % 2]
+                     : Values{};
     }
+  }
+
+  /// Apart from `load`, so that other work can hide the loads' latency.
+  __device__ const QuantisedPiece& ready() {
 #pragma unroll
     for (int i = 0; i < kPackets; ++i) {
-      const auto value = [&](int j) { return values[i][j / Values::kSize][j % Values::kSize]; };
-      float largest = 0;
+      const auto value = [&](int j) { return values_[i][j / Values::kSize][j % Values::kSize]; };
+      float amax = 0;
 #pragma unroll
-      for (int j = 0; j < kPacketBytes; ++j) largest = fmaxf(largest, fabsf(value(j)));
+      for (int j = 0; j < kPacketBytes; ++j) amax = fmaxf(amax, fabsf(value(j)));
 #pragma unroll
       for (int lanes = 1; lanes < kLanesPerScale; lanes *= 2)
-        largest = fmaxf(largest, shuffle_xor(largest, lanes));
-      const auto rule = ops::BlockScale::of(largest);
+        amax = fmaxf(amax, shuffle_xor(amax, lanes));
+      const auto rule = ops::BlockScale::of(amax);
       packets_[i] = Packet<Fp8>::of([&](int j) { return value(j) * rule.factor; });
-      const float scale = shuffle(column_of(i) < hidden_ ? rule.scale : 0,
-                                  lane() % kScalesPerPacket * kLanesPerScale);
+      const float scale =
+          shuffle(has(i) ? rule.scale : 0, lane() % kScalesPerPacket * kLanesPerScale);
       if (lane() / kScalesPerPacket == i) scale_ = scale;
     }
     const int at =
-        hidden_ + (piece * kPackets * kScalesPerPacket + lane()) * static_cast<int>(sizeof(float));
-    scale_at_ = lane() < kPackets * kScalesPerPacket && at < format.payload_bytes() ? at : -1;
+        hidden_ + (piece_ * kPackets * kScalesPerPacket + lane()) * static_cast<int>(sizeof(float));
+    scale_at_ = lane() < kPackets * kScalesPerPacket && at < payload_bytes_ ? at : -1;
+    return *this;
   }
 
   __device__ void write(std::byte* row) const {
 #pragma unroll
     for (int i = 0; i < kPackets; ++i) {
-      if (column_of(i) < hidden_) *reinterpret_cast<Packet<Fp8>*>(row + column_of(i)) = packets_[i];
+      if (has(i)) *reinterpret_cast<Packet<Fp8>*>(row + column_of(i)) = packets_[i];
     }
     if (scale_at_ >= 0) *reinterpret_cast<float*>(row + scale_at_) = scale_;
   }
@@ -151,111 +175,232 @@ class QuantisedPiece {
   static constexpr int kLanesPerScale = ops::kValuesPerScale / kPacketBytes;
   static constexpr int kScalesPerPacket = kWarpSize / kLanesPerScale;
 
-  __device__ int column_of(int packet) const { return first_ + packet * kColumnsPerPacket; }
+  __device__ int column_of(int packet) const {
+    return (piece_ * kPackets + packet) * kWarpBytes + lane() * kPacketBytes;
+  }
+  __device__ bool has(int packet) const { return column_of(packet) < hidden_; }
 
-  int first_;
   int hidden_;
-  Packet<Fp8> packets_[kPackets];
+  int payload_bytes_;
+  int piece_ = 0;
+  Values values_[kPackets][2] = {};
+  Packet<Fp8> packets_[kPackets] = {};
   float scale_ = 0;
-  int scale_at_;
+  int scale_at_ = -1;
 };
 
-template <typename Piece>
-__global__ void __launch_bounds__(kMoveThreads) scatter_rows(GRID_CONSTANT MoveProblem p) {
-  pdl_wait_and_trigger();
+/// Where the places come from: an earlier kernel.
+struct GivenLayout {
+  static constexpr int kPeers = ops::kMostPeers;
+
+  __device__ explicit GivenLayout(const MoveProblem& /*p*/) {}
+  __device__ void find() const {}
+  __device__ static ops::RowPlace own_place(const MoveProblem& p, const OwnPieces& own,
+                                            int /*expert*/) {
+    return p.own_place(own.row());
+  }
+};
+
+/// Or this block, for one tile of rows that are sent by expert. It keeps them for the gather.
+struct OwnLayout {
+  static constexpr int kPeers = kFewPeers;
+  RouteTile tile;
+
+  __device__ explicit OwnLayout(const MoveProblem& p) : tile(p, 0) {}
+  __device__ void find() const {
+    tile.mark();
+    tile.find_starts(nullptr, 1);
+  }
+  __device__ ops::RowPlace own_place(const MoveProblem& p, const OwnPieces& own, int expert) const {
+    const ops::RowPlace place = tile.place_of(p.bin_of(expert), own.row());
+    if (p.has_slot() && own.index() == 0) p.place(own.row(), lane()) = place;
+    return place;
+  }
+};
+
+template <typename Piece, typename Layout>
+__global__ void __launch_bounds__(kMoveThreads)
+    scatter_rows(GRID_CONSTANT MoveProblem p, GRID_CONSTANT Peers<Layout::kPeers> peers) {
+  const Layout layout(p);
+  const GridBarrier barrier{p.barrier, peers.signal_buffers.of};
+  barrier.follow_previous_kernel();
   const ops::RowFormat& format = p.hop.format;
-  const int pieces = Piece::per_row(format);
-  p.for_own_pieces(pieces, [&](int row, int index) {
+  OwnPieces own(p);
+  Piece piece(p);
+  const auto load = [&] {
+    if (own.exists()) piece.load(p.moved + own.row() * p.input_stride, own.index());
+  };
+  load();
+  layout.find();
+  for (; own.exists(); own.advance(), load()) {
     // The route leaves with the last piece.
-    const int route_at = format.payload_bytes() + lane() * kPacketBytes;
-    const bool has_route = index == pieces - 1 && route_at < format.bytes();
+    const int route_at = p.payload_bytes + lane() * kPacketBytes;
+    const bool has_route = own.ends_row() && route_at < p.sent_bytes;
     uint4 route{};
-    if (has_route) route = load_words(p.route_of(row) + lane() * kPacketBytes);
-    const int own_expert = lane() < format.topk ? p.route(row).expert(lane()) : 0;
-    std::byte* own_target = p.own_target_row(row, format.bytes());
-    const Piece piece(format, p.rows + row * p.hop.input_stride(), index);
+    if (has_route) route = load_words(p.route_of(own.row()) + lane() * kPacketBytes);
+    const int own_expert = p.has_slot() ? p.route(own.row()).expert(lane()) : -1;
+    std::byte* own_target =
+        p.row_at(peers.targets.of, layout.own_place(p, own, own_expert), p.sent_bytes);
+    const Piece& ready = piece.ready();
     for (int slot = 0; slot < format.topk; ++slot) {
       std::byte* to = of_slot(own_target, slot);
       if (to == nullptr) continue;
-      piece.write(to);
+      ready.write(to);
       const int expert = shuffle(own_expert, slot);
       if (format.by_expert && lane() == 0) route.w = expert;
       if (has_route) *reinterpret_cast<uint4*>(to + route_at) = route;
     }
-  });
-}
-
-/// Of the expert outputs at this offset in each slot's row.
-__device__ Values weighted_sum(const std::byte* own_target, float own_weight, int slots, int at,
-                               bool exists) {
-  constexpr int kSlotsAtOnce = 8;
-  float sums[Values::kSize] = {};
-  for (int first = 0; first < slots; first += kSlotsAtOnce) {
-    Values outputs[kSlotsAtOnce];
-#pragma unroll
-    for (int i = 0; i < kSlotsAtOnce; ++i) {
-      const std::byte* from = of_slot(own_target, first + i);
-      outputs[i] =
-          exists && from != nullptr ? *reinterpret_cast<const Values*>(from + at) : Values{};
-    }
-#pragma unroll
-    for (int i = 0; i < kSlotsAtOnce; ++i) {
-      const float weight = shuffle(own_weight, first + i);
-#pragma unroll
-      for (int j = 0; j < Values::kSize; ++j) sums[j] += weight * outputs[i][j];
-    }
   }
-  return Values::of([&](int j) { return sums[j]; });
+  barrier.after_work(p.counts);
 }
 
-/// A piece is `kTurns` packets for each lane, which share one look-up of the places.
-template <int kTurns>
-__global__ void __launch_bounds__(kMoveThreads) gather_rows(GRID_CONSTANT MoveProblem p) {
-  constexpr int kTurnBytes = kWarpSize * kPacketBytes;
-  pdl_wait_and_trigger();
+/// The expert outputs of one row, one in each of a warp's first lanes.
+struct Sources {
+  const std::byte* own_row;
+  float own_weight;
+  int count;
+
+  /// The same without the slots that have no place.
+  __device__ Sources packed() const {
+    Sources rest{nullptr, 0, 0};
+    for (int slot = 0; slot < count; ++slot) {
+      const std::byte* row = of_slot(own_row, slot);
+      const float weight = shuffle(own_weight, slot);
+      if (row == nullptr) continue;
+      if (lane() == rest.count) rest = {row, weight, rest.count};
+      ++rest.count;
+    }
+    return rest;
+  }
+
+  /// Stores `kPackets` sums for each lane, from the offset `at` on. Each has so many loads in
+  /// flight that a thread has eight.
+  template <int kPackets>
+  __device__ void add_up(std::byte* sums_row, int at, int row_bytes) const {
+    constexpr int kAtOnce = 8 / kPackets;
+    float sums[Values::kSize] = {};
+    int first = 0;
+    do {
+      Values outputs[kPackets][kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const std::byte* from = of_slot(own_row, first + i);
+#pragma unroll
+        for (int packet = 0; packet < kPackets; ++packet) {
+          const int offset = at + packet * kWarpBytes;
+          const uint4 words =
+              offset < row_bytes && from != nullptr ? load_once(from + offset) : uint4{};
+          outputs[packet][i] = {{words.x, words.y, words.z, words.w}};
+        }
+      }
+#pragma unroll
+      for (int packet = 0; packet < kPackets; ++packet) {
+#pragma unroll
+        for (int i = 0; i < kAtOnce; ++i) {
+          const float weight = shuffle(own_weight, first + i);
+#pragma unroll
+          for (int j = 0; j < Values::kSize; ++j)
+            sums[j] = weight * outputs[packet][i][j] + (kPackets > 1 && i == 0 ? 0 : sums[j]);
+        }
+        if (const int offset = at + packet * kWarpBytes;
+            offset < row_bytes && first + kAtOnce >= count)
+          *reinterpret_cast<Values*>(sums_row + offset) =
+              Values::of([&](int j) { return sums[j]; });
+      }
+      first += kAtOnce;
+    } while (kPackets == 1 && first < count);
+  }
+};
+
+/// A piece is `kPackets` for each lane, which share one look-up of the places.
+template <int kPackets, int kPeers>
+__global__ void __launch_bounds__(kMoveThreads)
+    gather_rows(GRID_CONSTANT MoveProblem p, GRID_CONSTANT Peers<kPeers> peers) {
+  const GridBarrier barrier{p.barrier, peers.signal_buffers.of};
+  barrier.follow_previous_kernel();
   const ops::RowFormat& format = p.hop.format;
   const int row_bytes = format.bf16_bytes();
-  p.for_own_pieces(ceil_div(row_bytes, kTurns * kTurnBytes), [&](int row, int index) {
-    const float own_weight =
-        format.by_expert && lane() < format.topk ? p.route(row).weight(lane()) : 1;
-    const std::byte* own_target = p.own_target_row(row, row_bytes);
+  OwnPieces own(p);
+  // A piece ahead, since its loads cannot start without it.
+  ops::RowPlace next_place{};
+  const auto look_up = [&] {
+    if (own.exists()) next_place = p.own_place(own.row());
+  };
+  look_up();
+  barrier.before_work();
+  while (own.exists()) {
+    const int row = own.row();
+    const int at = own.index() * kPackets * kWarpBytes + lane() * kPacketBytes;
+    Sources sources{p.row_at(peers.targets.of, next_place, row_bytes),
+                    format.by_expert && p.has_slot() ? p.route(row).weight(lane()) : 1,
+                    format.topk};
+    own.advance();
+    look_up();
+    std::byte* sums = p.moved + int64_t{row} * row_bytes;
+    const auto add_up = [&]<int kAtOnce>(std::integral_constant<int, kAtOnce>) {
 #pragma unroll 1
-    for (int turn = index * kTurns; turn < (index + 1) * kTurns; ++turn) {
-      const int at = turn * kTurnBytes + lane() * kPacketBytes;
-      const Values sum = weighted_sum(own_target, own_weight, format.topk, at, at < row_bytes);
-      if (at < row_bytes) *reinterpret_cast<Values*>(p.rows + int64_t{row} * row_bytes + at) = sum;
+      for (int packet = 0; packet < kPackets; packet += kAtOnce)
+        sources.add_up<kAtOnce>(sums, at + packet * kWarpBytes, row_bytes);
+    };
+    if constexpr (kPackets > 1) {
+      if (!format.by_expert) sources = sources.packed();
+      if (sources.count <= 2) {
+        add_up(std::integral_constant<int, 4>{});
+        continue;
+      }
+      if (sources.count <= 4) {
+        add_up(std::integral_constant<int, 2>{});
+        continue;
+      }
     }
-  });
-}
-
-void launch_for(const ops::Hop& hop, const Call& call, void (*kernel)(MoveProblem)) {
-  const int all = call.queue.multiprocessors;
-  launch(
-      call.queue, kernel, hop.multiprocessors > 0 ? std::min(hop.multiprocessors, all) : all,
-      kMoveThreads,
-      {hop, call.operands[ops::ScatterRows::kRoutes],
-       call.operand<int32_t>(ops::ScatterRows::kRowCount),
-       call.operand<ops::RowPlace>(ops::ScatterRows::kPlaces),
-       call.operand<int32_t>(ops::ScatterRows::kFirstRows), call.operands[ops::ScatterRows::kRows],
-       PeerTable::from(call, ops::ScatterRows::kFirstTarget)});
-}
-
-struct BlockTeam {
-  __device__ static int first() { return static_cast<int>(threadIdx.x); }
-  __device__ static int size() { return static_cast<int>(blockDim.x); }
-  __device__ static void synchronise() { __syncthreads(); }
-  __device__ static void publish(uint64_t& flag, uint64_t value) { release_to_system(flag, value); }
-  __device__ static uint64_t read(const uint64_t& flag) { return acquire_from_system(flag); }
-  __device__ static bool claim(uint64_t& word, uint64_t value) {
-    return atomicCAS(reinterpret_cast<unsigned long long*>(&word), 0, value) == 0;
+    add_up(std::integral_constant<int, 1>{});
   }
-  __device__ static void relax() {}
-  __device__ static double seconds() { return static_cast<double>(nanoseconds()) * 1e-9; }
-};
+}
+
+/// Under a limit on the multiprocessors, each has one block, which keeps others off it. Otherwise
+/// blocks are small, so that a few rows leave room for the kernels of ranks that share the device.
+template <typename Op, int kPeers>
+void launch_mover(const Op& op, const Call& call, void (*kernel)(MoveProblem, Peers<kPeers>),
+                  int pieces_per_row, int shared_bytes = 0) {
+  using Slot = ops::ScatterRows;
+  constexpr int kSmallBlocks = 4;
+  const ops::Hop& hop = op.hop;
+  const int all = call.queue.multiprocessors;
+  const bool is_limited = hop.multiprocessors > 0;
+  const int threads = is_limited ? kMoveThreads : kMoveThreads / kSmallBlocks;
+  const int wanted = ceil_div(hop.rows * pieces_per_row, all * threads / kWarpSize);
+  const int blocks =
+      is_limited ? std::min(hop.multiprocessors, all) : all * std::clamp(wanted, 1, kSmallBlocks);
+  const MoveProblem problem{{hop, call},
+                            call.operand<int32_t>(Slot::kFirstRows),
+                            call.operands[Slot::kRows],
+                            Divisor(pieces_per_row),
+                            hop.input_stride(),
+                            hop.format.payload_bytes(),
+                            hop.format.bytes(),
+                            op.barrier};
+  const auto peers = call.operands.subspan(Slot::kFirstTarget);
+  launch_with_shared(call.queue, kernel, blocks, threads, shared_bytes, problem,
+                     {PeerTable<kPeers>::from(peers.first(hop.targets())),
+                      PeerTable<kPeers>::from(peers.subspan(hop.targets()))});
+}
+
+template <typename Piece>
+void enqueue_scatter(const ops::ScatterRows& op, const Call& call) {
+  const ops::Hop& hop = op.hop;
+  const int pieces = Piece::per_row(hop.format);
+  if (hop.format.by_expert && hop.rows <= RouteTile::kRows && hop.targets() <= kFewPeers)
+    return launch_mover(op, call, scatter_rows<Piece, OwnLayout>, pieces,
+                        RouteTile::shared_bytes(hop));
+  if (hop.format.by_expert) enqueue(ops::RouteRows{hop}, call);
+  launch_mover(op, call, scatter_rows<Piece, GivenLayout>, pieces);
+}
+
+using AllPeers = PeerTable<ops::kMostPeers>;
 
 /// One block, so that waiting never keeps another rank's work off the device.
 __global__ void peer_barrier(ops::PeerBarrier op, const int32_t* counts,
-                             GRID_CONSTANT PeerTable buffers) {
+                             GRID_CONSTANT AllPeers buffers) {
   // Its successor would hold the device's multiprocessors for as long as this waits.
   pdl_wait();
   op.run(BlockTeam{}, counts, buffers.of);
@@ -263,20 +408,30 @@ __global__ void peer_barrier(ops::PeerBarrier op, const int32_t* counts,
 
 }  // namespace
 
+int64_t workspace_bytes(const ops::ScatterRows& op, int multiprocessors) {
+  return op.hop.format.by_expert ? workspace_bytes(ops::RouteRows{op.hop}, multiprocessors) : 0;
+}
+
 void enqueue(const ops::ScatterRows& op, const Call& call) {
-  launch_for(op.hop, call,
-             op.hop.format.quantises() ? scatter_rows<QuantisedPiece> : scatter_rows<CopiedPiece>);
+  if (op.hop.format.quantises()) return enqueue_scatter<QuantisedPiece>(op, call);
+  enqueue_scatter<CopiedPiece>(op, call);
 }
 
 void enqueue(const ops::GatherRows& op, const Call& call) {
-  constexpr int kManyRows = 1024;
-  launch_for(op.hop, call, op.hop.rows >= kManyRows ? gather_rows<4> : gather_rows<1>);
+  const int warps =
+      (op.hop.multiprocessors > 0 ? op.hop.multiprocessors : call.queue.multiprocessors) *
+      kMoveThreads / kWarpSize;
+  const int packets = ceil_div(op.hop.format.bf16_bytes(), kWarpBytes);
+  // Long pieces only if each warp still gets one.
+  if (op.hop.rows * ceil_div(packets, 4) >= warps || op.hop.targets() > kFewPeers)
+    return launch_mover(op, call, gather_rows<4, ops::kMostPeers>, ceil_div(packets, 4));
+  launch_mover(op, call, gather_rows<1, kFewPeers>, packets);
 }
 
 void enqueue(const ops::PeerBarrier& op, const Call& call) {
   launch(call.queue, peer_barrier, 1, ops::kMostPeers, op,
          call.operand<int32_t>(ops::PeerBarrier::kCounts),
-         PeerTable::from(call, ops::PeerBarrier::kFirstBuffer));
+         AllPeers::from(call.operands.subspan(ops::PeerBarrier::kFirstBuffer)));
 }
 
 }  // namespace accelbench::gpu

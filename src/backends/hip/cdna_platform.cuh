@@ -40,6 +40,10 @@ __device__ T shuffle(T value, int from_lane) {
 /// The counter runs at 100 MHz, whatever the core's clock.
 __device__ inline uint64_t nanoseconds() { return __builtin_amdgcn_s_memrealtime() * 10; }
 
+__device__ inline uint4 load_once(const std::byte* from) {
+  return *reinterpret_cast<const uint4*>(from);
+}
+
 // Atomics that name no scope have the system's.
 __device__ inline void release_to_system(uint64_t& flag, uint64_t value) {
   __atomic_store_n(&flag, value, __ATOMIC_RELEASE);

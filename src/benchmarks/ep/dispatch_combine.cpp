@@ -248,13 +248,14 @@ void add_metrics(const Tokens& tokens, bool on_one_device, Outcome& outcome) {
 std::vector<Timing> measure(Context& context, const Fabric& fabric, Rounds& rounds) {
   std::vector<Stream*> streams;
   for (const auto& rank : fabric.ranks().all()) streams.push_back(&rank->stream());
-  return measure_local_ranks(context, streams,
-                             {.steps = {{"dispatch", [&] { rounds.epoch().dispatch(); }},
-                                        {"combine", [&] { rounds.epoch().combine(); }}},
-                              .outputs = &rounds,
-                              .held = fabric.communicator() == nullptr,
-                              .communicator = fabric.communicator()},
-                             {.samples_for_noise = 100});
+  return measure_local_ranks(
+      context, streams,
+      {.steps = {{"dispatch", [&] { rounds.epoch().dispatch(); }},
+                 {"combine", [&] { rounds.epoch().combine(); }}},
+       .outputs = &rounds,
+       .held = !fabric.ranks().all().front()->plan().hops.front().waits_for_host(),
+       .communicator = fabric.communicator()},
+      {.samples_for_noise = 100});
 }
 
 Outcome run(Context& context, const experts::Shape& shape) {
@@ -282,8 +283,11 @@ Outcome run(Context& context, const experts::Shape& shape) {
   outcome.metrics.push_back(
       {"memory", static_cast<double>(arena_bytes) / kGiB, "GiB", Better::lower});
   outcome.own_metrics = own_metrics(outcome.timing);
-  if (fabric.communicator() != nullptr)
+  if (fabric.communicator() != nullptr) {
     outcome.own_implementation = fabric.communicator()->implementation();
+    if (shape.format.by_expert)
+      outcome.work.set("message_rows", rounds.epoch().batches().front().rows().capacity);
+  }
   for (size_t rank = 0; timings.size() > 1 && rank < timings.size(); ++rank)
     outcome.members.push_back(
         {.device = device.info().index, .metrics = own_metrics(timings[rank])});

@@ -109,7 +109,8 @@ Transport Fabric::choose_transport() const {
 Fields Fabric::implementation() const {
   const auto describe = [&](Transport::Kind kind) -> std::string {
     if (kind == Transport::Kind::peer) return "peer memory, device-initiated";
-    return communicator_->implementation().text("library") + " send and receive, host-initiated";
+    return communicator_->implementation().text("library") + " send and receive, " +
+           (shape_.format.by_expert ? "of fixed size" : "host-initiated");
   };
   Fields chosen{{"transport", describe(transport_.first)},
                 {"hops", int64_t{shape_.has_two_hops() ? 2 : 1}},
