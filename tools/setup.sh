@@ -218,7 +218,7 @@ install_rocm_stand_in() {
   if is_debian && grep -qx 'ID=debian' /etc/os-release && command -v micromamba >/dev/null; then
     for package in "${packages[@]}"; do is_installed "$package" || uninstalled+=("$package"); done
     if ((${#uninstalled[@]} == 0)) || install_packages "${uninstalled[@]}"; then
-      if [[ -d build/rocm ]] || tools/rocm_stand_in.sh build/rocm; then return; fi
+      if tools/rocm_stand_in.sh build/rocm; then return; fi
     fi
   fi
   echo "There is no ROCm, nor Debian and micromamba to make a stand-in; the hip tests will be skipped."

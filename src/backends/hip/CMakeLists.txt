@@ -90,8 +90,21 @@ else()
   message(STATUS "Building without hipBLASLt: fp8 and tf32 GEMMs on hip will be unsupported")
 endif()
 
+# The stand-in has hipBLASLt's headers, beside those of the later HIP that they need, but no library.
+if(BUILD_TESTING AND EXISTS "${rocm}/hipblaslt/include")
+  add_library(hip-blaslt-compiles OBJECT lt_module.cpp ../gpu/lt/gemm.cpp)
+  target_link_libraries(hip-blaslt-compiles PRIVATE graph)
+  target_include_directories(hip-blaslt-compiles PRIVATE .)
+  target_include_directories(hip-blaslt-compiles SYSTEM PRIVATE "${rocm}/hipblaslt/include")
+  target_compile_definitions(hip-blaslt-compiles PRIVATE __HIP_PLATFORM_AMD__)
+  target_compile_options(hip-blaslt-compiles PRIVATE -O0)
+endif()
+
 if(rccl)
   add_plugin(hip-rccl SOURCES ../gpu/nccl/communicator.cpp ../gpu/nccl/network_log.cpp USES hip-runtime "${rccl}")
+  # For the posed cards of the tests.
+  soname_of(rccl_name rccl)
+  set_target_properties(plugin-hip-rccl PROPERTIES SONAMES "${rccl_name};${amd_smi}")
 else()
   message(STATUS "Building without RCCL: collectives on hip will be unsupported")
 endif()
