@@ -1,6 +1,7 @@
 #include <mha_bwd.h>
 
 #include "backends/hip/aiter/kernel.cuh"
+#include "backends/hip/aiter/staging.hpp"
 
 namespace accelbench::hip::aiter_attention {
 namespace {
@@ -62,6 +63,7 @@ class AiterBackward final : public AiterKernel {
         is_grouped() ? args.seqlen_k * args.stride_q : args.batch_stride_k;
     lend_sums(args, queue);
     if (aiter::mha_bwd(args, ck_tile::stream_config{queue.stream}) < 0) return false;
+    staging_.make_replayable(queue.stream);
     if (!is_grouped()) return true;
     add_groups(queue, args.dk_ptr, at[Backward::kDK]);
     add_groups(queue, args.dv_ptr, at[Backward::kDV]);
@@ -75,10 +77,7 @@ class AiterBackward final : public AiterKernel {
       args.workspace_alloc = [this, queue](size_t bytes, bool zeroed) {
         return sums(queue, bytes, zeroed);
       };
-      // The kernels that ask for this queue a host function that frees itself when it has run.
-      args.pinned_host_alloc = [](size_t /*bytes*/) -> std::shared_ptr<void> {
-        throw Unsupported("aiter's kernel for this backward pass cannot be replayed from a graph");
-      };
+      args.pinned_host_alloc = [this](size_t bytes) { return staging_.lend(bytes); };
     } else {
       args.stride_dq_acc = args.hdim_q;
       args.nhead_stride_dq_acc = args.seqlen_q * args.hdim_q;
@@ -111,6 +110,7 @@ class AiterBackward final : public AiterKernel {
   GpuBuffer shares_;
   std::unique_ptr<GpuBuffer> sums_;
   size_t sum_bytes_ = 0;
+  Staging staging_;
 };
 
 }  // namespace
