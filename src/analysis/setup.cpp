@@ -30,6 +30,8 @@ constexpr Source kDeviceFacts[] = {{"power_limit_w", "power", "power cap (W)"},
                                    {"max_pcie_generation", "hardware", "PCIe generation"},
                                    {"max_pcie_width", "hardware", "PCIe width"},
                                    {"ecc", "hardware", "ECC"},
+                                   {"compute_partition", "hardware", "compute partition"},
+                                   {"memory_partition", "hardware", "memory partition"},
                                    {"vbios", "driver", "firmware"}};
 
 /// In no order, and with repeats.

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "cli/handlers.hpp"
 #include "core/text.hpp"
@@ -24,6 +25,7 @@ using host::Checkup;
 using report::Colour;
 using State = Checkup::State;
 
+/// For each eight devices. A host of partitions may have 64, and each needs memory pinned for it.
 constexpr double kLoadTimeout = 30;
 
 /// An idle link rests at a lower generation, so each is read while copies cross it.
@@ -33,7 +35,7 @@ void examine_links(Supervisor& supervisor, std::vector<DeviceInfo>& devices,
   const Selection copies({"transfer.h2d"}, {"devices=all", "mode=parallel", "size=64MiB"});
   Job job{.work = copies.cases(/*on_cpu=*/false, static_cast<int>(devices.size())).front(),
           .host = host::name(),
-          .timeout = kLoadTimeout};
+          .timeout = kLoadTimeout * std::ceil(static_cast<double>(devices.size()) / 8)};
   for (const DeviceInfo& device : devices) job.devices.push_back(device.index);
   report::Progress unstarted(1, 0);
   const JobResult result = supervisor.run({job}, std::ref(unstarted)).front();

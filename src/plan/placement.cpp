@@ -44,8 +44,13 @@ int index_of(int index, const Inventory& inventory) {
 }
 
 int index_of(const std::string& uuid, const Inventory& inventory) {
+  // A first partition's UUID may be the beginning of the others'.
+  const auto is_it = [&](const DeviceInfo& device) {
+    return lower_case(device.uuid) == lower_case(uuid);
+  };
+  const bool is_whole = std::ranges::any_of(inventory.devices, is_it);
   const auto matches = [&](const DeviceInfo& device) {
-    return lower_case(device.uuid).starts_with(lower_case(uuid));
+    return is_whole ? is_it(device) : lower_case(device.uuid).starts_with(lower_case(uuid));
   };
   const auto count = std::ranges::count_if(inventory.devices, matches);
   if (count != 1)

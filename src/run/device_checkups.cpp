@@ -89,7 +89,7 @@ std::vector<Checkup> examine_devices(const std::vector<DeviceInfo>& devices,
   for (const DeviceInfo& device : devices) {
     if (device.is_host) continue;
     add_health(device, found);
-    if (devices.size() > 1 && !device.partition)
+    if (device.partition ? device.details.find("peer_links") != nullptr : devices.size() > 1)
       found.push_back(peer_links(device, cards, profile_of(device, expectations).peer_links));
     found.push_back(other_processes(device));
   }

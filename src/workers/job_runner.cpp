@@ -75,6 +75,31 @@ void lower(Fields& details, const char* name, int64_t most) {
     details.set(name, most);
 }
 
+/// A card that has fallen off the bus is still listed, and every read of it gives ones.
+bool is_off_the_bus(const std::string& pci_address, const std::string& root) {
+  constexpr off_t kRevisionAndClass = 8;
+  const std::string path = fmt::format("{}/sys/bus/pci/devices/{}/config", root, pci_address);
+  const Descriptor config(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  uint32_t word = 0;
+  return config.is_open() && pread(config.get(), &word, sizeof word, kRevisionAndClass) > 0 &&
+         word == UINT32_MAX;
+}
+
+/// Everything after this knows a device by its UUID. Where a driver gives several the same, each
+/// gains its address, or its index if they share that too.
+std::vector<DeviceInfo> told_apart(const std::vector<DeviceInfo>& listed) {
+  std::vector<DeviceInfo> devices = listed;
+  for (DeviceInfo& device : devices) {
+    if (device.uuid.empty() || std::ranges::count(listed, device.uuid, &DeviceInfo::uuid) == 1)
+      continue;
+    const bool has_own_address =
+        !device.pci_address.empty() &&
+        std::ranges::count(listed, device.pci_address, &DeviceInfo::pci_address) == 1;
+    device.uuid += "-" + (has_own_address ? device.pci_address : std::to_string(device.index));
+  }
+  return devices;
+}
+
 }  // namespace
 
 void add_system_view(std::vector<DeviceInfo>& devices, const std::string& root) {
@@ -87,6 +112,7 @@ void add_system_view(std::vector<DeviceInfo>& devices, const std::string& root) 
       lower(device.details, "max_pcie_generation", slot->max_generation());
       lower(device.details, "max_pcie_width", slot->max_width());
     }
+    if (is_off_the_bus(device.pci_address, root)) device.details.set("lost", true);
     for (const Xid& xid : xids) {
       if (!device.pci_address.starts_with(xid.pci_device)) continue;
       const std::string name = fmt::format("{}{}", health::kLoggedXid, xid.number);
@@ -100,7 +126,7 @@ JobRunner::JobRunner(const std::string& backend, int simulated_devices, Announce
   try {
     backend_ = load_backend(backend, simulated_devices);
     inventory_.libraries = backend_->libraries();
-    inventory_.devices = backend_->devices();
+    inventory_.devices = told_apart(backend_->devices());
     add_system_view(inventory_.devices);
   } catch (const std::exception& error) {
     inventory_.problem = error.what();
@@ -139,7 +165,7 @@ void JobRunner::close_devices() {
 }
 
 int JobRunner::own_index(int index) const {
-  const std::vector<DeviceInfo>& visible = backend_->devices();
+  const std::vector<DeviceInfo> visible = told_apart(backend_->devices());
   const std::string& uuid = inventory_.devices.at(index).uuid;
   const auto own =
       uuid.empty() ? visible.begin() + index : std::ranges::find(visible, uuid, &DeviceInfo::uuid);

@@ -11,8 +11,8 @@
 
 namespace accelbench {
 
-/// Adds what the kernel knows of each card to its details: the Xids in its log, and a slot that is
-/// slower than the card. `root` is for tests with a copy of /sys, /proc and /dev.
+/// Adds what the kernel knows of each card to its details: the Xids in its log, a slower slot, and
+/// that it has left the bus. `root` is for tests with a copy of /sys, /proc and /dev.
 void add_system_view(std::vector<DeviceInfo>& devices, const std::string& root = "");
 
 /// The part of a worker that loads a back end and runs benchmarks on it.

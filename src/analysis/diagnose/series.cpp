@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <optional>
 
 namespace accelbench::analysis {
 namespace {
@@ -63,7 +64,10 @@ class Collector {
   /// Only those of one pool are peers.
   using Pool = std::array<int64_t, 3>;
   using Id = std::pair<int, int>;
-  using Key = std::tuple<int, Pool, Subject, bool, bool, bool, bool, bool, std::string_view,
+  /// Of a partition: its multiprocessors, since AMD's have one name at every size, and whether a
+  /// link stays within its card.
+  using Slice = std::optional<std::pair<double, bool>>;
+  using Key = std::tuple<int, Pool, Subject, bool, bool, Slice, bool, bool, std::string_view,
                          std::string_view, std::string_view, std::string_view>;
 
   /// Where a rank says how long it worked or waited, only its own work is held against it.
@@ -110,7 +114,8 @@ class Collector {
                 .spans_hosts = spans_hosts,
                 .is_over_nvlink = spans_hosts && by_rank && islands[sender] == islands[receiver],
                 .metric = &like},
-               {}, {id_of(near), id_of(far)}, {&entry, from, value});
+               {}, {id_of(near), id_of(far)}, {&entry, from, value},
+               !spans_hosts && from->card().pci_address == to->card().pci_address);
       ends.place = near;
       ends.peer = far;
     });
@@ -118,12 +123,18 @@ class Collector {
 
   int id_of(Place end) { return ends_.try_emplace(end, ends_.size()).first->second; }
 
-  Contender& note(const Series& kind, Pool pool, Id id, const Reading& reading) {
+  Contender& note(const Series& kind, Pool pool, Id id, const Reading& reading,
+                  bool is_within_card = false) {
     const Member& member = *reading.member;
     const Record& record = *reading.entry->record;
+    Slice slice;
+    if (member.partition) {
+      const Fields& details = reading.entry->run->device_of(member);
+      slice.emplace(results::number_in(details, "multiprocessors").value_or(0), is_within_card);
+    }
     const Key key{reading.entry->work, pool,
                   kind.subject,        kind.spans_hosts,
-                  kind.is_over_nvlink, member.partition,
+                  kind.is_over_nvlink, slice,
                   record.emulated,     kind.metric->is_rate(),
                   kind.metric->name,   kind.metric->unit,
                   member.model,        record.backend};

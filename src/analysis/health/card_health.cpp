@@ -175,15 +175,17 @@ std::optional<Evidence> missing_peer_links(const Fields& card, const std::map<in
     linked += theirs > 0 ? 1 : 0;
   }
   if (*up >= expected) return std::nullopt;
+  const bool is_amds = results::text_in(card, "architecture").starts_with("gfx");
   // Bridges join PCIe cards in twos or fours, and may leave some out. A switch leaves out none.
   const bool may_lack_a_bridge = stated == 0 && *up == 0 && (linked == 1 || linked % 2 == 0) &&
-                                 card.find(health::kFabricState) == nullptr;
+                                 card.find(health::kFabricState) == nullptr && !is_amds;
   return Evidence{
       .kind = "peer_links",
       .text = fmt::format("only {} of {} peer links are up", *up, expected),
       .alone = may_lack_a_bridge ? watch : fail,
-      .remedy = may_lack_a_bridge
-                    ? "if it has a bridge, reseat that"
+      .remedy = may_lack_a_bridge ? "if it has a bridge, reseat that"
+                : is_amds
+                    ? "power-cycle the host; if the link stays down, have it serviced"
                     : "check that the fabric manager runs and has the driver's version, then reset "
                       "the card; if this model has fewer by design, say so in a --profile"};
 }

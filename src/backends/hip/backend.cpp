@@ -4,11 +4,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "backends/gpu/lt/gemm.hpp"
 #include "backends/hip/fp8.hpp"
 #include "backends/hip/rocblas.hpp"
+#include "backends/hip/scratch.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
 #include "device/autotuner.hpp"
@@ -132,26 +134,39 @@ std::string architecture_of(int index, const hipDeviceProp_t& properties) {
   return name;
 }
 
-/// As rocminfo prints it. A card that has none is named by its place.
-std::string uuid_of(int index, const std::string& pci_address) {
+/// Which of its card's partitions a device is, or 0. The driver gives it as the PCI function.
+int partition_of(int index) {
+  std::array<char, 32> address{};
+  check(hipDeviceGetPCIBusId(address.data(), address.size(), index), "asking for a PCI address");
+  return std::string_view(address.data()).back() - '0';
+}
+
+/// As rocminfo prints it. A card that has none is named by its place. Older drivers give every
+/// partition its card's, and a job may see only some of them, so each but the first always gains
+/// its number.
+std::string uuid_of(int index, const std::string& pci_address, int partition) {
   hipUUID uuid{};
   if (hipDeviceGetUuid(&uuid, index) != hipSuccess) gpu::forget_error();
   const std::string digits(uuid.bytes, sizeof uuid.bytes);
   const bool has_one = digits.find_first_not_of("0123456789abcdef") == std::string::npos;
-  return "GPU-" + (has_one ? digits : pci_address);
+  return "GPU-" + (has_one ? digits : pci_address) +
+         (partition > 0 ? fmt::format("-p{}", partition) : "");
 }
 
-DeviceInfo describe(const gpu::Card& card, const hipDeviceProp_t& properties) {
+DeviceInfo describe(const gpu::Card& card, const hipDeviceProp_t& properties, bool shares_card) {
   const std::string pci_address = gpu::pci_address_of(properties);
+  const int partition = partition_of(card.index);
   return {.index = card.index,
           .name = properties.name,
-          .uuid = uuid_of(card.index, pci_address),
+          .uuid = uuid_of(card.index, pci_address, partition),
           .pci_address = pci_address,
           .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem),
           .cache_bytes = kOnAmd ? kInfinityCacheBytes : properties.l2CacheSize,
+          .partition = shares_card || partition > 0,
           .details = {{"architecture", architecture_of(card.index, properties)},
                       {"multiprocessors", int64_t{card.multiprocessors}},
                       {"fp8_format", fp8_format(card)},
+                      {"scratch_reclaim", variable(kKeepScratch) != "1"},
                       {"max_core_clock_mhz", int64_t{properties.clockRate / 1000}},
                       {"max_memory_clock_mhz", int64_t{properties.memoryClockRate / 1000}}}};
 }
@@ -166,15 +181,21 @@ std::string runtime_version() {
 class HipBackend final : public gpu::GpuBackend {
  public:
   HipBackend() {
-    const int count = count_devices();
-    for (int index = 0; index < count; ++index) {
-      hipDeviceProp_t properties{};
-      check(hipGetDeviceProperties(&properties, index), "describing a device");
+    setenv(kKeepScratch, "1", /*replace=*/0);
+    std::vector<hipDeviceProp_t> all(count_devices());
+    std::map<std::string, int> devices_at;
+    for (int index = 0; index < std::ssize(all); ++index) {
+      check(hipGetDeviceProperties(&all[index], index), "describing a device");
+      ++devices_at[gpu::pci_address_of(all[index])];
+    }
+    for (int index = 0; index < std::ssize(all); ++index) {
+      const hipDeviceProp_t& properties = all[index];
       const std::string architecture = architecture_of(index, properties);
       const gpu::Card card{.index = index,
                            .multiprocessors = properties.multiProcessorCount,
                            .capability = std::stoi(architecture.substr(3))};
-      add_card(card, describe(card, properties), /*has_peers=*/count > 1);
+      const bool shares_card = devices_at.at(gpu::pci_address_of(properties)) > 1;
+      add_card(card, describe(card, properties, shares_card), /*has_peers=*/devices_at.size() > 1);
     }
   }
 

@@ -117,6 +117,19 @@ std::optional<int64_t> links_up_in(const Metrics& metrics) {
   return std::nullopt;
 }
 
+/// Of every block that counts errors, since the driver was loaded: memory, the compute dies and
+/// xGMI among them.
+std::optional<amdsmi_error_count_t> errors_of(Processor card) {
+  amdsmi_error_count_t total{};
+  if (!SMI_CALL(amdsmi_get_gpu_total_ecc_count, card, &total)) return std::nullopt;
+  // The library skips each block that it cannot read, and gives zeros if that is all of them.
+  amdsmi_error_count_t of_memory{};
+  if (total.correctable_count == 0 && total.uncorrectable_count == 0 &&
+      !SMI_CALL(amdsmi_get_gpu_ecc_count, card, AMDSMI_GPU_BLOCK_UMC, &of_memory))
+    return std::nullopt;
+  return total;
+}
+
 class SmiSensors final : public Sensors {
  public:
   explicit SmiSensors(Processor card) : card_(card) {}
@@ -140,11 +153,9 @@ class SmiSensors final : public Sensors {
     uint64_t time = 0;
     if (SMI_CALL(amdsmi_get_energy_count, card_, &steps, &microjoules, &time) && is_known(steps))
       read.set("energy_j", static_cast<double>(steps) * microjoules * 1e-6);
-    // Of every block that counts errors: memory, the compute dies and xGMI among them.
-    amdsmi_error_count_t errors{};
-    if (SMI_CALL(amdsmi_get_gpu_total_ecc_count, card_, &errors)) {
-      set_known(read, "ecc_corrected", errors.correctable_count);
-      set_known(read, "ecc_uncorrected", errors.uncorrectable_count);
+    if (const auto errors = errors_of(card_)) {
+      set_known(read, "ecc_corrected", errors->correctable_count);
+      set_known(read, "ecc_uncorrected", errors->uncorrectable_count);
     }
     return read;
   }
@@ -153,13 +164,10 @@ class SmiSensors final : public Sensors {
   std::optional<amdsmi_gpu_metrics_t> last_;
 };
 
-/// Of every block that counts errors, since the driver was loaded.
 std::optional<int64_t> uncorrected_errors(Processor card) {
-  amdsmi_error_count_t errors{};
-  if (!SMI_CALL(amdsmi_get_gpu_total_ecc_count, card, &errors) ||
-      !is_known(errors.uncorrectable_count))
-    return std::nullopt;
-  return static_cast<int64_t>(errors.uncorrectable_count);
+  const std::optional<amdsmi_error_count_t> errors = errors_of(card);
+  if (!errors || !is_known(errors->uncorrectable_count)) return std::nullopt;
+  return static_cast<int64_t>(errors->uncorrectable_count);
 }
 
 void add_bad_pages(Processor card, Fields& state) {
@@ -266,12 +274,17 @@ Fields card_settings(const std::string& pci_address) {
 Fields card_health(const std::string& pci_address, bool /*has_peers*/) {
   Processor card = card_at(pci_address);
   Fields state;
-  if (const auto errors = uncorrected_errors(card)) state.set(health::kVolatileErrors, *errors);
   add_bad_pages(card, state);
   // Not `amdsmi_gpu_xgmi_error_status`: reading that clears it.
   amdsmi_error_count_t errors{};
-  if (SMI_CALL(amdsmi_get_gpu_ecc_count, card, AMDSMI_GPU_BLOCK_XGMI_WAFL, &errors))
-    set_known(state, health::kUncorrectedLinkErrors, errors.uncorrectable_count);
+  int64_t of_links = 0;
+  if (SMI_CALL(amdsmi_get_gpu_ecc_count, card, AMDSMI_GPU_BLOCK_XGMI_WAFL, &errors) &&
+      is_known(errors.uncorrectable_count)) {
+    of_links = static_cast<int64_t>(errors.uncorrectable_count);
+    state.set(health::kUncorrectedLinkErrors, of_links);
+  }
+  if (const auto all = uncorrected_errors(card))
+    state.set(health::kVolatileErrors, std::max<int64_t>(*all - of_links, 0));
   return state;
 }
 

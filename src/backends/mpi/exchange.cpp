@@ -7,10 +7,12 @@
 #include <array>
 #include <chrono>
 #include <climits>
+#include <cstdlib>
 #include <cstring>
 #include <thread>
 #include <vector>
 
+#include "backends/hip/scratch.hpp"
 #include "backends/mpi/interfaces.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -307,9 +309,13 @@ const char* accelbench_plugin_version() { return ACCELBENCH_VERSION; }
 
 accelbench::Exchange* accelbench_join_ranks() {
   accelbench::mpi::avoid_host_only_interfaces();
+  // An MPI that is built for ROCm starts AMD's runtime, before the hip back end can set this.
+  const bool is_users = std::getenv(accelbench::hip::kKeepScratch) != nullptr;
+  setenv(accelbench::hip::kKeepScratch, "1", /*replace=*/0);
   int threading = 0;
   accelbench::mpi::check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading),
                          "starting MPI");
+  if (!is_users) unsetenv(accelbench::hip::kKeepScratch);
   auto world = std::make_unique<accelbench::mpi::MpiExchange>(MPI_COMM_WORLD);
   // The cpu back end communicates from its streams' threads.
   if (threading < MPI_THREAD_MULTIPLE)

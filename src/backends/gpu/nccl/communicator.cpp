@@ -39,6 +39,14 @@ std::string describe(ncclResult_t status, const char* doing) {
                      detail.empty() ? "" : "; ", detail);
 }
 
+/// A failure that the user's own setting explains accuses no hardware.
+void check_set_up(ncclResult_t status, const char* doing) {
+  if (status == ncclSuccess) return;
+  if (const std::string setting = refused_setting(); !setting.empty())
+    throw Unsupported(describe(status, doing) + "; " + setting);
+  throw CommunicationError(describe(status, doing));
+}
+
 ncclDataType_t type_of(DType dtype) {
   switch (dtype) {
     case DType::fp32:
@@ -96,10 +104,8 @@ class NcclCommunicator final : public Communicator {
     } meeting{};
     if (rank_ == 0) meeting.status = ncclGetUniqueId(&meeting.id);
     ranks.broadcast(&meeting, sizeof meeting, 0);
-    check(meeting.status, "set-up on rank 0");
-    if (const ncclResult_t status = ncclCommInitRank(&handle_, size_, meeting.id, rank_);
-        status != ncclSuccess)
-      throw CommunicationError(describe(status, "set-up"));
+    check_set_up(meeting.status, "set-up on rank 0");
+    check_set_up(ncclCommInitRank(&handle_, size_, meeting.id, rank_), "set-up");
     waiting_.end();
   }
 

@@ -121,10 +121,11 @@ std::unique_ptr<Kernel> GpuDevice::plan(const ops::Op& op) {
 void GpuBackend::add_card(const Card& card, DeviceInfo info, bool has_peers) {
   try {
     info.details.merge(card_settings(info.pci_address));
-    if (info.details.find("compute_partition") != nullptr)
-      info.partition = !info.details.is("compute_partition", "SPX");
-    // A card that is lent out alone has its links switched off on purpose.
-    const bool is_linked = has_peers && !info.partition;
+    const bool has_mode = info.details.find("compute_partition") != nullptr;
+    if (has_mode) info.partition = !info.details.is("compute_partition", "SPX");
+    // A card that is lent out alone has its links switched off on purpose, as has one under MIG.
+    // AMD's partitions use their card's.
+    const bool is_linked = has_peers && (has_mode || !info.partition);
     if (const auto links = is_linked ? peer_links(info.pci_address) : std::nullopt)
       info.details.set("peer_links", *links);
     info.details.merge(card_health(info.pci_address, is_linked));
