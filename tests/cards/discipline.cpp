@@ -1,12 +1,10 @@
 // Passes the runtime's calls on, and aborts at one that would go wrong on a host with several
 // cards. With one card, real or posed as several, such a call would work.
 
-#include <algorithm>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <set>
-#include <span>
 
 #include "cards/layer.hpp"
 
@@ -20,9 +18,9 @@ thread_local int current = 0;
 /// Which device each stream, event and block of memory belongs to.
 class Ledger {
  public:
-  cudaError_t enter(cudaError_t status, const void* start, size_t bytes, int device) {
+  GPU(Error_t) enter(GPU(Error_t) status, const void* start, size_t bytes, int device) {
     const std::lock_guard lock(mutex_);
-    if (status == cudaSuccess) blocks_[static_cast<const char*>(start)] = {bytes, device};
+    if (status == GPU(Success)) blocks_[static_cast<const char*>(start)] = {bytes, device};
     return status;
   }
 
@@ -70,20 +68,15 @@ Ledger& ledger() {
   return *only;
 }
 
-void require_current(cudaStream_t stream) {
-  require(ledger().owner(stream).value_or(current) == current,
-          "work was queued on the stream of a device that is not current");
-}
-
 /// Every bed has this layer, so no verdict from one can be taken for the real host's.
 [[gnu::constructor]] void rename_host() { setenv("ACCELBENCH_HOST", "test-bed", /*replace=*/1); }
 
-bool overlaps(const cudaLaunchAttribute& attribute) {
-  return attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization &&
-         attribute.val.programmaticStreamSerializationAllowed != 0;
-}
-
 }  // namespace
+
+void require_current(GPU(Stream_t) stream) {
+  require(ledger().owner(stream).value_or(current) == current,
+          "work was queued on the stream of a device that is not current");
+}
 
 void require_in_reach(const void* memory, size_t bytes) {
   require(ledger().reaches(ledger().owner(memory, bytes).value_or(current)),
@@ -93,109 +86,95 @@ void require_in_reach(const void* memory, size_t bytes) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
-cudaError_t cudaSetDevice(int device) {
-  const cudaError_t status = NEXT(cudaSetDevice)(device);
-  if (status == cudaSuccess) current = device;
+GPU(Error_t) GPU(SetDevice)(int device) {
+  const GPU(Error_t) status = NEXT(GPU(SetDevice))(device);
+  if (status == GPU(Success)) current = device;
   return status;
 }
 
-cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned flags) {
-  const cudaError_t status = NEXT(cudaDeviceEnablePeerAccess)(peer, flags);
-  if (status == cudaSuccess) ledger().connect(peer);
+GPU(Error_t) GPU(DeviceEnablePeerAccess)(int peer, unsigned flags) {
+  const GPU(Error_t) status = NEXT(GPU(DeviceEnablePeerAccess))(peer, flags);
+  if (status == GPU(Success)) ledger().connect(peer);
   return status;
 }
 
-cudaError_t cudaMalloc(void** memory, size_t bytes) {
-  const cudaError_t status = NEXT(cudaMalloc)(memory, bytes);
+GPU(Error_t) GPU(Malloc)(void** memory, size_t bytes) {
+  const GPU(Error_t) status = NEXT(GPU(Malloc))(memory, bytes);
   return ledger().enter(status, *memory, bytes, current);
 }
 
-cudaError_t cudaFree(void* memory) {
+GPU(Error_t) GPU(Free)(void* memory) {
   ledger().erase(memory);
-  return NEXT(cudaFree)(memory);
+  return NEXT(GPU(Free))(memory);
 }
 
-cudaError_t cudaHostRegister(void* memory, size_t bytes, unsigned flags) {
-  return ledger().enter(NEXT(cudaHostRegister)(memory, bytes, flags), memory, bytes, kPinnedHost);
+GPU(Error_t) GPU(HostRegister)(void* memory, size_t bytes, unsigned flags) {
+  return ledger().enter(NEXT(GPU(HostRegister))(memory, bytes, flags), memory, bytes, kPinnedHost);
 }
 
-cudaError_t cudaHostUnregister(void* memory) {
+GPU(Error_t) GPU(HostUnregister)(void* memory) {
   ledger().erase(memory);
-  return NEXT(cudaHostUnregister)(memory);
+  return NEXT(GPU(HostUnregister))(memory);
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
-  const cudaError_t status = NEXT(cudaStreamCreateWithFlags)(stream, flags);
+GPU(Error_t) GPU(StreamCreateWithFlags)(GPU(Stream_t) * stream, unsigned flags) {
+  const GPU(Error_t) status = NEXT(GPU(StreamCreateWithFlags))(stream, flags);
   return ledger().enter(status, *stream, 1, current);
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+GPU(Error_t) GPU(StreamDestroy)(GPU(Stream_t) stream) {
   ledger().erase(stream);
-  return NEXT(cudaStreamDestroy)(stream);
+  return NEXT(GPU(StreamDestroy))(stream);
 }
 
-cudaError_t cudaEventCreate(cudaEvent_t* event) {
-  const cudaError_t status = NEXT(cudaEventCreate)(event);
+GPU(Error_t) GPU(EventCreate)(GPU(Event_t) * event) {
+  const GPU(Error_t) status = NEXT(GPU(EventCreate))(event);
   return ledger().enter(status, *event, 1, current);
 }
 
-cudaError_t cudaEventDestroy(cudaEvent_t event) {
+GPU(Error_t) GPU(EventDestroy)(GPU(Event_t) event) {
   ledger().erase(event);
-  return NEXT(cudaEventDestroy)(event);
+  return NEXT(GPU(EventDestroy))(event);
 }
 
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+GPU(Error_t) GPU(EventRecord)(GPU(Event_t) event, GPU(Stream_t) stream) {
   const std::optional<int> device = ledger().owner(stream);
   require(!device || ledger().owner(event).value_or(*device) == *device,
           "an event was recorded on another device's stream");
-  return NEXT(cudaEventRecord)(event, stream);
+  return NEXT(GPU(EventRecord))(event, stream);
 }
 
-cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+GPU(Error_t) GPU(EventElapsedTime)(float* milliseconds, GPU(Event_t) start, GPU(Event_t) end) {
   require(ledger().owner(start) == ledger().owner(end), "a time was taken between two devices");
-  return NEXT(cudaEventElapsedTime)(milliseconds, start, end);
+  return NEXT(GPU(EventElapsedTime))(milliseconds, start, end);
 }
 
 /// Without peer access the runtime would stage the copy through the host, and so use another link.
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
-                            cudaStream_t stream) {
+GPU(Error_t)
+GPU(MemcpyAsync)(void* to, const void* from, size_t bytes, GPU(MemcpyKind) kind,
+                 GPU(Stream_t) stream) {
   require_current(stream);
   require_in_reach(to, bytes);
   require_in_reach(from, bytes);
-  return NEXT(cudaMemcpyAsync)(to, from, bytes, kind, stream);
+  return NEXT(GPU(MemcpyAsync))(to, from, bytes, kind, stream);
 }
 
-cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
+GPU(Error_t) GPU(MemsetAsync)(void* to, int value, size_t bytes, GPU(Stream_t) stream) {
   require_current(stream);
   require_in_reach(to, bytes);
-  return NEXT(cudaMemsetAsync)(to, value, bytes, stream);
+  return NEXT(GPU(MemsetAsync))(to, value, bytes, stream);
 }
 
-cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
+GPU(Error_t) GPU(GraphLaunch)(GPU(GraphExec_t) graph, GPU(Stream_t) stream) {
   require_current(stream);
-  return NEXT(cudaGraphLaunch)(graph, stream);
+  return NEXT(GPU(GraphLaunch))(graph, stream);
 }
 
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* kernel,
-                                void** arguments) {
-  require_current(launch->stream);
-  cudaFuncAttributes compiled{};
-  if (std::ranges::any_of(std::span(launch->attrs, launch->numAttrs), overlaps) &&
-      cudaFuncGetAttributes(&compiled, kernel) == cudaSuccess)
-    require(compiled.ptxVersion >= 90, "a kernel without griddepcontrol.wait may start early");
-  return NEXT(cudaLaunchKernelExC)(launch, kernel, arguments);
-}
-
-cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
-                             size_t shared, cudaStream_t stream) {
+GPU(Error_t)
+GPU(LaunchKernel)(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared,
+                  GPU(Stream_t) stream) {
   require_current(stream);
-  return NEXT(cudaLaunchKernel)(kernel, grid, block, arguments, shared, stream);
-}
-
-cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments,
-                               size_t shared, cudaStream_t stream) {
-  require_current(stream);
-  return NEXT(__cudaLaunchKernel)(kernel, grid, block, arguments, shared, stream);
+  return NEXT(GPU(LaunchKernel))(kernel, grid, block, arguments, shared, stream);
 }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

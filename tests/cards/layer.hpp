@@ -1,13 +1,14 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
 #include <dlfcn.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 
-// Twice, because CUDA 12 renames some functions with macros.
+#include "gpu_api.hpp"
+
+// Twice, because a function's name may come from a macro.
 #define CARDS_QUOTE(name) #name
 #define CARDS_NAME(function) CARDS_QUOTE(function)
 
@@ -18,9 +19,6 @@
     cards::require(found != nullptr, "no library defines " CARDS_NAME(function)); \
     return reinterpret_cast<decltype(&(function))>(found);                        \
   }()
-
-/// What `<<<...>>>` calls since CUDA 13. Only nvcc sees its declaration.
-extern "C" cudaError_t __cudaLaunchKernel(cudaKernel_t, dim3, dim3, void**, size_t, cudaStream_t);
 
 namespace cards {
 
@@ -35,6 +33,9 @@ inline void require(bool holds, const char* otherwise) {
 /// shell without that layer can start.
 [[gnu::weak]] void require_in_reach(const void* memory, size_t bytes);
 
+void require_current(GPU(Stream_t) stream);
+
+#ifndef __HIP_PLATFORM_AMD__
 /// No shipped ceiling or expectation has such a name, so nothing rates the card as hardware.
 inline void mark_as_test_bed(cudaDeviceProp& card, int ordinal) {
   const std::string name = std::string("Test bed: ") + card.name;
@@ -44,5 +45,6 @@ inline void mark_as_test_bed(cudaDeviceProp& card, int ordinal) {
   card.uuid.bytes[1] = static_cast<char>(0xD0);
   card.uuid.bytes[3] = static_cast<char>(ordinal);
 }
+#endif
 
 }  // namespace cards

@@ -1,86 +1,26 @@
 """The cuda plug-in on the test beds of tests/cards: posed cards, and one card as several."""
 
 import json
-import os
-import subprocess
 import sys
 
 import pytest
 from conftest import BUILD, ROOT, records_in
-from launching import mpirun, needs_mpi, value
+from launching import needs_mpi, value
+from posing import LAYERS, MODES, WITHOUT_KERNELS, Bed
 
-LAYERS = BUILD / "tests/cards"
 POSED = [LAYERS / name for name in ("discipline.so", "libnvidia-ml.so.1", "libcuda.so.1")]
 ONE_AS_EIGHT = ROOT / "tools/testbeds/one-card-as-eight.sh"
 # The script puts its own two layers in front of these.
 STACKED = {"ACCELBENCH_BUILD": str(BUILD), "LD_PRELOAD": " ".join(map(str, POSED[1:]))}
-CONFORMANCE = BUILD / "bin/accelbench-conformance"
-WITHOUT_KERNELS = "Ranks*:-*DispatchAndCombine*"
-MODES = "mode=standard,parallel,threaded,chunked"
-# No case here is judged by the host's clock, so a busy machine accuses no card.
-STAGES = """
-stages:
-  node: [{name: transfer.h2d, params: {size: 4KiB}}, {name: kernel.memory, params: {size: 4KiB}}]
-  devices: [{name: transfer.peer, params: {size: 4KiB}}]
-  links: [{name: collective.all_reduce, params: {size: 4KiB}}]
-"""
 
 pytestmark = pytest.mark.skipif(
     not all(layer.exists() for layer in POSED), reason="the build has no cuda back end with NCCL"
 )
 
 
-class Bed:
-    def __init__(self, tool):
-        self.tool = tool
-        self.log = tool.folder / "posed.log"
-
-    def env(self, pose):
-        return {
-            "LD_PRELOAD": " ".join(map(str, POSED)),
-            "POSED_CARDS": pose,
-            "POSED_CARDS_LOG": str(self.log),
-        }
-
-    def start(self, pose, *words, **more):
-        return subprocess.run(
-            words,
-            cwd=self.tool.folder,
-            env={**os.environ, **self.env(pose), **more},
-            capture_output=True,
-            text=True,
-            timeout=300,
-            check=False,
-        )
-
-    def run(self, pose, line, code=0):
-        words = ["run", *line.split(), "--backend", "cuda", "--out", "out"]
-        done = self.tool.call(*words, env=self.env(pose))
-        assert done.returncode == code, done.stdout + done.stderr
-        return self.tool.records()
-
-    def doctor(self, pose):
-        """What is amiss with the devices. The rest is this machine's."""
-        done = self.tool.call("doctor", "--json", env=self.env(pose))
-        checks = json.loads(done.stdout)["checks"]
-        assert any(check["subject"] == "cuda 0" for check in checks)
-        return {
-            (check["state"], check["name"], check["subject"])
-            for check in checks
-            if check["subject"].startswith("device ") and check["state"] not in ("ok", "absent")
-        }
-
-    def accept(self, pose, options="", code=0):
-        self.run(pose, f"{self.tool.suite(STAGES)} {options}", code)
-        return json.loads((self.tool.out / "diagnosis.json").read_text())
-
-    def seen(self):
-        return set(self.log.read_text().splitlines()) if self.log.exists() else set()
-
-
 @pytest.fixture
 def bed(tool):
-    return Bed(tool)
+    return Bed(tool, "cuda", LD_PRELOAD=" ".join(map(str, POSED)))
 
 
 def test_doctor_names_each_faulty_card_of_eight_and_no_other(bed):
@@ -151,6 +91,14 @@ def test_a_mig_instance_has_its_own_identity(bed):
     assert record["device"]["uuid"] == "MIG-bed00000-0000-0000-0000-000000000051"
 
 
+def test_cards_that_are_given_one_uuid_stay_apart(bed):
+    (record,) = bed.run("cards=2 same_uuid=2", "transfer.peer --set size=4KiB")
+    assert bed.seen() >= {"copy 0 1", "copy 1 0"}
+    assert {member["device"]["uuid"] for member in record["ranks"]} == {
+        f"GPU-bed00000-0000-0000-0000-000000000000-0bed:{bus}:00.0" for bus in ("e0", "e1")
+    }
+
+
 @needs_mpi
 def test_collectives_give_each_rank_its_own_card(bed):
     records = bed.run("", "collective --ranks 8 --set size=4KiB")
@@ -161,9 +109,7 @@ def test_collectives_give_each_rank_its_own_card(bed):
 
 @needs_mpi
 def test_the_conformance_suite_gives_each_rank_its_own_card(bed):
-    done = bed.start("", *mpirun(3), CONFORMANCE, "cuda", f"--gtest_filter={WITHOUT_KERNELS}")
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "SKIPPED" not in done.stdout
+    bed.pass_conformance(ranks=3)
     assert {f"rank {n} of 3 on card {n}" for n in range(3)} <= bed.seen()
 
 

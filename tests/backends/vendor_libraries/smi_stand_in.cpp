@@ -30,7 +30,7 @@ amdsmi_status_t amdsmi_get_gpu_board_info(amdsmi_processor_handle, amdsmi_board_
 
 amdsmi_status_t amdsmi_get_gpu_total_ecc_count(amdsmi_processor_handle,
                                                amdsmi_error_count_t* errors) {
-  errors->uncorrectable_count = posed_card().volatile_errors;
+  errors->uncorrectable_count = posed_card().volatile_errors + posed_card().xgmi_errors;
   return answer();
 }
 

@@ -82,7 +82,7 @@ struct Configuration {
   dim3 grid;
   dim3 block;
   size_t shared;
-  void* stream;
+  GPU(Stream_t) stream;
 };
 
 thread_local Configuration pushed;
@@ -97,7 +97,8 @@ Work kernel_work(const void* kernel, void** arguments) {
   if (is("::synthesize_words(")) return synthesize(DType::byte, arguments);
   if (is("::synthesize_values<float>")) return synthesize(DType::fp32, arguments);
   if (is("::synthesize_values<__half>")) return synthesize(DType::fp16, arguments);
-  if (is("::synthesize_values<__nv_bfloat16>")) return synthesize(DType::bf16, arguments);
+  if (is("::synthesize_values<__nv_bfloat16>") || is("::synthesize_values<accelbench::gpu::Bf16>"))
+    return synthesize(DType::bf16, arguments);
   if (is("::synthesize_values<__nv_fp8_e4m3>")) return synthesize(DType::fp8, arguments);
   if (is("::compute_elements<accelbench::ops::FindDeviation>")) return find_deviation(arguments);
   if (is("::pause_for(")) return {static_cast<double>(argument<uint64_t>(arguments, 0)) * 1e-9};
@@ -110,56 +111,33 @@ Work kernel_work(const void* kernel, void** arguments) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
-void __cudaRegisterFunction(void**, const char* kernel, char*, const char* symbol, int, uint3*,
-                            uint3*, dim3*, dim3*, int*) {
+void COMPILERS(RegisterFunction)(void**, const char* kernel, char*, const char* symbol, int, uint3*,
+                                 uint3*, dim3*, dim3*, int*) {
   const std::unique_ptr<char, void (*)(void*)> name(
       abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr), std::free);
   kernel_names()[kernel] = name ? name.get() : symbol;
 }
 
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
-  *attributes = {};
-  attributes->ptxVersion = pose().ptx;
-  attributes->binaryVersion = 90;
-  return cudaSuccess;
-}
+GPU(Error_t) GPU(FuncSetAttribute)(const void*, GPU(FuncAttribute), int) { return GPU(Success); }
 
-cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }
-
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* kernel,
-                                void** arguments) {
-  if (launch->numAttrs > 0 &&
-      launch->attrs->id == cudaLaunchAttributeProgrammaticStreamSerialization)
-    note("overlapped launch");
-  return launch->stream->enqueue(kernel_work(kernel, arguments));
-}
-
-cudaError_t cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t,
-                             cudaStream_t stream) {
+GPU(Error_t)
+GPU(LaunchKernel)(const void* kernel, dim3, dim3, void** arguments, size_t, GPU(Stream_t) stream) {
   return stream->enqueue(kernel_work(kernel, arguments));
 }
 
-// The rest is what nvcc makes of `<<<...>>>`.
+// The rest is what the compiler makes of `<<<...>>>`.
 
-unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, void* stream) {
+GPU(Error_t)
+COMPILERS(PushCallConfiguration)(dim3 grid, dim3 block, size_t shared, GPU(Stream_t) stream) {
   pushed = {grid, block, shared, stream};
-  return 0;
+  return GPU(Success);
 }
 
-cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared, void** stream) {
+GPU(Error_t)
+COMPILERS(PopCallConfiguration)(dim3* grid, dim3* block, size_t* shared, GPU(Stream_t) * stream) {
   std::tie(*grid, *block, *shared, *stream) =
       std::tie(pushed.grid, pushed.block, pushed.shared, pushed.stream);
-  return cudaSuccess;
-}
-
-cudaError_t __cudaGetKernel(const void** handle, const void* kernel) {
-  *handle = kernel;
-  return cudaSuccess;
-}
-
-cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3, dim3, void** arguments, size_t,
-                               cudaStream_t stream) {
-  return stream->enqueue(kernel_work(kernel, arguments));
+  return GPU(Success);
 }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

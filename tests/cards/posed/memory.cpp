@@ -9,6 +9,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "cards/posed/pose.hpp"
 
@@ -43,20 +44,20 @@ std::optional<Block> block_at(const void* memory) {
   return at < start + block.bytes ? std::optional(block) : std::nullopt;
 }
 
-cudaError_t keep(void* memory, Block block) {
-  if (memory == MAP_FAILED) return cudaErrorMemoryAllocation;
+GPU(Error_t) keep(void* memory, Block block) {
+  if (memory == MAP_FAILED) return accelbench::gpu::kOutOfMemory;
   const std::lock_guard lock(blocks_mutex);
   blocks[static_cast<const char*>(memory)] = block;
-  return cudaSuccess;
+  return GPU(Success);
 }
 
-cudaError_t forget(void* memory) {
+GPU(Error_t) forget(void* memory) {
   const std::lock_guard lock(blocks_mutex);
   const auto entry = blocks.extract(static_cast<const char*>(memory));
   require(!entry.empty(), "memory was freed twice");
   if (entry.mapped().card != kNoCard) munmap(memory, entry.mapped().bytes);
   if (entry.mapped().file >= 0) close(entry.mapped().file);
-  return cudaSuccess;
+  return GPU(Success);
 }
 
 }  // namespace
@@ -64,6 +65,17 @@ cudaError_t forget(void* memory) {
 int card_of(const void* memory) { return block_at(memory).value_or(Block{0, kNoCard}).card; }
 
 bool is_pinned(const void* memory) { return block_at(memory) && card_of(memory) == kNoCard; }
+
+GPU(Error_t) allocate_pinned(void** memory, size_t bytes) {
+  *memory = std::malloc(bytes);
+  return keep(*memory, {bytes, kNoCard});
+}
+
+GPU(Error_t) free_pinned(void* memory) {
+  const GPU(Error_t) status = forget(memory);
+  std::free(memory);
+  return status;
+}
 
 Work copy_work(void* to, const void* from, size_t bytes) {
   const int source = card_of(from);
@@ -74,7 +86,8 @@ Work copy_work(void* to, const void* from, size_t bytes) {
   const double rate = is_hosts  ? pose().host_rate(current_card())
                       : is_sent ? std::min(pose().peer_rate(source), pose().peer_rate(target))
                                 : kMemoryRate;
-  return {kCopyLatency + static_cast<double>(bytes) / rate, [=] {
+  const double share = is_sent && pose().share_a_card(source, target) ? 0.5 : 1;
+  return {share * (kCopyLatency + static_cast<double>(bytes) / rate), [=] {
             std::memmove(to, from, bytes);
             if (is_sent) send_from(source, to, bytes);
           }};
@@ -83,47 +96,36 @@ Work copy_work(void* to, const void* from, size_t bytes) {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
-cudaError_t cudaMalloc(void** memory, size_t bytes) {
+GPU(Error_t) GPU(Malloc)(void** memory, size_t bytes) {
   *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   madvise(*memory, bytes, MADV_HUGEPAGE);
   return keep(*memory, {bytes, current_card()});
 }
 
-cudaError_t cudaFree(void* memory) { return forget(memory); }
+GPU(Error_t) GPU(Free)(void* memory) { return forget(memory); }
 
-cudaError_t cudaHostAlloc(void** memory, size_t bytes, unsigned) {
-  *memory = std::malloc(bytes);
-  return keep(*memory, {bytes, kNoCard});
+GPU(Error_t) GPU(HostRegister)(void* memory, size_t bytes, unsigned) {
+  return is_pinned(memory) ? GPU(ErrorHostMemoryAlreadyRegistered) : keep(memory, {bytes, kNoCard});
 }
 
-cudaError_t cudaFreeHost(void* memory) {
-  forget(memory);
-  std::free(memory);
-  return cudaSuccess;
-}
+GPU(Error_t) GPU(HostUnregister)(void* memory) { return forget(memory); }
 
-cudaError_t cudaHostRegister(void* memory, size_t bytes, unsigned) {
-  return is_pinned(memory) ? cudaErrorHostMemoryAlreadyRegistered : keep(memory, {bytes, kNoCard});
-}
-
-cudaError_t cudaHostUnregister(void* memory) { return forget(memory); }
-
-cudaError_t cudaHostGetDevicePointer(void** mapped, void* memory, unsigned) {
+GPU(Error_t) GPU(HostGetDevicePointer)(void** mapped, void* memory, unsigned) {
   *mapped = memory;
-  return is_pinned(memory) ? cudaSuccess : cudaErrorInvalidValue;
+  return is_pinned(memory) ? GPU(Success) : GPU(ErrorInvalidValue);
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
-                            cudaStream_t stream) {
+GPU(Error_t)
+GPU(MemcpyAsync)(void* to, const void* from, size_t bytes, GPU(MemcpyKind), GPU(Stream_t) stream) {
   return stream->enqueue(copy_work(to, from, bytes));
 }
 
-cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
+GPU(Error_t) GPU(MemsetAsync)(void* to, int value, size_t bytes, GPU(Stream_t) stream) {
   return stream->enqueue({kCopyLatency, [=] { std::memset(to, value, bytes); }});
 }
 
 /// Moves the block into a file, at the same address.
-cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* memory) {
+GPU(Error_t) GPU(IpcGetMemHandle)(GPU(IpcMemHandle_t) * handle, void* memory) {
   Exported exported{block_at(memory).value(), getpid()};
   Block& block = exported.block;
   if (block.file < 0) {
@@ -137,20 +139,20 @@ cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* memory) {
       block);
 }
 
-cudaError_t cudaIpcOpenMemHandle(void** memory, cudaIpcMemHandle_t handle, unsigned) {
+GPU(Error_t) GPU(IpcOpenMemHandle)(void** memory, GPU(IpcMemHandle_t) handle, unsigned) {
   Exported exported{};
   std::memcpy(static_cast<void*>(&exported), handle.reserved, sizeof exported);
   Block& block = exported.block;
-  if (exported.process == getpid()) return cudaErrorDeviceUninitialized;
+  if (exported.process == getpid()) return kOwnHandle;
   if (block.card != current_card() && !pose().are_peers(current_card(), block.card))
-    return cudaErrorPeerAccessUnsupported;
+    return GPU(ErrorPeerAccessUnsupported);
   block.file =
       open(fmt::format("/proc/{}/fd/{}", exported.process, block.file).c_str(), O_RDWR | O_CLOEXEC);
   *memory = mmap(nullptr, block.bytes, PROT_READ | PROT_WRITE, MAP_SHARED, block.file, 0);
   return keep(*memory, block);
 }
 
-cudaError_t cudaIpcCloseMemHandle(void* memory) { return forget(memory); }
+GPU(Error_t) GPU(IpcCloseMemHandle)(void* memory) { return forget(memory); }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 

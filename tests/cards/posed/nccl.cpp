@@ -1,8 +1,7 @@
-// NCCL between the processes of one host, through memory that they share.
+// NCCL or RCCL between the processes of one host, through memory that they share.
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <nccl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -15,6 +14,7 @@
 
 #include "cards/posed/pose.hpp"
 #include "core/dtype.hpp"
+#include "nccl_platform.hpp"
 
 namespace cards {
 
@@ -96,18 +96,18 @@ std::vector<std::byte> collect(const ncclComm& ranks, const void* from, size_t b
   return all;
 }
 
-ncclResult_t submit(ncclComm_t ranks, cudaStream_t stream, const void* to, size_t bytes,
+ncclResult_t submit(ncclComm_t ranks, GPU(Stream_t) stream, const void* to, size_t bytes,
                     std::function<void()> run) {
   require(stream->card == ranks->card, "NCCL was given another card's stream");
   require(to == nullptr || card_of(to) == ranks->card, "NCCL was given another card's memory");
   const double seconds = static_cast<double>(bytes) / pose().peer_rate(ranks->card);
-  return stream->enqueue({kCollectiveLatency + seconds, std::move(run)}) == cudaSuccess
+  return stream->enqueue({kCollectiveLatency + seconds, std::move(run)}) == GPU(Success)
              ? ncclSuccess
              : ncclUnhandledCudaError;
 }
 
 ncclResult_t reduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t op,
-                    ncclComm_t ranks, cudaStream_t stream, bool scatters) {
+                    ncclComm_t ranks, GPU(Stream_t) stream, bool scatters) {
   require(type == ncclFloat32 || type == ncclBfloat16, "posed cards reduce only fp32 and bf16");
   const auto dtype = type == ncclFloat32 ? accelbench::DType::fp32 : accelbench::DType::bf16;
   const size_t bytes = count * size_of(dtype);
@@ -127,13 +127,13 @@ ncclResult_t reduce(const void* from, void* to, size_t count, ncclDataType_t typ
 /// The calls since `ncclGroupStart`.
 struct Group {
   ncclComm_t ranks = nullptr;
-  cudaStream_t stream = nullptr;
+  GPU(Stream_t) stream = nullptr;
   std::vector<Message> messages;
 };
 
 thread_local Group group;
 
-ncclResult_t add_to_group(const Message& message, ncclComm_t ranks, cudaStream_t stream) {
+ncclResult_t add_to_group(const Message& message, ncclComm_t ranks, GPU(Stream_t) stream) {
   require(card_of(message.data) == ranks->card, "NCCL was given another card's memory");
   group.ranks = ranks;
   group.stream = stream;
@@ -148,6 +148,7 @@ ncclResult_t add_to_group(const Message& message, ncclComm_t ranks, cudaStream_t
 extern "C" {
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  if (!collectives_can_start()) return ncclSystemError;
   const int file = memfd_create("posed-nccl", MFD_CLOEXEC);
   std::snprintf(id->internal, sizeof id->internal, "/proc/%d/fd/%d", getpid(), file);
   return ftruncate(file, sizeof(Mailboxes)) == 0 ? ncclSuccess : ncclSystemError;
@@ -185,23 +186,23 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t* status) {
 }
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
-                           ncclRedOp_t op, ncclComm_t ranks, cudaStream_t stream) {
+                           ncclRedOp_t op, ncclComm_t ranks, GPU(Stream_t) stream) {
   return reduce(from, to, count, type, op, ranks, stream, /*scatters=*/false);
 }
 
 ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type,
-                               ncclRedOp_t op, ncclComm_t ranks, cudaStream_t stream) {
+                               ncclRedOp_t op, ncclComm_t ranks, GPU(Stream_t) stream) {
   return reduce(from, to, count, type, op, ranks, stream, /*scatters=*/true);
 }
 
 ncclResult_t ncclAllGather(const void* from, void* to, size_t bytes, ncclDataType_t,
-                           ncclComm_t ranks, cudaStream_t stream) {
+                           ncclComm_t ranks, GPU(Stream_t) stream) {
   return submit(ranks, stream, to, bytes * ranks->size,
                 [=] { std::ranges::copy(collect(*ranks, from, bytes), bytes_at(to)); });
 }
 
 ncclResult_t ncclBroadcast(const void* from, void* to, size_t bytes, ncclDataType_t, int root,
-                           ncclComm_t ranks, cudaStream_t stream) {
+                           ncclComm_t ranks, GPU(Stream_t) stream) {
   return submit(ranks, stream, to, bytes, [=] {
     std::memcpy(to, collect(*ranks, from, bytes).data() + root * bytes, bytes);
   });
@@ -210,12 +211,12 @@ ncclResult_t ncclBroadcast(const void* from, void* to, size_t bytes, ncclDataTyp
 ncclResult_t ncclGroupStart() { return ncclSuccess; }
 
 ncclResult_t ncclSend(const void* from, size_t bytes, ncclDataType_t, int peer, ncclComm_t ranks,
-                      cudaStream_t stream) {
+                      GPU(Stream_t) stream) {
   return add_to_group({peer, true, bytes_at(from), bytes}, ranks, stream);
 }
 
 ncclResult_t ncclRecv(void* to, size_t bytes, ncclDataType_t, int peer, ncclComm_t ranks,
-                      cudaStream_t stream) {
+                      GPU(Stream_t) stream) {
   return add_to_group({peer, false, bytes_at(to), bytes}, ranks, stream);
 }
 

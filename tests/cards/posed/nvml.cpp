@@ -74,11 +74,8 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
 
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
                                          nvmlEccCounterType_t, unsigned long long* count) {
-  const int card = device->card;
-  const int64_t errors = card == pose().ecc         ? 2
-                         : card == pose().ecc_rises ? activity_of(card).operations / 20
-                                                    : 0;
-  return answer(device, count, type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED ? errors : 0);
+  return answer(device, count,
+                type == NVML_MEMORY_ERROR_TYPE_UNCORRECTED ? ecc_errors(device->card) : 0);
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link,

@@ -13,11 +13,18 @@ namespace {
 Pose read_pose() {
   Pose read;
   const std::map<std::string, int*> settings{{"cards", &read.cards},
+                                             {"same_uuid", &read.same_uuid},
                                              {"pcie", &read.pcie},
                                              {"bridged", &read.bridged},
                                              {"mig", &read.mig},
                                              {"ptx", &read.ptx},
                                              {"no_fabric", &read.no_fabric},
+                                             {"gfx", &read.gfx},
+                                             {"partitions", &read.partitions},
+                                             {"hidden", &read.hidden},
+                                             {"no_function", &read.no_function},
+                                             {"no_smi", &read.no_smi},
+                                             {"no_counts", &read.no_counts},
                                              {"lost", &read.lost},
                                              {"falls", &read.falls},
                                              {"ecc", &read.ecc},
@@ -25,7 +32,8 @@ Pose read_pose() {
                                              {"dead_link", &read.dead_link},
                                              {"noisy_link", &read.noisy_link},
                                              {"narrow", &read.narrow},
-                                             {"corrupts", &read.corrupts}};
+                                             {"corrupts", &read.corrupts},
+                                             {"slow", &read.slow}};
   const char* given = std::getenv("POSED_CARDS");
   std::istringstream words(given == nullptr ? "" : given);
   for (std::string name; std::getline(words >> std::ws, name, '=');) {
@@ -40,7 +48,9 @@ Pose read_pose() {
 
 int Pose::links_up(int card) const {
   if (mig != 0 || (pcie != 0 && card >= bridged)) return 0;
-  return card == dead_link ? kLinks - 1 : kLinks;
+  const bool is_far_end =
+      kIsMesh && dead_link != kNoCard && share_a_card(card, dead_link + partitions);
+  return share_a_card(card, dead_link) || is_far_end ? kLinks - 1 : kLinks;
 }
 
 bool Pose::are_peers(int card, int other) const {
@@ -55,6 +65,12 @@ const Pose& pose() {
 Activity& activity_of(int card) {
   static std::array<Activity, kMostCards> all;
   return all.at(card);
+}
+
+int64_t ecc_errors(int card) {
+  if (pose().share_a_card(card, pose().ecc)) return 2;
+  const int rising = pose().ecc_rises;
+  return pose().share_a_card(card, rising) ? activity_of(rising).operations / 20 : 0;
 }
 
 bool has_fallen(int card) { return card == pose().falls && activity_of(card).operations > 20; }

@@ -2,7 +2,7 @@
 
 #include <atomic>
 #include <functional>
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -12,12 +12,33 @@ namespace cards {
 
 constexpr int kNoCard = -1;
 constexpr int kMostCards = 8;
-constexpr int kLinks = 18;
+constexpr int kDomain = 0xBED;
 constexpr int kFirstBus = 0xE0;
+constexpr size_t kCardBytes = size_t{80} << 30;
+
+#ifdef __HIP_PLATFORM_AMD__
+/// A function that only the compiler calls.
+#define COMPILERS(name) __hip##name
+/// Each link leads to one peer, and not to a switch.
+constexpr bool kIsMesh = true;
+constexpr int kLinks = 7;
+constexpr hipError_t kLostCard = hipErrorLaunchFailure;
+constexpr hipError_t kOwnHandle = hipErrorInvalidContext;
+#else
+#define COMPILERS(name) __cuda##name
+constexpr bool kIsMesh = false;
+constexpr int kLinks = 18;
+constexpr cudaError_t kLostCard = cudaErrorDevicesUnavailable;
+constexpr cudaError_t kOwnHandle = cudaErrorDeviceUninitialized;
+#endif
 
 /// The host that POSED_CARDS describes, in words such as "pcie=1 cards=4 ecc=2".
 struct Pose {
   int cards = kMostCards;
+  /// So many devices in a row are given one UUID.
+  int same_uuid = 1;
+
+  // NVIDIA's.
   /// No NVLink, and peer access only within each four cards. Otherwise HGX with NVSwitch.
   int pcie = 0;
   /// So many cards, from the first, have NVLink bridges on such a host.
@@ -29,23 +50,42 @@ struct Pose {
   /// The fabric manager has not set NVSwitch up.
   int no_fabric = 0;
 
-  // Each fault names its card.
+  // AMD's.
+  /// 942 for the MI300X, or 950 for the MI355X.
+  int gfx = 942;
+  /// So many devices in a row are one card.
+  int partitions = 1;
+  /// So many devices before the first are hidden from the job.
+  int hidden = 0;
+  /// The runtime gives every partition the PCI function 0.
+  int no_function = 0;
+  int no_smi = 0;
+  /// The driver keeps its error counts to itself, as in a virtual machine.
+  int no_counts = 0;
+
+  // Each fault names its device.
   /// It is listed, and does not answer.
   int lost = kNoCard;
-  /// It falls off the bus once it has worked for a while, and raises Xid 79.
+  /// It falls off the bus once it has worked for a while, and NVIDIA's raises Xid 79.
   int falls = kNoCard;
   /// Uncorrected ECC errors from before the run.
   int ecc = kNoCard;
   /// Such errors while it works.
   int ecc_rises = kNoCard;
+  /// In a mesh, the link to the next card.
   int dead_link = kNoCard;
-  /// Its NVLinks replay packets while it sends.
+  /// Its NVLinks replay packets while it sends, or its xGMI links have had uncorrected errors.
   int noisy_link = kNoCard;
   /// Its PCIe link has trained down to x8.
   int narrow = kNoCard;
   /// It flips a bit in what it sends to a peer.
   int corrupts = kNoCard;
+  /// All its work takes twice as long.
+  int slow = kNoCard;
 
+  bool share_a_card(int device, int other) const {
+    return other != kNoCard && device / partitions == other / partitions;
+  }
   int links_up(int card) const;
   bool are_peers(int card, int other) const;
   /// In bytes a second.
@@ -54,6 +94,7 @@ struct Pose {
 };
 
 const Pose& pose();
+inline bool exists(int card) { return card >= 0 && card < pose().cards; }
 
 /// What a card has done in this process.
 struct Activity {
@@ -62,6 +103,8 @@ struct Activity {
 };
 
 Activity& activity_of(int card);
+/// Uncorrected, since the driver was loaded.
+int64_t ecc_errors(int card);
 bool has_fallen(int card);
 inline bool is_lost(int card) { return card == pose().lost || has_fallen(card); }
 
@@ -72,7 +115,33 @@ void note(const std::string& fact);
 struct Work {
   double seconds = 0;
   std::function<void()> run = [] {};
+  /// Of the vendor's kind, if this is a host function.
+  std::shared_ptr<void> host_call;
 };
+
+struct Graph {
+  std::vector<Work> works;
+};
+
+struct Stream {
+  int card;
+  double clock = 0;
+  Graph* captured = nullptr;
+
+  GPU(Error_t) enqueue(const Work& work);
+};
+
+struct Event {
+  int card;
+  double time = 0;
+};
+
+template <typename T>
+GPU(Error_t)
+give(T* result, std::type_identity_t<T> value) {
+  *result = value;
+  return GPU(Success);
+}
 
 /// Of a copy that the current card makes.
 Work copy_work(void* to, const void* from, size_t bytes);
@@ -85,13 +154,22 @@ int current_card();
 /// `kNoCard` for the host's memory.
 int card_of(const void* memory);
 bool is_pinned(const void* memory);
+GPU(Error_t) allocate_pinned(void** memory, size_t bytes);
+GPU(Error_t) free_pinned(void* memory);
+
+bool collectives_can_start();
 
 }  // namespace cards
 
-struct CUstream_st {
-  int card;
-  double clock = 0;
-  std::optional<std::vector<cards::Work>> captured;
-
-  cudaError_t enqueue(const cards::Work& work);
-};
+// What the runtime's handles point to.
+#ifdef __HIP_PLATFORM_AMD__
+struct ihipStream_t : cards::Stream {};
+struct ihipEvent_t : cards::Event {};
+struct ihipGraph : cards::Graph {};
+struct hipGraphExec : cards::Graph {};
+#else
+struct CUstream_st : cards::Stream {};
+struct CUevent_st : cards::Event {};
+struct CUgraph_st : cards::Graph {};
+struct CUgraphExec_st : cards::Graph {};
+#endif
