@@ -31,13 +31,11 @@ GPU(FuncAttributes) attributes_of(const void* kernel) {
 }  // namespace
 
 void enqueue_gate(GPU(Stream_t) stream, Gate* gate, uint32_t ticket, double deadline_seconds) {
-  wait_at_gate<<<1, 1, 0, stream>>>(gate, ticket, in_nanoseconds(deadline_seconds));
-  check(GPU(GetLastError)(), "holding a stream");
+  launch({stream}, wait_at_gate, 1, 1, gate, ticket, in_nanoseconds(deadline_seconds));
 }
 
 void enqueue_pause(GPU(Stream_t) stream, double seconds) {
-  pause_for<<<1, 1, 0, stream>>>(in_nanoseconds(seconds));
-  check(GPU(GetLastError)(), "pausing a stream");
+  launch({stream}, pause_for, 1, 1, in_nanoseconds(seconds));
 }
 
 void load_wait_kernels() {
