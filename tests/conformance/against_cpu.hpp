@@ -5,7 +5,7 @@
 namespace accelbench::conformance {
 
 struct NamedOp {
-  const char* name;
+  std::string name;
   ops::Op op;
 };
 

@@ -75,6 +75,7 @@ INSTANTIATE_TEST_SUITE_P(
         {"one_rank", {1, 1, 128, 256, {7168, 8, DType::fp8}}},
         {"one_token", {4, 4, 1, 8, {128, 1, DType::fp8}}},
         {"many_tiles", {3, 3, 700, 2046, {384, 5, DType::fp8}, Routing::skewed}, 5},
+        {"many_tokens", {2, 2, 1030, 8, {640, 2, DType::bf16}}, 3},
         {"two_nodes", {8, 4, 150, 64, {2176, 8, DType::bf16}}, 7},
         {"limited", {12, 2, 40, 48, {1152, 6, DType::fp8}, Routing::group_limited, 0.2, true}},
         {"a_rank_a_node", {3, 1, 33, 3, {256, 3, DType::bf16}, Routing::one_hot, 0.5, true}},
@@ -88,7 +89,8 @@ class ExpertsOutOfStep : public testing::TestWithParam<NamedShape> {};
 /// Epochs are queued back to back, so that a fast rank can run into a slow one's buffers.
 TEST_P(ExpertsOutOfStep, NeverMixUpEpochs) {
   constexpr int kAtOnce = 10;
-  const int epochs = device().info().is_host ? 100 : 10'000;
+  const DeviceInfo& info = device().info();
+  const int epochs = info.is_host || info.details.find("emulates") != nullptr ? 100 : 10'000;
   const Shape& shape = GetParam().shape;
   LocalRanks ranks(device(), shape, {.multiprocessors = GetParam().multiprocessors});
   std::minstd_rand chance(1);  // NOLINT(cert-msc51-cpp)

@@ -72,7 +72,7 @@ std::vector<NamedOp> cases() {
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, ModelOp, testing::ValuesIn(cases()),
-                         [](const auto& each) { return std::string(each.param.name); });
+                         [](const auto& each) { return each.param.name; });
 
 }  // namespace
 }  // namespace accelbench::conformance

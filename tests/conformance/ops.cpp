@@ -46,9 +46,11 @@ std::vector<OpCase> rms_norm_cases() {
     for (const auto& [rows, cols] : {std::array<int64_t, 2>{1, 1},
                                      {5, 72},
                                      {3, 1001},
+                                     {2, 1027},
                                      {1500, 256},
                                      {51, 1024},
                                      {33, 4096},
+                                     {2, 4104},
                                      {3, 8200},
                                      {2, 5003},
                                      {3, 40000}}) {
@@ -134,21 +136,35 @@ std::vector<OpCase> attention_cases() {
                        /*optional=*/true});
     }
     attention.provider = ops::Provider::native;
-    attention.head_size = 36;
-    cases.push_back(
-        {fmt::format("{}_36_both", name), {attention, ops::AttentionBackward{attention}}});
     attention.head_size = 40;
     cases.push_back({fmt::format("{}_40_forward", name), {attention}});
+    ops::Attention odd = attention;
     attention.head_size = 72;
     attention.kv_capacity = attention.keys + 5;
     attention.settled_keys = attention.keys - attention.queries;
     cases.push_back({fmt::format("{}_in_a_cache", name), {attention}});
+    // The rest run on the plain kernels, which have no path of their own for a large batch.
+    odd.batch = attention.batch = std::min<int64_t>(attention.batch, 2);
+    odd.head_size = 36;
+    cases.push_back({fmt::format("{}_36_both", name), {odd, ops::AttentionBackward{odd}}});
     attention.dtype = DType::fp32;
     cases.push_back({fmt::format("{}_fp32", name), {attention}});
     attention.kv_capacity = 0;
     attention.provider = ops::Provider::automatic;
     cases.push_back(
         {fmt::format("{}_fp32_both", name), {attention, ops::AttentionBackward{attention}}});
+  }
+  // Enough rows for the tallest blocks on each of an MI300X's 304 multiprocessors.
+  for (const int64_t head_size : {64, 72, 128}) {
+    cases.push_back({fmt::format("many_rows_{}_forward", head_size),
+                     {ops::Attention{.batch = 37,
+                                     .queries = 33,
+                                     .keys = 70,
+                                     .heads = 32,
+                                     .kv_heads = 4,
+                                     .head_size = head_size,
+                                     .mask = Mask::causal,
+                                     .provider = ops::Provider::native}}});
   }
   return cases;
 }

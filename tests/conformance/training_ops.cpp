@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "conformance/against_cpu.hpp"
 
 namespace accelbench::conformance {
@@ -97,11 +99,40 @@ std::vector<NamedOp> updates() {
   };
 }
 
+/// Each type has a kernel for whole packets, and one for single elements.
+std::vector<NamedOp> in_every_packet() {
+  std::vector<NamedOp> cases;
+  for (const DType dtype : {kBf16, kFp32}) {
+    for (const int64_t cols : {200, 203}) {
+      const auto add = [&](const char* name, const ops::Op& op) {
+        cases.push_back({fmt::format("{}_{}_{}", name, name_of(dtype), cols), op});
+      };
+      const ops::SplitHeads heads{dtype, 6, 2, 1, 2 * cols, 3};
+      add("split", heads);
+      add("merge", ops::MergeHeads{heads, true});
+      const ops::Activate gate{dtype, 3, cols, Activation::silu, true, true};
+      add("activate", gate);
+      add("activate_backward", ops::ActivateBackward{gate});
+      add("layer_norm_backward", ops::LayerNormBackward{{dtype, 3, cols}, true});
+      add("embed_backward", ops::EmbedBackward{dtype, dtype, 70, cols, 20});
+      add("cross_entropy", ops::CrossEntropy{dtype, 3, cols});
+      add("sum_rows", ops::SumRows{dtype, kFp32, 131, cols});
+      add("sum", Reduce{dtype, 101 * cols, Reduce::Kind::sum});
+      add("squares", Reduce{dtype, 101 * cols, Reduce::Kind::squares});
+      add("products", Reduce{dtype, 101 * cols, Reduce::Kind::products});
+      add("amax", Reduce{dtype, 101 * cols, Reduce::Kind::amax});
+    }
+  }
+  return cases;
+}
+
 std::string name_of_op(const testing::TestParamInfo<NamedOp>& each) { return each.param.name; }
 
 INSTANTIATE_TEST_SUITE_P(TrainingGemms, ModelOp, testing::ValuesIn(gemms()), name_of_op);
 INSTANTIATE_TEST_SUITE_P(TrainingLayers, ModelOp, testing::ValuesIn(layer_ops()), name_of_op);
 INSTANTIATE_TEST_SUITE_P(TrainingUpdates, ModelOp, testing::ValuesIn(updates()), name_of_op);
+INSTANTIATE_TEST_SUITE_P(TrainingPackets, ModelOp, testing::ValuesIn(in_every_packet()),
+                         name_of_op);
 
 /// The mean weight after many updates from 1, each of which is far below half a bf16 step.
 double mean_after_small_updates(DType moment_dtype, int updates, float rate) {
