@@ -3,7 +3,7 @@
 CMAKE_FLAGS ?=
 PREFIX ?= /usr/local
 
-.PHONY: run build test test-cluster test-arm conformance install package lint format clean
+.PHONY: run build test test-cluster test-amd test-arm conformance install package lint format clean
 
 # `make build` compiles for every supported card, and this only for those in the host.
 run: override CMAKE_FLAGS := -DACCELBENCH_NATIVE=ON $(CMAKE_FLAGS)
@@ -28,6 +28,13 @@ test-cluster:
 	@cmake --preset release $(CMAKE_FLAGS)
 	@cmake --build build --target accelbench
 	@tools/test_cluster.sh
+
+# The whole conformance suite on AMD's kernels, emulated on the CPU. `make test` runs a part of it.
+test-amd:
+	@tools/setup.sh test
+	@cmake --preset release -DBUILD_TESTING=ON $(CMAKE_FLAGS)
+	@cmake --build build --target emulated-backends
+	@ctest --test-dir build --output-on-failure --no-tests=error -C whole -R '^amd-whole-suite$$'
 
 # It cross-builds for 64-bit Arm, and runs the CPU's tests under qemu-user.
 test-arm:

@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
 
 file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS *_test.cpp)
-list(FILTER unit_sources EXCLUDE REGEX "/tests/(conformance|parsers)/")
+list(FILTER unit_sources EXCLUDE REGEX "/tests/(backends/emulator|conformance|parsers)/")
 unite(unit_sources tests ${unit_sources})
 # With the pieces of the GPU back ends that need no GPU.
 add_executable(accelbench-tests ${unit_sources} ../src/backends/gpu/nccl/network_log.cpp)
@@ -60,6 +60,7 @@ else()
     ENVIRONMENT TSAN_OPTIONS=halt_on_error=1 PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race")
 endif()
 
+add_subdirectory(backends/emulator)
 add_subdirectory(backends/vendor_libraries)
 add_subdirectory(cards)
 add_subdirectory(parsers)
@@ -81,3 +82,9 @@ if(NOT lacking)
 endif()
 add_test(NAME cli COMMAND ${python} -B -m pytest -q -rs -p no:cacheprovider ${side_by_side} "${CMAKE_CURRENT_SOURCE_DIR}/cli")
 set_tests_properties(cli PROPERTIES ENVIRONMENT "ACCELBENCH_BUILD=${PROJECT_BINARY_DIR}" TIMEOUT 1500)
+
+# Only for `ctest -C whole`.
+add_test(NAME amd-whole-suite CONFIGURATIONS whole
+         COMMAND ${python} -B -m pytest -q -rs -p no:cacheprovider ${side_by_side} "${CMAKE_CURRENT_SOURCE_DIR}/cli/test_amd_kernels.py")
+set_tests_properties(amd-whole-suite PROPERTIES
+  ENVIRONMENT "ACCELBENCH_BUILD=${PROJECT_BINARY_DIR};ACCELBENCH_WHOLE_SUITE=1" TIMEOUT 14400)

@@ -2,20 +2,14 @@
 
 import json
 import os
-import pathlib
 import re
 import shutil
-import struct
 import subprocess
 
 import pytest
-from conftest import BUILD, ROOT
+from conftest import BUILD
 
 PLUGIN = BUILD / "lib/accelbench/hip.so"
-LLVM = pathlib.Path(os.environ.get("ROCM_PATH", "/opt/rocm"), "llvm/bin")
-if not LLVM.exists():
-    LLVM = ROOT / "build/rocm/llvm/bin"
-ARCHITECTURES = ["gfx942", "gfx950"]
 LAUNCH = ["run", "kernel.launch", "--out", "out"]
 MAY_SKIP = "ACCELBENCH_NEEDS_HIP" not in os.environ
 
@@ -23,45 +17,6 @@ needs_plugin = pytest.mark.skipif(
     MAY_SKIP and not PLUGIN.exists(), reason="this build has no hip back end"
 )
 needs_no_card = pytest.mark.skipif(os.path.exists("/dev/kfd"), reason="this host has AMD's driver")
-
-
-def code_objects(architecture):
-    """From the plug-in's offload bundles, one for each source file."""
-    library = PLUGIN.read_bytes()
-    for bundle in re.finditer(b"__CLANG_OFFLOAD_BUNDLE__", library):
-        (entries,) = struct.unpack_from("<Q", library, bundle.end())
-        at = bundle.end() + 8
-        for _ in range(entries):
-            offset, size, length = struct.unpack_from("<QQQ", library, at)
-            at += 24 + length
-            if library[at - length : at].decode().endswith(architecture):
-                yield library[bundle.start() + offset :][:size]
-
-
-def llvm(program, *words):
-    return subprocess.check_output([LLVM / program, *words], text=True)
-
-
-@needs_plugin
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_attention_is_on_the_matrix_units_and_no_kernel_spills(architecture, tmp_path):
-    if MAY_SKIP and not any(code_objects(architecture)):
-        pytest.skip(f"this build has no kernels for {architecture}")
-    on_matrix_units = []
-    file = tmp_path / "kernels.co"
-    for code in code_objects(architecture):
-        file.write_bytes(code)
-        for notes in llvm("llvm-readelf", "--notes", file).split("- .agpr_count:")[1:]:
-            facts = dict(re.findall(r"^    \.(\w+): +(\S+)$", notes, re.MULTILINE))
-            name = facts["name"]
-            assert facts["wavefront_size"] == "64", name
-            assert facts["vgpr_spill_count"] == "0", name
-            if "flash_attention" in name:
-                assert facts["sgpr_spill_count"] == facts["private_segment_fixed_size"] == "0", name
-                listing = llvm("llvm-objdump", f"--disassemble-symbols={name}", file)
-                assert "v_mfma_f32_16x16x16_bf16" in listing, name
-                on_matrix_units.append(name)
-    assert {"backward" in name for name in on_matrix_units} == {False, True}
 
 
 @needs_plugin

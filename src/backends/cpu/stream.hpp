@@ -13,7 +13,7 @@
 
 namespace accelbench::cpu {
 
-struct CpuBuffer final : Buffer, Pages {
+struct CpuBuffer : Buffer, Pages {
   explicit CpuBuffer(int64_t bytes) : Pages(bytes, PageSize::huge) {}
 };
 
@@ -30,7 +30,7 @@ std::unique_ptr<Tracer> start_tracing();
 
 /// A queue served by a thread of its own. It is asynchronous like a GPU's, so code that forgets to
 /// wait fails here too.
-class CpuStream final : public Stream {
+class CpuStream : public Stream {
  public:
   struct Task {
     const char* name = nullptr;  // null keeps it off the trace
@@ -57,9 +57,11 @@ class CpuStream final : public Stream {
   std::unique_ptr<CapturedGraph> capture(const std::function<void()>& enqueue) override;
   void replay(CapturedGraph& captured) override;
 
+ protected:
+  virtual void enqueue_copy(const char* name, std::byte* to, const std::byte* from, int64_t bytes,
+                            CopyEngine engine);
+
  private:
-  void enqueue_copy(const char* name, std::byte* to, const std::byte* from, int64_t bytes,
-                    CopyEngine engine);
   void serve();
   void execute(const Task& task) const;
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// `gpu_platform.cuh` for gfx942 and gfx950. HIP's own header must come first, or the tests' model
-// of a wavefront.
+// `gpu_platform.cuh` for gfx942 and gfx950. HIP's own header must come first, or the tests'
+// emulator.
 
 #include <cstddef>
 #include <cstdint>
