@@ -31,6 +31,16 @@ Tensor up_of(const ops::Activate& op, const Tensor& merged) {
   return op.gated ? merged.columns(op.cols, op.cols) : Tensor{};
 }
 
+ops::Modulate modulate_of(const Tensor& x, const ModulateTerms& terms) {
+  constexpr const char* kOp = ops::Modulate::kName;
+  const auto& [scale, gain, shift, residual] = terms;
+  const int64_t stride = scale.row_strides().stride;
+  whole_quotient(kOp, "x's rows", x.rows, scale.rows);
+  require_equal(kOp, "the scale's columns, like x's,", scale.cols, x.cols);
+  if (shift) require_equal(kOp, "the shift's stride", shift.row_strides().stride, stride);
+  return {x.dtype, x.rows, x.cols, scale.rows, stride, gain, is_given(shift), is_given(residual)};
+}
+
 ops::Attention sized(ops::Attention op, const Heads& heads) {
   constexpr const char* kOp = ops::Attention::kName;
   const auto& [q, k, v] = heads;
@@ -78,6 +88,19 @@ Tensor affine(Graph& graph, const Tensor& x, const AffineTerms& terms) {
                         terms.residual.rows},
             {x, terms.row_scales, terms.column_scales, terms.bias, terms.residual, y});
   return y;
+}
+
+Tensor modulate(Graph& graph, const Tensor& x, const ModulateTerms& terms) {
+  const Tensor y = graph.like(x);
+  graph.add(modulate_of(x, terms), {x, terms.scale, terms.shift, terms.residual, y});
+  return y;
+}
+
+Tensor modulate_backward(Graph& graph, const Tensor& x, const ModulateTerms& terms,
+                         const Tensor& d_y, const ModulateTerms& gradients) {
+  graph.add(ops::ModulateBackward{modulate_of(x, gradients)},
+            {x, d_y, gradients.scale, gradients.shift});
+  return modulate(graph, d_y, {terms.scale, terms.gain});
 }
 
 Tensor gemm(Graph& graph, const Tensor& x, const Tensor& w, const GemmOptions& options) {

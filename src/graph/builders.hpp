@@ -24,6 +24,17 @@ struct AffineTerms {
 };
 Tensor affine(Graph& graph, const Tensor& x, const AffineTerms& terms);
 
+/// The operands of `modulate`. The scale and any shift have a row for each sample, or one for all.
+struct ModulateTerms {
+  Tensor scale;
+  ops::Gain gain = ops::Gain::plain;
+  Tensor shift, residual;
+};
+Tensor modulate(Graph& graph, const Tensor& x, const ModulateTerms& terms);
+/// Returns the gradient of `x`. Those of the scale and of any shift go where `gradients` says.
+Tensor modulate_backward(Graph& graph, const Tensor& x, const ModulateTerms& terms,
+                         const Tensor& d_y, const ModulateTerms& gradients);
+
 struct GemmOptions {
   bool x_transposed = false;
   bool w_transposed = false;

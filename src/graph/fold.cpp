@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "graph/builders.hpp"
 #include "graph/passes.hpp"
 
@@ -11,6 +13,28 @@ using ops::Linear;
 class Folder {
  public:
   Folder(Graph& graph, Arena& arena) : graph_(graph), arena_(arena) {}
+
+  /// A Linear op of weights alone gives a weight.
+  void compute_ahead(size_t index) {
+    Node& node = graph_.nodes[index];
+    if (node.as<Linear>() == nullptr) return;
+    const Tensor y = node.tensors[Linear::kY];
+    const auto is_constant = [&](const Tensor& each) {
+      return !each || each == y || (each.kind == Kind::weight && each.storage < 0);
+    };
+    if (!std::ranges::all_of(node.tensors, is_constant) || !is_only_value_of_storage(y)) return;
+
+    const Tensor made = arena_.take(y.dtype, y.rows, y.cols, Kind::weight);
+    graph_.change_tensors([&](Tensor& each) {
+      if (each.storage != y.storage) return;
+      each.place = made.place.at(each.place.offset);
+      each.kind = Kind::weight;
+      each.storage = -1;
+    });
+    constants_.add(node);
+    node.tensors[Linear::kY] = y;
+    graph_.storages[y.storage].lasts = false;
+  }
 
   /// With few rows, a kernel takes longer to start and to fetch its weights than to compute. So
   /// Gemma's norm is left to the Linear op after it, whose matrix takes the gain.
@@ -35,6 +59,25 @@ class Folder {
     second->tensors[Linear::kX] = first.tensors[RmsNorm::kX];
     second->as<Linear>()->normalise = true;
     second->as<Linear>()->epsilon = norm->epsilon;
+  }
+
+  /// `(x + shift)·Wᵀ + b = x·Wᵀ + (shift·Wᵀ + b)`. An adaptive norm's scale stays with the norm,
+  /// since folding it would take a copy of the matrix for each step.
+  void fold_shift(size_t index) {
+    using ops::Affine;
+    const Node& first = graph_.nodes[index];
+    const auto* affine = first.as<Affine>();
+    if (affine == nullptr || affine->scaled || !affine->bias || affine->residual_rows > 0 ||
+        first.tensors[Affine::kBias].kind != Kind::weight)
+      return;
+    Node* second = linear_of(first.tensors[Affine::kY], {index, index + 2});
+    if (second == nullptr) return;
+
+    Tensor& bias = second->tensors[Linear::kBias];
+    bias = multiply(first.tensors[Affine::kBias].part(0, 1, affine->cols),
+                    second->tensors[Linear::kW], bias);
+    second->tensors[Linear::kX] = first.tensors[Affine::kX];
+    second->as<Linear>()->bias = true;
   }
 
   /// A layer whose input is a narrower layer's result, with a constant row beside it, is linear in
@@ -91,6 +134,18 @@ class Folder {
                : nullptr;
   }
 
+  /// Whether it is the whole of a temporary that is written once, and shares no name with another.
+  bool is_only_value_of_storage(const Tensor& y) const {
+    if (y.kind != Kind::temporary || y.storage < 0 || y.strides) return false;
+    int writes = 0;
+    for (const Node& node : graph_.nodes) {
+      for (size_t slot = 0; slot < node.tensors.size(); ++slot)
+        writes += node.writes(slot) && node.tensors[slot].storage == y.storage ? 1 : 0;
+    }
+    return writes == 1 && y.place.offset == 0 && graph_.storages[y.storage].previous < 0 &&
+           std::ranges::count(graph_.storages, y.storage, &Graph::Storage::previous) == 0;
+  }
+
   /// A loop's passes share what is made of the same two weights.
   Tensor once(const Tensor& a, const Tensor& b, const std::function<Tensor()>& make) {
     for (const auto& [made_of, made] : made_) {
@@ -125,7 +180,9 @@ Graph fold_constants(Graph& graph, Arena& arena) {
   graph.find_lifetimes();
   Folder folder(graph, arena);
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    folder.compute_ahead(index);
     folder.fold_gain(index);
+    folder.fold_shift(index);
     folder.merge_layers(index);
   }
   return std::move(folder).constants();

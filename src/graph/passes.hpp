@@ -10,9 +10,10 @@ namespace accelbench::graph {
 /// Makes one Linear op of each GEMM by a weight and of the ops after it that alone read its result.
 void fuse_linear_layers(Graph& graph);
 
-/// Moves work on weights alone out of the graph: a norm's gain goes into the next matrix, and two
-/// linear layers with nothing between them become one. The new weights are taken from `arena`.
-/// Returns the graph that computes them, for `run_once`.
+/// Moves work on weights alone out of the graph: a linear layer of constants becomes a weight, a
+/// norm's gain goes into the next matrix and a shift into its bias, and two linear layers with
+/// nothing between them become one. The new weights are taken from `arena`. Returns the graph that
+/// computes them, for `run_once`.
 [[nodiscard]] Graph fold_constants(Graph& graph, Arena& arena);
 
 /// Drops ops whose results nothing reads.

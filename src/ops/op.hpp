@@ -11,18 +11,20 @@
 #include "ops/gemm.hpp"
 #include "ops/linear.hpp"
 #include "ops/losses.hpp"
+#include "ops/modulate.hpp"
 #include "ops/norms.hpp"
 #include "ops/quantise.hpp"
 #include "ops/reductions.hpp"
 
 namespace accelbench::ops {
 
-using Op = std::variant<Synthesize, Copy, Increment, Gemm, RmsNorm, RmsNormBackward, Attention,
-                        AttentionBackward, LayerNorm, QuantiseRows, Affine, CopyRows, Embed,
-                        CutPatches, EulerStep, FoldGain, Linear, RouteRows, ScatterRows, GatherRows,
-                        ExpertOutputs, PeerBarrier, LayerNormBackward, SplitHeads, MergeHeads,
-                        Activate, ActivateBackward, Reduce, SumRows, EmbedBackward, CrossEntropy,
-                        SquaredError, CastFp8, DrawNormal, AdamW, Digest, FindDeviation>;
+using Op =
+    std::variant<Synthesize, Copy, Increment, Gemm, RmsNorm, RmsNormBackward, Attention,
+                 AttentionBackward, LayerNorm, QuantiseRows, Affine, CopyRows, Embed, CutPatches,
+                 EulerStep, FoldGain, Linear, RouteRows, ScatterRows, GatherRows, ExpertOutputs,
+                 PeerBarrier, LayerNormBackward, SplitHeads, MergeHeads, Activate, ActivateBackward,
+                 Reduce, SumRows, EmbedBackward, CrossEntropy, SquaredError, CastFp8, DrawNormal,
+                 AdamW, Digest, FindDeviation, Modulate, ModulateBackward>;
 
 const char* name_of(const Op& op);
 
@@ -38,7 +40,7 @@ double flops_of(const Op& op);
 double bytes_of(const Op& op);
 
 /// Computes a sample of the outputs from the definition. Ops that only move bits have none,
-/// nor do element ops and training ops, whose definitions the cpu back end runs as they
+/// nor do most element ops and training ops, whose definitions the cpu back end runs as they
 /// are.
 void compute_reference(const Op& op, Reference& reference);
 

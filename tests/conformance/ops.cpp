@@ -79,6 +79,30 @@ std::vector<OpCase> activate_cases() {
   return cases;
 }
 
+std::vector<OpCase> modulate_cases() {
+  std::vector<OpCase> cases;
+  for (const DType dtype : {DType::bf16, DType::fp32}) {
+    for (const auto& [samples, tokens, cols] :
+         {std::array<int64_t, 3>{1, 1, 1}, {3, 7, 1001}, {8, 50, 1024}}) {
+      for (const bool gates : {false, true}) {
+        const ops::Modulate op{.dtype = dtype,
+                               .rows = samples * tokens,
+                               .cols = cols,
+                               .samples = samples,
+                               .stride = 3 * cols,
+                               .gain = gates ? ops::Gain::plain : ops::Gain::one_plus,
+                               .shifts = !gates,
+                               .adds = gates};
+        const std::string name = fmt::format("{}_{}x{}x{}_{}", name_of(dtype), samples, tokens,
+                                             cols, gates ? "gate" : "norm");
+        cases.push_back({name, {op}});
+        cases.push_back({name + "_backward", {ops::ModulateBackward{op}}});
+      }
+    }
+  }
+  return cases;
+}
+
 std::vector<OpCase> row_cases() {
   std::vector<OpCase> cases;
   for (const auto& [rows, cols] :
@@ -206,6 +230,7 @@ INSTANTIATE_TEST_SUITE_P(Copy, Op, testing::ValuesIn(copy_cases()), name_of_case
 INSTANTIATE_TEST_SUITE_P(Gemm, Op, testing::ValuesIn(gemm_cases()), name_of_case);
 INSTANTIATE_TEST_SUITE_P(RmsNorm, Op, testing::ValuesIn(rms_norm_cases()), name_of_case);
 INSTANTIATE_TEST_SUITE_P(Activate, Op, testing::ValuesIn(activate_cases()), name_of_case);
+INSTANTIATE_TEST_SUITE_P(Modulate, Op, testing::ValuesIn(modulate_cases()), name_of_case);
 INSTANTIATE_TEST_SUITE_P(Rows, Op, testing::ValuesIn(row_cases()), name_of_case);
 INSTANTIATE_TEST_SUITE_P(Attention, Op, testing::ValuesIn(attention_cases()), name_of_case);
 

@@ -137,6 +137,23 @@ TEST_F(Passes, MergeTwoLayersAroundAConstant) {
   EXPECT_EQ(fast.nodes[0].as<Linear>()->k, 16);
 }
 
+TEST_F(Passes, ComputeAnAdaptiveNormsVectorsAheadAndFoldItsShift) {
+  const Tensor hidden =
+      activate(graph_, gemm(graph_, seeded(2, 8), seeded(8, 8)), Activation::silu, false);
+  const Tensor vectors = gemm(graph_, hidden, seeded(32, 8), {.bias = seeded(1, 32)});
+  const Tensor normed = rms_norm(graph_, x_, vectors.part(32, 1, 16), ops::Gain::one_plus, 1e-3F);
+  const Tensor shifted = affine(graph_, normed, {.bias = vectors.part(48, 1, 16)});
+  const Graph fast = optimised(gemm(graph_, shifted, seeded(24, 16), {.bias = seeded(1, 24)}));
+  ASSERT_THAT(op_names(fast), ElementsAre("rms_norm", "linear"));
+  EXPECT_EQ(fast.nodes[0].tensors[ops::RmsNorm::kWeight].kind, Kind::weight);
+}
+
+TEST_F(Passes, LeaveAloneAConstantThatIsLaterChangedInPlace) {
+  const Tensor h = gemm(graph_, seeded(6, 8), seeded(16, 8));
+  affine(graph_, x_, {.residual = h, .into = h});
+  EXPECT_THAT(op_names(optimised(h)), ElementsAre("linear", "affine"));
+}
+
 TEST(MemoryPlan, NeverOverlapsTensorsThatLiveTogether) {
   std::mt19937 random(1);
   Graph graph;
