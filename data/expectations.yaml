@@ -69,22 +69,22 @@ models:
       - {benchmark: kernel.attention, metric: throughput, expected: 573, source: measured-h100,
          where: &llama {shape: llama, pass: forward, dtype: bf16, impl: [auto, vendor]}}
       - {benchmark: pi0.infer, metric: rate, expected: 97.9, source: measured-h100,
-         where: &pi0 {model: full, cameras: 3, prompt: 48, horizon: 50, steps: 10, batch: 1, masked: 0,
+         where: &pi0 {variant: pi0, model: full, cameras: 3, prompt: 48, horizon: 50, steps: 10, batch: 1, masked: 0,
                       padding: 0, dtype: bf16, rest: 0}}
       - {benchmark: pi0.infer, metric: rate, expected: 114.3, source: measured-h100,
-         where: &pi0_3_48_50_fp8 {model: full, cameras: 3, prompt: 48, horizon: 50, steps: 10, batch: 1,
+         where: &pi0_3_48_50_fp8 {variant: pi0, model: full, cameras: 3, prompt: 48, horizon: 50, steps: 10, batch: 1,
                  masked: 0, padding: 0, dtype: fp8, rest: 0}}
       - {benchmark: pi0.infer, metric: rate, expected: 114.7, source: measured-h100,
-         where: &pi0_2_48_50 {model: full, cameras: 2, prompt: 48, horizon: 50, steps: 10, batch: 1,
+         where: &pi0_2_48_50 {variant: pi0, model: full, cameras: 2, prompt: 48, horizon: 50, steps: 10, batch: 1,
                  masked: 0, padding: 0, dtype: bf16, rest: 0}}
       - {benchmark: pi0.infer, metric: rate, expected: 100.6, source: measured-h100,
-         where: &pi0_3_20_10 {model: full, cameras: 3, prompt: 20, horizon: 10, steps: 10, batch: 1,
+         where: &pi0_3_20_10 {variant: pi0, model: full, cameras: 3, prompt: 20, horizon: 10, steps: 10, batch: 1,
                  masked: 0, padding: 0, dtype: bf16, rest: 0}}
       - {benchmark: pi0.infer, metric: rate, expected: 82.0, source: measured-h100,
-         where: &pi0_3_200_50 {model: full, cameras: 3, prompt: 200, horizon: 50, steps: 10, batch: 1,
+         where: &pi0_3_200_50 {variant: pi0, model: full, cameras: 3, prompt: 200, horizon: 50, steps: 10, batch: 1,
                  masked: 0, padding: 0, dtype: bf16, rest: 0}}
       - {benchmark: pi0.infer, metric: rate, expected: 151.7, source: measured-h100,
-         where: &pi0_1_0_10 {model: full, cameras: 1, prompt: 0, horizon: 10, steps: 10, batch: 1,
+         where: &pi0_1_0_10 {variant: pi0, model: full, cameras: 1, prompt: 0, horizon: 10, steps: 10, batch: 1,
                  masked: 0, padding: 0, dtype: bf16, rest: 0}}
       - {benchmark: train.llama, metric: throughput, expected: 12812, source: measured-h100,
          where: {model: 8b, layers: 32, sequence: 8192, batch: 2, dtype: fp8, state: bf16,
@@ -102,7 +102,7 @@ models:
          where: &decoder {model: full, layers: 12, sequence: 512, batch: 16, dtype: bf16, state: bf16,
                  recompute: [auto, none], accumulate: 1, ranks: 1}}
       - {benchmark: train.pi0, metric: throughput, limit: 28, source: as-h200,
-         where: &pi0_training {model: full, cameras: 3, prompt: 48, horizon: 50, batch: 8, dtype: bf16, state: bf16,
+         where: &pi0_training {variant: pi0, model: full, cameras: 3, prompt: 48, horizon: 50, batch: 8, dtype: bf16, state: bf16,
                  recompute: [auto, none], accumulate: 1, ranks: 1}}
       - {benchmark: transfer.duplex, metric: bandwidth, limit: 23, source: half-upload,
          where: &both_ways {memory: pinned, engine: copy, mode: [standard, parallel]}, at_least: *beyond_cache}

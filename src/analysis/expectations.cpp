@@ -195,6 +195,7 @@ class ProfileReader {
 
 Fields attributes_of(const Record& record) {
   Fields attributes = record.work->params;
+  attributes.merge(record.work->implied);
   attributes.set(kThroughPjrt, record.backend == "pjrt");
   if (!record.ranks.empty()) {
     // An imported log may list several communicators, or only some ranks of one.

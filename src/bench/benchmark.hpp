@@ -64,6 +64,9 @@ struct Benchmark {
   std::string summary;
   /// One named `devices` makes a case use that many devices at once.
   std::vector<Parameter> parameters;
+  /// The defaults that depend on other parameters. Planning takes each one that was not given,
+  /// before it calls `resolve`.
+  Fields (*defaults)(const Fields& params) = nullptr;
   /// Runs while planning. It replaces words such as `auto` by what they stand for, and throws
   /// UsageError if the values do not go together.
   void (*resolve)(Fields& params) = nullptr;

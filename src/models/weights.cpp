@@ -24,6 +24,8 @@ DType checked_dtype(const StoredTensor& stored, const Shape& shape) {
 Synthetic formula_values(const NamedTensor& tensor, int64_t seed) {
   const std::string& name = tensor.name;
   const auto has = [&](const char* part) { return name.find(part) != std::string::npos; };
+  // At the usual scales Pi0.5's gates are all but shut, and its actions blind to a wrong layer.
+  if (has("norm.dense.")) return Synthetic::named(name, seed, has(".bias") ? 0.5F : 0.25F);
   if (name.ends_with(".bias")) return Synthetic::named(name, seed, 0x1p-4F);
   if (tensor.shape.size() == 1) return Synthetic::named(name, seed, 0x1p-3F, tensor.initial.centre);
   const auto inputs = static_cast<uint64_t>(elements_of(tensor.shape) / tensor.shape[0]);

@@ -81,8 +81,14 @@ Fields combination(const Entry& entry, size_t number) {
   return given;
 }
 
-Case make_case(const Entry& entry, const Fields& given, int device_count, int ranks, int hosts) {
+Case make_case(const Entry& entry, Fields given, int device_count, int ranks, int hosts) {
   const Benchmark& benchmark = *entry.benchmark;
+  if (benchmark.defaults != nullptr) {
+    Fields all =
+        at_place(entry.place, [&] { return benchmark.defaults(benchmark.with_defaults(given)); });
+    all.merge(given);
+    given = std::move(all);
+  }
   Case made{.benchmark = benchmark.name,
             .params = benchmark.with_defaults(given),
             .optional = entry.optional};

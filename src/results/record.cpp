@@ -98,7 +98,11 @@ Case Case::of(std::string benchmark, const Fields& recorded, std::string label,
     shown.push_back(name + "=" + (bytes != nullptr ? format_size(*bytes) : to_text(value)));
   }
   if (work.label.empty()) work.label = join(shown, " ");
+  if ((work.benchmark == "pi0.infer" || work.benchmark == "train.pi0") &&
+      recorded.find("variant") == nullptr)
+    work.implied.set("variant", "pi0");
   Fields identity = work.params;
+  identity.merge(work.implied);
   for (const auto& [name, digest] : work.digests) {
     identity.set(name, digest);
     work.label += " " + digest_field(name) + "=" + to_text(digest);
@@ -114,7 +118,14 @@ Fields Case::recorded_params() const {
 }
 
 bool Case::agrees_with(const Case& other) const {
-  return benchmark == other.benchmark &&
+  const auto contradicts = [](const Fields& assumed, const Fields& stated) {
+    return std::ranges::any_of(assumed, [&](const Fields::Entry& each) {
+      const Value* value = stated.find(each.first);
+      return value != nullptr && *value != each.second;
+    });
+  };
+  return benchmark == other.benchmark && !contradicts(implied, other.params) &&
+         !contradicts(other.implied, params) &&
          std::ranges::all_of(params, [&](const Fields::Entry& mine) {
            const Value* own_digest = digests.find(mine.first);
            const Value* their_digest = other.digests.find(mine.first);

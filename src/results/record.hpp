@@ -39,6 +39,8 @@ struct Case {
   Traits traits;
   /// The label as the record has it, which may be empty.
   std::string stated_label;
+  /// The values of parameters that the record lacks because it is older than they are.
+  Fields implied;
 
   /// Without traits it has the usual ones for its name.
   static Case of(std::string benchmark, const Fields& recorded, std::string label = "",

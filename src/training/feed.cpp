@@ -121,9 +121,16 @@ Feed robot_episodes(const pi0::Sizes& sizes, const pi0::CallShape& shape, int64_
     }
     sample.set(pi0::Model::kImages,
                values_of(named("images.0"), number, shape.cameras * pi0::kImageValues));
-    sample.set(pi0::Model::kPrompt,
-               ids_of(named("tokens.0"), number, shape.prompt, sizes.vocabulary));
-    sample.set(pi0::Model::kState, state);
+    std::vector<int32_t> prompt = ids_of(named("tokens.0"), number, shape.prompt, sizes.vocabulary);
+    if (shape.variant == pi0::Variant::pi0) {
+      sample.set(pi0::Model::kState, state);
+    } else if (!formula) {
+      // Pi0.5's prompt ends with the state, in 256 bins from -1 to 1.
+      for (int64_t i = 1; i <= std::min(kActionSize, shape.prompt); ++i)
+        prompt[shape.prompt - i] = static_cast<int32_t>(std::min<int64_t>(
+            std::lround(127.5F * (state[kActionSize - i] + 1)), sizes.vocabulary - 1));
+    }
+    sample.set(pi0::Model::kPrompt, prompt);
     sample.set(pi0::Model::kNoisyActions, noisy);
     sample.set(pi0::Model::kTime, pi0::time_embedding(time, sizes.expert.hidden_size));
     sample.set(pi0::Model::kTarget, velocity);

@@ -12,11 +12,13 @@ namespace {
 /// A policy whose weights a test may spoil, and the check of it, which has the true ones.
 class Subject {
  public:
-  Subject(DType precision, int64_t horizon, int64_t steps, int64_t seed = 0)
-      : precision_(precision), horizon_(horizon), steps_(steps), seed_(seed) {}
+  Subject(DType precision, int64_t horizon, int64_t steps, int64_t seed = 0,
+          Variant variant = Variant::pi0)
+      : precision_(precision), horizon_(horizon), steps_(steps), seed_(seed), variant_(variant) {}
 
   Observation observation(int64_t set) const {
-    return Observation::blank(1, 1, 5, horizon_, 0, 0).synthetic(set, seed_, kTinySizes.vocabulary);
+    return Observation::blank(1, 1, 5, horizon_, 0, 0, variant_)
+        .synthetic(set, seed_, kTinySizes.vocabulary);
   }
 
   /// Scales the weight that has a tensor of this name, before the policy is made of it.
@@ -61,6 +63,7 @@ class Subject {
   int64_t horizon_;
   int64_t steps_;
   int64_t seed_;
+  Variant variant_;
   std::unique_ptr<Backend> backend_ = load_backend("cpu");
   std::unique_ptr<Device> device_ = backend_->open(0);
   PinnedObservation input_{*device_, observation(0)};
@@ -137,6 +140,81 @@ TEST(Pi0CheckOfOneAction, FailsASmallErrorInAnyOfTheExpertsMatrices) {
                 HasSubstr("in layer 1 of step 0"));
   EXPECT_THAT(problem_with("action_time_mlp_out"), HasSubstr("the actions' embedding in step 0"));
   EXPECT_THAT(problem_with("action_out_proj"), HasSubstr("the velocity of step 0"));
+}
+
+class Pi05Check : public testing::Test, public Subject {
+ protected:
+  Pi05Check() : Subject(DType::bf16, 4, 2, 0, Variant::pi05) {}
+};
+
+TEST_F(Pi05Check, FailsASmallErrorInOneGate) {
+  const Tensor of_step = policy().graph().named("modulations").rows_from(1, 1);
+  const Tensor gate = models::Modulation::of_norm(3, of_step, kTinySizes.expert.hidden_size).gate;
+  Stream& stream = policy().stream();
+  std::vector<float> values = read_floats(stream, gate.place, gate.dtype, gate.cols);
+  for (float& value : values) value *= 1.03F;
+  write_floats(stream, gate.place, gate.dtype, values);
+  EXPECT_THAT(problem_after(input_), HasSubstr("the gate of the expert's norm 3 in step 1"));
+}
+
+TEST_F(Pi05Check, FailsTheShiftOfAnotherStep) {
+  const auto bias_of = [&](int64_t step) {
+    const graph::Graph& graph = policy().graph();
+    const size_t attention =
+        graph.next_reader(graph.named("queries", 1), policy().nodes_of_step(step).first);
+    return graph.nodes[attention - 1].tensors[ops::Linear::kBias];
+  };
+  policy().stream().copy(bias_of(1).place, bias_of(0).place, bias_of(0).bytes(), CopyEngine::dma);
+  EXPECT_THAT(problem_after(input_), HasSubstr("in layer 1 of step 1"));
+}
+
+TEST_F(Pi05Check, FailsADroppedExpertLayer) {
+  drop(names::layer(names::kExpert, 2) + "self_attn.o_proj");
+  EXPECT_THAT(problem_after(input_), HasSubstr("output in layer 2 of step 0"));
+}
+
+TEST(Pi05CheckOfOneAction, PassesTheTrueModelAtEverySeed) {
+  for (int64_t seed = 0; seed < 4; ++seed) {
+    Subject subject(DType::bf16, 1, 10, seed, Variant::pi05);
+    EXPECT_EQ(subject.problem_after(subject.input_), "") << "seed " << seed;
+  }
+}
+
+TEST(Pi05GoldenOutput, FailsLayersWithoutTheirScaleShiftOrGate) {
+  const auto backend = load_backend("cpu");
+  const auto device = backend->open(0);
+  const auto stream = device->create_stream();
+  const PinnedObservation input(
+      *device,
+      Observation::blank(1, 2, 13, 10, 0, 0, Variant::pi05).synthetic(0, 0, kTinySizes.vocabulary));
+  const CallShape shape = input.observation.call_shape(10);
+  const int64_t size = kTinySizes.expert.hidden_size;
+
+  // Makes a part of every layer's modulations the value that does nothing. The last norm keeps its.
+  const auto problem_without = [&](int64_t part, float neutral, int64_t layers) {
+    const LoadedModel loaded(device.get(), kTinySizes, shape, DType::bf16, {.formula = true});
+    const models::ParameterLayout& layout = loaded.model.layout();
+    const auto fill = [&](const std::string& name, float value) {
+      const auto named = std::ranges::find(layout.tensors(), name, &models::NamedTensor::name);
+      const Tensor& all = loaded.weights.value(layout.weights()[named->weight]);
+      for (int64_t norm = 0; norm < 2 * layers; ++norm)
+        write_floats(*stream, all.rows_from((3 * norm + part) * size, size).place, all.dtype,
+                     std::vector<float>(size * all.cols, value));
+    };
+    fill(names::kExpert + "norm.dense.weight", 0);
+    fill(names::kExpert + "norm.dense.bias", neutral);
+    Policy policy(*device, loaded, Path::fast);
+    Check check;
+    // At the widest of the limits.
+    check_against_golden(policy.infer(input), golden_output("tiny", 0, shape),
+                         input.observation.noise, DType::fp8, check);
+    return check.problem;
+  };
+  EXPECT_EQ(problem_without(0, 0, 0), "");
+  for (const auto& [part, neutral] : {std::pair(0, 0.0F), {1, 0.0F}, {2, 1.0F}})
+    EXPECT_THAT(problem_without(part, neutral, kTinySizes.expert.layers),
+                HasSubstr("golden output"))
+        << "part " << part;
 }
 
 TEST(Pi0GoldenOutput, HoldsEachPrecisionToItsLimit) {

@@ -1,4 +1,4 @@
-"""Writes the tiny Pi0 as files, from the published formula and without accelbench's own code."""
+"""Writes the tiny Pi0 or Pi0.5 as files, from the published formula and not by accelbench."""
 
 import json
 import math
@@ -36,6 +36,8 @@ def values(name, shape, scale=1.0, centre=0.0):
 
 
 def weight(name, shape):
+    if "norm.dense." in name:
+        return values(name, shape, 0.5 if name.endswith(".bias") else 0.25)
     if name.endswith(".bias"):
         return values(name, shape, 2**-4)
     if len(shape) == 1:
@@ -44,16 +46,13 @@ def weight(name, shape):
     return values(name, shape, 2.0 ** (doubled - (math.prod(shape[1:]).bit_length() - 1) // 2))
 
 
-def weights():
+def weights(variant="pi0"):
     """In fp32, by openpi's names."""
     with_bias = {
         VISION + "embeddings.patch_embedding": (144, 3, 14, 14),
         VISION + "post_layernorm": (144,),
         PALIGEMMA + "model.multi_modal_projector.linear": (256, 144),
-        "state_proj": (128, 32),
         "action_in_proj": (128, 32),
-        "action_time_mlp_in": (128, 256),
-        "action_time_mlp_out": (128, 128),
         "action_out_proj": (32, 128),
     }
     for index in range(2):
@@ -78,6 +77,15 @@ def weights():
         parts |= {"mlp.down_proj": (width, 2 * width)}
         shapes |= {f"{stack}layers.{i}.{part}": s for i in range(3) for part, s in parts.items()}
         shapes[stack + "norm"] = (width,)
+
+    if variant == "pi0":
+        with_bias |= {"state_proj": (128, 32), "action_time_mlp_in": (128, 256)}
+        with_bias |= {"action_time_mlp_out": (128, 128)}
+    else:
+        with_bias |= {"time_mlp_in": (128, 128), "time_mlp_out": (128, 128)}
+        for norm in [name for name in shapes if name.startswith(EXPERT) and name.endswith("norm")]:
+            del shapes[norm]
+            with_bias[norm + ".dense"] = (3 * 128, 128)
 
     named = {f"{name}.weight": shape for name, shape in (shapes | with_bias).items()}
     named |= {f"{name}.bias": shape[:1] for name, shape in with_bias.items()}

@@ -18,6 +18,8 @@ std::vector<NamedOp> cases() {
       {"cut_patches", ops::CutPatches{kBf16, 2}},
       {"euler_step", ops::EulerStep{kBf16, 6, 32, Rows::within(3, 4, 32), -0.1F}},
       {"fold_gain", ops::FoldGain{kBf16, 5, 33}},
+      {"modulate_backward",
+       ops::ModulateBackward{{kBf16, 21, 35, 3, 105, ops::Gain::one_plus, true}}},
       {"linear_one_row", Linear{.m = 1, .n = 72, .k = 32, .bias = true}},
       {"linear_unaligned", Linear{.m = 5, .n = 13, .k = 29, .bias = true}},
       {"linear_fp32", Linear{.dtype = DType::fp32,

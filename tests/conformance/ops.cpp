@@ -85,17 +85,19 @@ std::vector<OpCase> modulate_cases() {
     for (const auto& [samples, tokens, cols] :
          {std::array<int64_t, 3>{1, 1, 1}, {3, 7, 1001}, {8, 50, 1024}}) {
       for (const bool gates : {false, true}) {
-        const ops::Modulate op{.dtype = dtype,
-                               .rows = samples * tokens,
-                               .cols = cols,
-                               .samples = samples,
-                               .stride = 3 * cols,
-                               .gain = gates ? ops::Gain::plain : ops::Gain::one_plus,
-                               .shifts = !gates,
-                               .adds = gates};
+        ops::Modulate op{.dtype = dtype,
+                         .rows = samples * tokens,
+                         .cols = cols,
+                         .samples = samples,
+                         .stride = 3 * cols,
+                         .gain = gates ? ops::Gain::plain : ops::Gain::one_plus,
+                         .shifts = !gates,
+                         .adds = gates};
         const std::string name = fmt::format("{}_{}x{}x{}_{}", name_of(dtype), samples, tokens,
                                              cols, gates ? "gate" : "norm");
         cases.push_back({name, {op}});
+        // These checks take a gap in an output for a missed write.
+        op.stride = cols;
         cases.push_back({name + "_backward", {ops::ModulateBackward{op}}});
       }
     }

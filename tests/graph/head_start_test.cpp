@@ -11,11 +11,14 @@
 namespace accelbench::pi0 {
 namespace {
 
-TEST(Pi0HeadStart, GivesTheSameActionsWithAnyNumberOfLayers) {
+class Pi0HeadStart : public testing::TestWithParam<Variant> {};
+
+TEST_P(Pi0HeadStart, GivesTheSameActionsWithAnyNumberOfLayers) {
   const auto backend = load_backend("cpu");
   const auto device = backend->open(0);
   const PinnedObservation input(
-      *device, Observation::blank(1, 1, 5, 4, 0, 0).synthetic(0, 0, kTinySizes.vocabulary));
+      *device,
+      Observation::blank(1, 1, 5, 4, 0, 0, GetParam()).synthetic(0, 0, kTinySizes.vocabulary));
   const CallShape shape = input.observation.call_shape(1);
   const LoadedModel loaded(device.get(), kTinySizes, shape, DType::bf16, {.formula = true});
   Policy policy(*device, loaded, Path::fast);
@@ -41,6 +44,9 @@ TEST(Pi0HeadStart, GivesTheSameActionsWithAnyNumberOfLayers) {
     EXPECT_EQ(side_by_side, in_order) << layers << " layers";
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Variants, Pi0HeadStart, testing::Values(Variant::pi0, Variant::pi05),
+                         [](const auto& each) { return variant_name(each.param); });
 
 }  // namespace
 }  // namespace accelbench::pi0

@@ -202,5 +202,33 @@ TEST(Pi0Fusions, EachExpertLayerButTheLastCanStartBesideThePrefix) {
   }
 }
 
+constexpr CallShape kPi05{1, 3, 200, 50, 10, Variant::pi05};
+
+TEST(Pi05Fusions, EveryLayerHasAHopperKernel) { EXPECT_EQ(launches_of(kPi05).portable, 0); }
+
+TEST(Pi05Fusions, TheStepsShareTheirMatricesAndDifferOnlyInConstantVectors) {
+  const LoadedModel loaded(nullptr, kFullSizes, kPi05, DType::bf16, {});
+  const CallGraph call(nullptr, loaded, Path::fast);
+  std::string names;
+  for (const graph::Node& node : call.graph.nodes_in(call.graph.stage(Model::kExpert))) {
+    names += std::string(ops::name_of(*node.op())) + " ";
+    if (node.as<ops::RmsNorm>() != nullptr || node.as<ops::Modulate>() != nullptr) {
+      const bool is_norm = node.as<ops::RmsNorm>() != nullptr;
+      EXPECT_EQ(node.tensors[is_norm ? int{ops::RmsNorm::kWeight} : ops::Modulate::kScale].kind,
+                graph::Kind::weight);
+    }
+  }
+  std::string expected = "copy_rows ";
+  for (int step = 0; step < 10; ++step) {
+    expected += "linear ";
+    for (int layer = 0; layer < 18; ++layer)
+      expected += "rms_norm linear attention linear modulate rms_norm linear linear modulate ";
+    expected += "rms_norm linear euler_step ";
+  }
+  EXPECT_EQ(names, expected);
+  // One more copy of the expert's matrices would be 600 MiB.
+  EXPECT_LT(call.constants.bytes(), 32 * kMiB);
+}
+
 }  // namespace
 }  // namespace accelbench::pi0

@@ -18,9 +18,9 @@ const ProductFault kOtherImages("other-images", [](const Product& product) {
 });
 
 /// The last GEMM of a step. Its rows are each sample's state and actions. One of 128 rows merges
-/// two layers' weights.
+/// two layers' weights, and one of a single row folds a shift.
 bool is_velocity(const Product& product) {
-  return product.k == 128 && product.n == 32 && product.m != 128;
+  return product.k == 128 && product.n == 32 && product.m != 128 && product.m != 1;
 }
 
 void scale_from_row(const Product& product, int64_t first, float factor) {

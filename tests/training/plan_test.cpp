@@ -26,6 +26,12 @@ TEST(TrainingModels, HaveThePublishedParametersAndFlops) {
   const pi0::Model pi0(pi0::kFullSizes, {.cameras = 3, .prompt = 48, .horizon = 50});
   EXPECT_EQ(pi0.layout().parameters(), 3'128'992'528);
   EXPECT_NEAR(pi0.flops(), 11.54e12, 0.01e12);
+
+  // In place of the state's layer and half of the time's first, 37 norms have a layer and no gain.
+  const pi0::Model pi05(pi0::kFullSizes, {1, 3, 200, 50, 0, pi0::Variant::pi05});
+  EXPECT_EQ(pi05.layout().parameters(),
+            3'128'992'528 - 33 * 1024 - 1024 * 1024 + int64_t{37} * (3 * 1025 - 1) * 1024);
+  EXPECT_NEAR(pi05.flops(), 13.37e12, 0.01e12);
 }
 
 TEST(StepPlan, MovesTheBytesOfTheReferenceRun) {

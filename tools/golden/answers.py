@@ -9,13 +9,19 @@ from typing import Any
 import cases
 import formula
 import torch
-import transformers
 from subjects import Decoder, Llama, Pi0, Subject
 
 # Trajectory::kProbes, in the training checks.
 PROBES = 16
-RELEASE = ".".join(transformers.__version__.split(".")[:2])
-SOURCE = f"Hugging Face transformers {RELEASE} computes in float32"
+
+
+def subject_of(kind: str, model: cases.Config, sizes: dict[str, int]) -> Any:
+    if kind == "pi05":
+        # Only now, since LeRobot asks for a release of transformers of its own.
+        from pi05 import Pi05
+
+        return Pi05(model, sizes)
+    return {"llama": Llama, "decoder": Decoder, "pi0": Pi0}[kind](model, sizes)
 
 
 def short(value: torch.Tensor | float, digits: int = 7) -> float:
@@ -59,18 +65,20 @@ def train(subject: Subject, case: cases.Training) -> dict[str, Any]:
         else:
             norms.append(short(torch.nn.utils.clip_grad_norm_(weights.values(), subject.clip)))
             optimiser.step()
-    gradients = {name: first[name] for name in weights if name in first}
+    # The loss does not depend on the others.
+    gradients = {name: first[name] for name in weights if name in first and first[name][0] > 0}
     return {"losses": losses, "gradient_norms": norms, "first_gradients": gradients}
 
 
 def write_training(name: str, data: pathlib.Path) -> None:
     case = cases.TRAINING[name]
-    kinds: dict[str, type[Llama | Pi0]] = {"llama": Llama, "decoder": Decoder, "pi0": Pi0}
-    answer = train(kinds[name.split("-")[0]](case.model, case.sizes), case)
+    subject = subject_of(name.split("-")[0], case.model, case.sizes)
+    answer = train(subject, case)
     gradients = answer.pop("first_gradients")
     fields = {
-        "about": f"What {SOURCE} by the reference recipe. Each first gradient has its norm, and "
-        f"its product with the probe tensor over each of {PROBES} equal stretches.",
+        "about": f"What {subject.source} computes in float32 by the reference recipe. Each first "
+        "gradient has its norm, and its product with the probe tensor over each of "
+        f"{PROBES} equal stretches.",
         "model": case.model,
         "sizes": {"seed": formula.SEED, **case.sizes, "lr": case.lr},
         "large": case.large,
@@ -87,20 +95,21 @@ def write_inference(name: str, data: pathlib.Path) -> None:
     """All the cases share a file, which keeps the others that it has."""
     case = cases.INFERENCE[name]
     sizes = {"cameras": case.cameras, "prompt": case.prompt, "horizon": case.horizon}
-    actions = Pi0(cases.PI0[case.model], sizes | {"batch": 1}).actions(case.steps)[0]
-    key = {"model": case.model, "seed": formula.SEED, **sizes, "steps": case.steps}
+    subject = subject_of(case.variant, cases.PI0[case.model], sizes | {"batch": 1})
+    actions = [[short(value) for value in row] for row in subject.actions(case.steps)[0]]
+    key = {"variant": case.variant, "model": case.model, "seed": formula.SEED, **sizes}
 
     path = data / "pi0_answers.json"
     stored = json.loads(path.read_text())["answers"] if path.exists() else []
-    answers = {json.dumps(each["case"]): each["actions"] for each in stored}
-    answers[json.dumps(key)] = [[short(value) for value in row] for row in actions]
+    answers = {json.dumps(each["case"]): (each["source"], each["actions"]) for each in stored}
+    answers[json.dumps(key | {"steps": case.steps})] = (subject.source, actions)
     entries = ",\n".join(
-        f'    {{"case": {label}, "actions": [\n'
+        f'    {{"case": {label}, "source": "{source}", "actions": [\n'
         + ",\n".join(f"      {json.dumps(row)}" for row in rows)
         + "\n    ]}"
-        for label, rows in answers.items()
+        for label, (source, rows) in answers.items()
     )
-    about = f"The actions that {SOURCE} from the synthetic weights and input set 0."
+    about = "What each source computes in float32 from the synthetic weights and input set 0."
     data.mkdir(parents=True, exist_ok=True)
     path.write_text(
         f'{{\n  "schema": 1,\n  "about": "{about}",\n  "answers": [\n{entries}\n  ]\n}}\n'

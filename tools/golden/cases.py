@@ -61,7 +61,7 @@ DECODER = llama(12, 4096, 16384, 16, 16, 32000) | LIKE_GEMMA
 
 @dataclass(frozen=True)
 class Training:
-    """A file of data/training. Its name begins with its benchmark's."""
+    """A file of data/training. Its name begins with its kind of model."""
 
     model: Config
     sizes: dict[str, int]
@@ -90,6 +90,12 @@ TRAINING = {
     "pi0-full": Training(
         PI0["full"], {"cameras": 3, "prompt": 48, "horizon": 50, "batch": 2}, 2.5e-5, 3
     ),
+    "pi05-tiny": Training(
+        PI0["tiny"], {"cameras": 1, "prompt": 8, "horizon": 10, "batch": 4}, 1e-3, 5, large=False
+    ),
+    "pi05-full": Training(
+        PI0["full"], {"cameras": 3, "prompt": 200, "horizon": 50, "batch": 1}, 2.5e-5
+    ),
 }
 
 
@@ -102,6 +108,7 @@ class Inference:
     prompt: int
     horizon: int
     steps: int = 10
+    variant: str = "pi0"
 
 
 INFERENCE = {
@@ -109,4 +116,6 @@ INFERENCE = {
     "infer-3-48-50": Inference("full", 3, 48, 50),
     "infer-2-48-50": Inference("full", 2, 48, 50),
     "infer-3-20-10": Inference("full", 3, 20, 10),
+    "infer-pi05-tiny": Inference("tiny", 2, 13, 10, variant="pi05"),
+    "infer-pi05-3-200-50": Inference("full", 3, 200, 50, variant="pi05"),
 }

@@ -42,6 +42,9 @@ def ids(name: str, shape: Shape, vocabulary: int) -> torch.Tensor:
 
 
 def weight(name: str, shape: Shape) -> torch.Tensor:
+    # At the usual scales Pi0.5's gates are all but shut.
+    if "norm.dense." in name:
+        return values(name, shape, 0.5 if name.endswith(".bias") else 0.25)
     if name.endswith(".bias"):
         return values(name, shape, 2**-4)
     if len(shape) == 1:

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Makes the golden outputs again: data/training/*.json and data/pi0_answers.json.
 
-It needs PyTorch and transformers 5.17. The tiny cases take seconds on a CPU. The others want a
-GPU of 80 GB.
+It needs PyTorch and transformers 5.17, or for the cases of Pi0.5 lerobot[pi] 0.7. The tiny cases
+take seconds on a CPU. The others want a GPU of 80 GB.
 """
 
 import argparse
@@ -20,7 +20,9 @@ DATA = pathlib.Path(__file__).resolve().parents[2] / "data"
 def main() -> None:
     names = [*cases.TRAINING, *cases.INFERENCE]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"all by default: {', '.join(names)}")
+    parser.add_argument(
+        "cases", nargs="*", help=f"by default all but those of Pi0.5: {', '.join(names)}"
+    )
     parser.add_argument("--data", type=pathlib.Path, default=DATA, help="the folder to write in")
     given = parser.parse_args()
     if unknown := [name for name in given.cases if name not in names]:
@@ -28,7 +30,7 @@ def main() -> None:
 
     # Otherwise the convolution that cuts Pi0's patches keeps only ten mantissa bits.
     torch.backends.cudnn.allow_tf32 = False
-    for name in given.cases or names:
+    for name in given.cases or [each for each in names if "pi05" not in each]:
         start = time.perf_counter()
         write = answers.write_training if name in cases.TRAINING else answers.write_inference
         write(name, given.data)

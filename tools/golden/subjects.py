@@ -12,6 +12,7 @@ from formula import DEVICE
 
 
 class Subject(ABC):
+    source = "Hugging Face transformers " + ".".join(transformers.__version__.split(".")[:2])
     # AdamW's constants, and the norm that gradients are clipped to.
     beta2 = 0.95
     decay = 0.1

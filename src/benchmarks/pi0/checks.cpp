@@ -22,6 +22,8 @@ struct Limits {
   double prefix_cache;
   double state_cache;
   double action_features;
+  /// One of Pi0.5's scales, shifts and gates.
+  double modulation;
   /// One GEMM: the expert's embedding, or a layer's queries, keys or values.
   double expert_projection;
   /// The rest of a layer, which rounds about ten times.
@@ -37,6 +39,7 @@ Limits limits_for(DType precision) {
             .prefix_cache = 1e-3,
             .state_cache = 1e-3,
             .action_features = 1e-3,
+            .modulation = 1e-4,
             .expert_projection = 1e-4,
             .expert_output = 1e-4,
             .step = 1e-3};
@@ -48,6 +51,7 @@ Limits limits_for(DType precision) {
           .prefix_cache = fp8 ? 0.08 : 0.03,
           .state_cache = 0.03,
           .action_features = 0.01,
+          .modulation = 0.015,
           .expert_projection = 0.01,
           .expert_output = 0.015,
           .step = 0.02};
@@ -94,6 +98,7 @@ class CallCheck {
   CallCheck(const LoadedModel& loaded, const Policy& timed, const Policy& plain,
             const std::string& name, Check& check)
       : layers_(loaded.model.sizes().expert.layers),
+        hidden_size_(loaded.model.sizes().expert.hidden_size),
         shape_(timed.shape()),
         limits_(limits_for(loaded.precision)),
         timed_(timed),
@@ -105,6 +110,7 @@ class CallCheck {
   void run(std::span<const float> actions) {
     check_embedding();
     check_prefix();
+    if (shape_.variant == Variant::pi05) check_modulations();
     for (int64_t step = 0; step < shape_.steps; ++step) check_step(step);
     // This is what ties the steps, which ran again, to the call and to its copy to the host.
     const std::vector<float> repeated = read(twins("actions", shape_.steps).timed);
@@ -116,6 +122,8 @@ class CallCheck {
   Twins twins(const char* name, int64_t index = 0) const {
     return {timed_.graph().named(name, index), plain_.graph().named(name, index)};
   }
+
+  bool has_state() const { return shape_.state_tokens() > 0; }
 
   std::vector<float> read(const Tensor& tensor) {
     return read_floats(stream_, tensor.place, tensor.dtype, tensor.elements());
@@ -174,6 +182,25 @@ class CallCheck {
     }
   }
 
+  /// The timed path has them as constants. Each vector stands apart, since the rest would hide it.
+  void check_modulations() {
+    const Twins all = twins("modulations");
+    run_plain_to(all);
+    const std::vector<float> got = read(all.timed);
+    const std::vector<float> expected = read(all.plain);
+    constexpr std::array kParts{"scale", "shift", "gate"};
+    for (int64_t first = 0; first < std::ssize(got); first += hidden_size_) {
+      const int64_t vector = first % all.timed.cols / hidden_size_;
+      compare({"modulation",
+               fmt::format("{}: the {} of the expert's norm {} in step {}", name_,
+                           kParts.at(vector % 3), vector / 3, first / all.timed.cols),
+               limits_.modulation},
+              std::span(got).subspan(first, hidden_size_),
+              std::span(expected).subspan(first, hidden_size_), {}, check_);
+    }
+    adopt(all);
+  }
+
   /// The steps share the memory of their layers' results, so the timed path runs each one again.
   void repeat_step(int64_t step) {
     for (int64_t layer = 0; layer < layers_; ++layer) {
@@ -211,7 +238,7 @@ class CallCheck {
                         comparison.limit};
     };
     const int64_t rows = twins.timed.rows / shape_.batch;
-    compare_rows(of("state's"), twins, rows - shape_.suffix(), 1);
+    if (has_state()) compare_rows(of("state's"), twins, rows - shape_.suffix(), 1);
     compare_rows(of("actions'"), twins, rows - shape_.horizon, shape_.horizon);
     adopt(twins);
   }
@@ -227,6 +254,8 @@ class CallCheck {
                   limits_.action_features},
                  features, 0, shape_.horizon);
     adopt(features);
+    // Pi0.5's features are its suffix.
+    if (!has_state()) return;
 
     run_plain_to(twins("suffix"));
     check_suffix(projection(fmt::format("embedding in step {}", step)), twins("suffix"));
@@ -245,7 +274,7 @@ class CallCheck {
     for (const char* which : {"keys", "values"}) {
       const Twins cache = twins(which, layer);
       // The state sees no action, so its keys and values are the same in every step.
-      if (step == 0)
+      if (step == 0 && has_state())
         compare_rows(
             {"state_cache", fmt::format("the state's {} {}", which, where), limits_.state_cache},
             cache, shape_.prefix(), 1);
@@ -257,8 +286,8 @@ class CallCheck {
     if (alone)
       return check_suffix({"expert_output", "output " + where, limits_.expert_output}, output);
     if (layer + 1 < layers_) return;
-    compare_rows({"decoder_output", "the actions' output " + where, limits_.step}, output, 1,
-                 shape_.horizon);
+    compare_rows({"decoder_output", "the actions' output " + where, limits_.step}, output,
+                 shape_.state_tokens(), shape_.horizon);
     adopt(output);
   }
 
@@ -279,6 +308,7 @@ class CallCheck {
   }
 
   int64_t layers_;
+  int64_t hidden_size_;
   CallShape shape_;
   Limits limits_;
   const Policy& timed_;
@@ -296,9 +326,13 @@ uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value); }
 std::vector<float> golden_output(const std::string& model, int64_t seed, const CallShape& shape) {
   JsonParser parser;
   const JsonView file = parser.parse_file(install::data_file("pi0_answers.json"));
-  const Fields wanted{{"model", model},           {"seed", seed},
-                      {"cameras", shape.cameras}, {"prompt", shape.prompt},
-                      {"horizon", shape.horizon}, {"steps", shape.steps}};
+  const Fields wanted{{"variant", variant_name(shape.variant)},
+                      {"model", model},
+                      {"seed", seed},
+                      {"cameras", shape.cameras},
+                      {"prompt", shape.prompt},
+                      {"horizon", shape.horizon},
+                      {"steps", shape.steps}};
   std::vector<float> actions;
   for (const JsonView answer : file["answers"].items()) {
     if (answer["case"].fields().canonical() != wanted.canonical()) continue;

@@ -8,18 +8,18 @@
 
 namespace accelbench::pi0 {
 
-/// The actions that transformers computes in fp32 from the synthetic weights and input set 0, for
-/// the first sample; empty if this case has no golden output.
+/// The actions that transformers, or for Pi0.5 LeRobot, computes in fp32 from the synthetic weights
+/// and input set 0, for the first sample; empty if this case has no golden output.
 std::vector<float> golden_output(const std::string& model, int64_t seed, const CallShape& shape);
 
 void check_against_golden(std::span<const float> actions, const std::vector<float>& golden,
                           const std::vector<float>& noise, DType precision, Check& check);
 
 /// Holds a call of the `timed` policy against the `plain` op sequence, each sample on its own: the
-/// embedded prefix, each layer's keys and values, and each layer of each step. Every plain stage
-/// starts from the timed path's own input to it, so rounding does not build up and the limits can
-/// be tight. The call was the policy's last, on `input` and on poisoned memory, and returned
-/// `actions`. `name` says which input that was, in the reason of a failure.
+/// embedded prefix, each layer's keys and values, any modulations, and each layer of each step.
+/// Every plain stage starts from the timed path's own input to it, so rounding does not build up
+/// and the limits can be tight. The call was the policy's last, on `input` and on poisoned memory,
+/// and returned `actions`. `name` says which input that was, in the reason of a failure.
 void check_against_plain(const LoadedModel& loaded, const Policy& timed, Policy& plain,
                          const PinnedObservation& input, const std::string& name,
                          std::span<const float> actions, Check& check);

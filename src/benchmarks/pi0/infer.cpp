@@ -6,6 +6,7 @@
 #include "bench/context.hpp"
 #include "bench/telemetry.hpp"
 #include "benchmarks/pi0/checks.hpp"
+#include "benchmarks/pi0/model_choice.hpp"
 #include "core/error.hpp"
 #include "core/statistics.hpp"
 #include "core/units.hpp"
@@ -24,23 +25,19 @@ class Workload {
   explicit Workload(const Fields& params)
       : precision_(dtype_named(params.text("dtype"))),
         steps_(params.integer("steps")),
-        source_{.formula = true, .seed = params.integer("seed")},
-        sizes_(params.is("model", "tiny") ? kTinySizes : kFullSizes) {
-    const auto note_digest = [&](const std::string& parameter, const std::string& digest) {
-      require_planned_file(params, parameter, digest);
-      digests_.set(digest_field(parameter), digest);
-    };
-    if (!params.is("weights", "synthetic")) {
-      source_.checkpoint = open_checkpoint(params.text("weights"));
-      sizes_ = sizes_of(*source_.checkpoint);
-      note_digest("weights", source_.checkpoint->digest());
-      source_.require_all(Model(sizes_, {.prompt = 1}).layout());
+        source_{.formula = true, .seed = params.integer("seed")} {
+    const auto [variant, sizes, checkpoint] = ModelChoice::of(params);
+    sizes_ = sizes;
+    source_.checkpoint = checkpoint;
+    if (checkpoint) {
+      digests_.set(digest_field("weights"), checkpoint->digest());
+      source_.require_all(Model(sizes_, {.prompt = 1, .variant = variant}).layout());
     }
-    if (!source_.checkpoint && params.is("model", "checkpoint"))
-      throw UsageError("model=checkpoint needs weights=DIR");
     if (!params.is("inputs", "synthetic")) {
-      first_ = Observation::read(params.text("inputs"), sizes_.vocabulary);
-      note_digest("inputs", models::digest_of(models::read_safetensors(params.text("inputs"))));
+      first_ = Observation::read(params.text("inputs"), sizes_.vocabulary, variant);
+      const std::string digest = models::digest_of(models::read_safetensors(params.text("inputs")));
+      require_planned_file(params, "inputs", digest);
+      digests_.set(digest_field("inputs"), digest);
       return;
     }
     const int64_t cameras = params.integer("cameras");
@@ -53,7 +50,7 @@ class Workload {
     if (padding > prompt)
       throw UsageError(fmt::format("padding ({}) cannot exceed prompt ({})", padding, prompt));
     first_ = Observation::blank(params.integer("batch"), cameras, prompt, params.integer("horizon"),
-                                masked, padding);
+                                masked, padding, variant);
   }
 
   DType precision() const { return precision_; }
@@ -211,14 +208,10 @@ void resolve(Fields& params) {
 
 const Registration kInfer({
     .name = "pi0.infer",
-    .summary =
-        "One call of the Pi0 robot policy, from inputs in host memory to actions in host memory",
+    .summary = "One call of the Pi0 or Pi0.5 robot policy, from inputs to actions in host memory",
     .parameters =
-        {choice_parameter("model", {"full", "tiny", "checkpoint"},
-                          "the 3.2B model or a small one; with weights, theirs")
-             .shown(),
-         integer_parameter("cameras", "3", "224 x 224 images", 1, 3).shown(),
-         integer_parameter("prompt", "48", "prompt tokens", 0, 4096).shown(),
+        {variant_parameter(), model_parameter(),
+         integer_parameter("cameras", "3", "224 x 224 images", 1, 3).shown(), prompt_parameter(),
          integer_parameter("horizon", "50", "actions in a chunk", 1, 1024).shown(),
          choice_parameter("dtype", {"bf16", "fp32", "fp8"}, "fp8 quantises the prefix's MLPs")
              .shown(),
@@ -232,6 +225,7 @@ const Registration kInfer({
          path_parameter("inputs", "synthetic", "an observation in a safetensors file"),
          integer_parameter("calls", "3", "the fewest calls to time", 1, 1'000'000),
          integer_parameter("rest", "0", "idle milliseconds before each call", 0, 1000)},
+    .defaults = model_defaults,
     .resolve = resolve,
     .run = run,
 });

@@ -1,5 +1,5 @@
+#include "benchmarks/pi0/model_choice.hpp"
 #include "benchmarks/train/run.hpp"
-#include "core/error.hpp"
 #include "models/pi0/config.hpp"
 #include "models/pi0/model.hpp"
 #include "results/record.hpp"
@@ -14,40 +14,38 @@ double usual_pi0_rate(const Fields& params) {
   return params.is("model", "tiny") ? 1e-3 : kOpenpiRate;
 }
 
-pi0::CallShape shape_in(const Fields& sizes) {
+pi0::CallShape shape_in(const Fields& sizes, pi0::Variant variant) {
   return {.cameras = sizes.integer("cameras"),
           .prompt = sizes.integer("prompt"),
-          .horizon = sizes.integer("horizon")};
+          .horizon = sizes.integer("horizon"),
+          .variant = variant};
 }
 
 Workload pi0_workload(const Fields& params) {
   Workload made{.task = common_task(params),
                 .flop_convention = "unmasked-products-v1, three times the forward pass"};
   training::Task& task = made.task;
-  pi0::Sizes sizes = params.is("model", "tiny") ? pi0::kTinySizes : pi0::kFullSizes;
+  const auto [variant, sizes, checkpoint] = pi0::ModelChoice::of(params);
+  const pi0::CallShape shape = shape_in(params, variant);
   // Pi0 is fine-tuned and never starts afresh, so it has no initialisation of its own.
   task.origin.formula = true;
-  if (!params.is("weights", "synthetic")) {
-    task.origin.checkpoint = pi0::open_checkpoint(params.text("weights"));
-    sizes = pi0::sizes_of(*task.origin.checkpoint);
-    require_planned_file(params, "weights", task.origin.checkpoint->digest());
-  }
+  task.origin.checkpoint = checkpoint;
   const bool reference = params.is("recipe", "reference");
-  task.model = std::make_shared<pi0::Model>(sizes, shape_in(params));
-  task.feed = training::robot_episodes(sizes, shape_in(params), task.origin.seed, reference);
+  task.model = std::make_shared<pi0::Model>(sizes, shape);
+  task.feed = training::robot_episodes(sizes, shape, task.origin.seed, reference);
   task.settings.optimiser = kOpenpiOptimiser;
   task.rate = training::openpi_rate(params.number("lr"));
   if (reference) follow_reference_recipe(task, params.number("lr"), task.settings.global_batch());
 
-  const GoldenOutput tiny("pi0-tiny");
+  const GoldenOutput tiny(params.text("variant") + "-tiny");
+  const pi0::CallShape tiny_shape = shape_in(tiny.sizes, variant);
   made.self_test = self_test_of(tiny);
-  made.self_test->task.model = std::make_shared<pi0::Model>(pi0::kTinySizes, shape_in(tiny.sizes));
-  made.self_test->task.feed =
-      training::robot_episodes(pi0::kTinySizes, shape_in(tiny.sizes), 0, true);
+  made.self_test->task.model = std::make_shared<pi0::Model>(pi0::kTinySizes, tiny_shape);
+  made.self_test->task.feed = training::robot_episodes(pi0::kTinySizes, tiny_shape, 0, true);
 
-  made.formula_feed = training::robot_episodes(sizes, shape_in(params), 0, true);
+  made.formula_feed = training::robot_episodes(sizes, shape, 0, true);
   if (!task.origin.checkpoint) {
-    const GoldenOutput golden("pi0-" + params.text("model"));
+    const GoldenOutput golden(params.text("variant") + "-" + params.text("model"));
     if (golden.has_shape_of(params)) made.golden_of_shape.push_back(golden);
   }
   judge_recipe(made, params, usual_pi0_rate(params));
@@ -57,10 +55,10 @@ Workload pi0_workload(const Fields& params) {
 /// Reads every header, so that a bad file stops the run before it starts.
 void resolve_pi0(Fields& params) {
   const bool synthetic = params.is("weights", "synthetic");
-  if (synthetic && params.is("model", "checkpoint"))
-    throw UsageError("model=checkpoint needs weights=DIR");
+  // Now, while `model` still says which size was asked for.
+  const pi0::Variant variant = pi0::ModelChoice::of(params).variant;
   if (!synthetic) params.set("model", "checkpoint");
-  resolve_common(params, usual_pi0_rate(params), DType::fp32, shape_in(params).sequence());
+  resolve_common(params, usual_pi0_rate(params), DType::fp32, shape_in(params, variant).sequence());
   const training::Task task = pi0_workload(params).task;
   task.origin.require_all(task.model->layout());
   if (!synthetic) params.set(digest_field("weights"), task.origin.checkpoint->digest());
@@ -69,19 +67,18 @@ void resolve_pi0(Fields& params) {
 const Registration kPi0(training_benchmark<pi0_workload>({
     .name = "train.pi0",
     .summary =
-        "Training steps of the Pi0 robot policy, all three towers, with its flow-matching loss",
+        "Training steps of the Pi0 or Pi0.5 robot policy, all three towers, by flow matching",
     .parameters = with_common_parameters(
-        {choice_parameter("model", {"full", "tiny", "checkpoint"},
-                          "the 3.2B model or a small one; with weights, theirs")
-             .shown(),
+        {pi0::variant_parameter(), pi0::model_parameter(),
          integer_parameter("cameras", "3", "224 x 224 images", 1, 3).shown(),
-         integer_parameter("prompt", "48", "prompt tokens", 0, 4096).shown(),
+         pi0::prompt_parameter(),
          integer_parameter("horizon", "50", "actions in a chunk", 1, 1024).shown(),
          path_parameter("weights", "synthetic", "a safetensors checkpoint, or its folder")},
         {.batch = "8",
          .steps = "20",
          .dtypes = {"bf16", "fp32"},
          .parallels = {"ddp", "fsdp", "hsdp"}}),
+    .defaults = pi0::model_defaults,
     .resolve = resolve_pi0,
 }));
 

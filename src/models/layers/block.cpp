@@ -24,6 +24,20 @@ struct Positions {
 
 constexpr std::array kKeysThenValues{&KeysAndValues::k, &KeysAndValues::v};
 
+/// `residual + gate ⊙ layer(x)`, and the layer's own result if there is a gate.
+std::pair<Tensor, Tensor> add_branch(Layers& layers, const Dense& layer, const Tensor& x,
+                                     const Tensor& gate, const Tensor& residual) {
+  if (!gate) return {layers.linear(layer, x, residual), {}};
+  const Tensor branch = layers.linear(layer, x);
+  return {modulate(layers.graph(), branch, {.scale = gate, .residual = residual}), branch};
+}
+
+/// Returns the branch's gradient, given the sum's.
+Tensor gate_backward(Layers& layers, const Tensor& branch, const Tensor& gate, const Tensor& d_sum,
+                     const Tensor& d_gate) {
+  return gate ? modulate_backward(layers.graph(), branch, {gate}, d_sum, {d_gate}) : d_sum;
+}
+
 }  // namespace
 
 Block::Block(ParameterLayout& layout, const std::string& name, const Design& design)
@@ -93,13 +107,14 @@ void Block::append(Layers& layers, Pass& pass) {
 }
 
 void Block::expand(Layers& layers, Pass& pass) const {
-  pass.mlp_normed = layers.norm(mlp_norm_, pass.h);
+  pass.mlp_normed = layers.norm(mlp_norm_, pass.h, pass.context.modulations.mlp);
   pass.expanded = layers.linear(expand_, pass.mlp_normed);
   pass.activated = layers.activate(pass.expanded, design_.activation, is_gated());
 }
 
 Block::Pass Block::forward(Layers& layers, const Tensor& x, const Context& context) const {
-  Pass pass{.context = context, .x = x, .normed = layers.norm(attention_norm_, x)};
+  const Modulations& by = context.modulations;
+  Pass pass{.context = context, .x = x, .normed = layers.norm(attention_norm_, x, by.attention)};
   const auto [q, k, v] = split_heads(layers.graph(), layers.linear(qkv_, pass.normed), context.rope,
                                      design_.kv_heads, design_.head_size);
   pass.q = q;
@@ -109,15 +124,19 @@ Block::Pass Block::forward(Layers& layers, const Tensor& x, const Context& conte
 
   pass.attended =
       attention(layers.graph(), attention_of(layers, pass), {q, pass.seen.k, pass.seen.v});
-  pass.h = layers.linear(out_, pass.attended.output, x);
+  std::tie(pass.h, pass.attention_branch) =
+      add_branch(layers, out_, pass.attended.output, by.attention.gate, x);
   expand(layers, pass);
-  pass.y = layers.linear(contract_, pass.activated, pass.h);
+  std::tie(pass.y, pass.mlp_branch) =
+      add_branch(layers, contract_, pass.activated, by.mlp.gate, pass.h);
   return pass;
 }
 
 Block::Gradients Block::backward(Layers& layers, Pass kept, Recompute recompute, const Tensor& d_y,
-                                 const KeysAndValues& from_later) const {
+                                 const KeysAndValues& from_later,
+                                 const Modulations& d_modulations) const {
   graph::Graph& graph = layers.graph();
+  const Modulations by = kept.context.modulations;
   // Nothing reads the first of a tensor that is made again, so its memory was free long ago.
   if (recompute == Recompute::full) kept = forward(layers, kept.x, kept.context);
 
@@ -127,15 +146,20 @@ Block::Gradients Block::backward(Layers& layers, Pass kept, Recompute recompute,
   KeysAndValues d_own = from_later;
   if (design_.heads > 0) {
     if (recompute == Recompute::selective) expand(layers, kept);
-    const Tensor d_activated = layers.linear_backward(contract_, kept.activated, d_y);
+    const Tensor d_mlp =
+        gate_backward(layers, kept.mlp_branch, by.mlp.gate, d_y, d_modulations.mlp.gate);
+    const Tensor d_activated = layers.linear_backward(contract_, kept.activated, d_mlp);
     const Tensor d_expanded =
         layers.activate_backward(kept.expanded, d_activated, design_.activation, is_gated());
     d_h = layers.norm_backward(mlp_norm_, kept.h,
-                               layers.linear_backward(expand_, kept.mlp_normed, d_expanded), d_y);
+                               layers.linear_backward(expand_, kept.mlp_normed, d_expanded), d_y,
+                               by.mlp, d_modulations.mlp);
 
-    const graph::Heads d_seen =
-        attention_backward(graph, attention_of(layers, kept), {kept.q, kept.seen.k, kept.seen.v},
-                           kept.attended, layers.linear_backward(out_, kept.attended.output, d_h));
+    const Tensor d_attention = gate_backward(layers, kept.attention_branch, by.attention.gate, d_h,
+                                             d_modulations.attention.gate);
+    const graph::Heads d_seen = attention_backward(
+        graph, attention_of(layers, kept), {kept.q, kept.seen.k, kept.seen.v}, kept.attended,
+        layers.linear_backward(out_, kept.attended.output, d_attention));
     d_q = d_seen.q;
     d_own = {d_seen.k, d_seen.v};
     for (const auto part : kKeysThenValues) {
@@ -149,10 +173,12 @@ Block::Gradients Block::backward(Layers& layers, Pass kept, Recompute recompute,
 
   const Tensor d_merged =
       layers.merge_heads({d_q, d_own.k, d_own.v}, kept.context.rope, design_.head_size);
-  if (recompute == Recompute::selective) kept.normed = layers.norm(attention_norm_, kept.x);
+  if (recompute == Recompute::selective)
+    kept.normed = layers.norm(attention_norm_, kept.x, by.attention);
   const Tensor d_normed = layers.linear_backward(qkv_, kept.normed, d_merged);
   layers.finish(qkv_.matrix);
-  gradients.x = layers.norm_backward(attention_norm_, kept.x, d_normed, d_h);
+  gradients.x = layers.norm_backward(attention_norm_, kept.x, d_normed, d_h, by.attention,
+                                     d_modulations.attention);
   return gradients;
 }
 

@@ -9,7 +9,8 @@ struct KeysAndValues {
   Tensor v;
 };
 
-/// A pre-norm transformer block, with its backward pass: Llama's, Gemma's or SigLIP's.
+/// A pre-norm transformer block, with its backward pass: Llama's, Gemma's or SigLIP's. With
+/// adaptive norms its residuals are gated, as in Pi0.5's expert.
 class Block {
  public:
   struct Design {
@@ -32,7 +33,12 @@ class Block {
     Initial output_initial;
   };
 
-  /// What a run of tokens attends to.
+  /// Of a block with adaptive norms.
+  struct Modulations {
+    Modulation attention, mlp;
+  };
+
+  /// What a run of tokens attends to, and is adapted by.
   struct Context {
     int64_t samples = 0;
     /// A row for each of their positions; empty for no RoPE.
@@ -41,6 +47,7 @@ class Block {
     KeysAndValues earlier;
     /// If given, a KV cache that holds the earlier tokens already, and takes these after them.
     KeysAndValues cache;
+    Modulations modulations;
   };
 
   /// The tensors of one pass through the block.
@@ -50,6 +57,8 @@ class Block {
     KeysAndValues own, seen;
     graph::AttentionResult attended;
     Tensor h, mlp_normed, expanded, activated, y;
+    /// The results of the two residual branches, where a gate comes before they are added.
+    Tensor attention_branch, mlp_branch;
   };
 
   struct Gradients {
@@ -61,9 +70,11 @@ class Block {
   Block(ParameterLayout& layout, const std::string& name, const Design& design);
 
   Pass forward(Layers& layers, const Tensor& x, const Context& context) const;
-  /// `from_later` is the gradient that later tokens give this pass's keys and values.
+  /// `from_later` is the gradient that later tokens give this pass's keys and values. The
+  /// gradients of the context's modulations go into `d_modulations`.
   Gradients backward(Layers& layers, Pass kept, Recompute recompute, const Tensor& d_y,
-                     const KeysAndValues& from_later = {}) const;
+                     const KeysAndValues& from_later = {},
+                     const Modulations& d_modulations = {}) const;
 
   int64_t matrix_parameters() const;
 

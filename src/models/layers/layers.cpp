@@ -27,6 +27,7 @@ Dense Dense::declare(ParameterLayout& layout, int unit, const std::vector<Output
 
 Norm Norm::declare(ParameterLayout& layout, const std::string& name, int64_t size, Kind kind,
                    float epsilon) {
+  if (kind == Kind::adaptive) return {kind, epsilon};
   const auto vector = [&](const char* suffix, float centre) {
     return layout.add(ParameterLayout::kVectors, {{name + suffix, {size}, {.centre = centre}}});
   };
@@ -107,7 +108,25 @@ Tensor Layers::linear_backward(const Dense& layer, const Tensor& x, const Tensor
               {.x_amax = gradient.amax, .w_amax = w.scale, .into = into});
 }
 
-Tensor Layers::norm(const Norm& layer, const Tensor& x) {
+Tensor Layers::no_gain(int64_t size) {
+  if (no_gain_.cols != size) {
+    no_gain_ = tensor(1, size);
+    zero(graph_, no_gain_);
+  }
+  return no_gain_;
+}
+
+Tensor Layers::norm(const Norm& layer, const Tensor& x, const Modulation& modulation) {
+  if (layer.kind == Norm::Kind::adaptive) {
+    const auto& [scale, shift, gate] = modulation;
+    const auto with_gain = [&](const Tensor& gain) {
+      return rms_norm(graph_, x, gain, ops::Gain::one_plus, layer.epsilon);
+    };
+    // With one row for all samples they are a gain and a bias, which passes and kernels know.
+    if (scale.rows == 1)
+      return affine(graph_, with_gain(scale.rows_from(0, 1)), {.bias = shift.rows_from(0, 1)});
+    return modulate(graph_, with_gain(no_gain(x.cols)), {scale, ops::Gain::one_plus, shift});
+  }
   const Tensor weight = value(layer.weight);
   return layer.kind == Norm::Kind::layer
              ? layer_norm(graph_, x, weight, value(layer.bias), layer.epsilon)
@@ -115,7 +134,16 @@ Tensor Layers::norm(const Norm& layer, const Tensor& x) {
 }
 
 Tensor Layers::norm_backward(const Norm& layer, const Tensor& x, const Tensor& d_y,
-                             const Tensor& d_skip) {
+                             const Tensor& d_skip, const Modulation& modulation,
+                             const Modulation& d_modulation) {
+  if (layer.kind == Norm::Kind::adaptive) {
+    constexpr ops::Gain kGain = ops::Gain::one_plus;
+    const Tensor none = no_gain(x.cols);
+    const Tensor d_normalised = modulate_backward(
+        graph_, rms_norm(graph_, x, none, kGain, layer.epsilon), {modulation.scale, kGain}, d_y,
+        {.scale = d_modulation.scale, .shift = d_modulation.shift});
+    return rms_norm_backward(graph_, x, none, kGain, layer.epsilon, d_normalised, d_skip).d_x;
+  }
   const Tensor weight = value(layer.weight);
   const auto [d_x, weight_terms] =
       layer.kind == Norm::Kind::layer

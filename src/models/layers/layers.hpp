@@ -50,8 +50,8 @@ struct Dense {
 };
 
 struct Norm {
-  /// Gemma's multiplies by one plus its weight.
-  enum class Kind { rms, gemma, layer };
+  /// Gemma's multiplies by one plus its weight. An adaptive one has a Modulation and no weight.
+  enum class Kind { rms, gemma, layer, adaptive };
 
   static Norm declare(ParameterLayout& layout, const std::string& name, int64_t size, Kind kind,
                       float epsilon);
@@ -60,6 +60,18 @@ struct Norm {
   float epsilon = 0;
   Weight weight;
   Weight bias;
+};
+
+/// What adapts a norm, and gates the residual branch that starts with it: a row for each sample, or
+/// one for all.
+struct Modulation {
+  Tensor scale, shift, gate;
+
+  /// From the result of a linear layer that gives the three side by side, for norm after norm.
+  static Modulation of_norm(int64_t index, const Tensor& all, int64_t size) {
+    const auto part = [&](int64_t which) { return all.columns((3 * index + which) * size, size); };
+    return {part(0), part(1), part(2)};
+  }
 };
 
 /// The layers that models are made of, each beside its backward pass. They add plain ops to a graph
@@ -89,10 +101,12 @@ class Layers {
   Tensor linear_backward(const Dense& layer, const Tensor& x, const Tensor& d_y,
                          const Tensor& into = {});
 
-  Tensor norm(const Norm& layer, const Tensor& x);
-  /// `d_skip` is the gradient that reaches `x` around the layer.
+  Tensor norm(const Norm& layer, const Tensor& x, const Modulation& modulation = {});
+  /// `d_skip` is the gradient that reaches `x` around the layer. An adaptive norm writes those of
+  /// its scale and shift into `d_modulation`.
   Tensor norm_backward(const Norm& layer, const Tensor& x, const Tensor& d_y,
-                       const Tensor& d_skip = {});
+                       const Tensor& d_skip = {}, const Modulation& modulation = {},
+                       const Modulation& d_modulation = {});
 
   Tensor activate(const Tensor& x, ops::Activation activation, bool gated);
   Tensor activate_backward(const Tensor& x, const Tensor& d_y, ops::Activation activation,
@@ -114,6 +128,9 @@ class Layers {
   /// Which tensor: its buffer or storage, its offset there, and its shape.
   using Identity = std::tuple<const Buffer*, int, int64_t, int64_t, int64_t>;
 
+  /// The weight with which Gemma's norm only normalises.
+  Tensor no_gain(int64_t size);
+
   Cast& cast_of(const Tensor& tensor);
   /// Made once for each tensor. A layout that is never read is dropped with the dead ops.
   const Cast& cast(const Tensor& tensor, DType format);
@@ -125,6 +142,7 @@ class Layers {
   WeightStore* store_ = nullptr;
   DType dtype_;
   bool fp8_ = false;
+  Tensor no_gain_;
   std::map<Identity, Cast> casts_;
 };
 

@@ -57,12 +57,26 @@ int64_t count_layers(const Checkpoint& checkpoint, const std::string& stack) {
 }  // namespace
 
 std::shared_ptr<const Checkpoint> open_checkpoint(const std::string& path) {
-  auto checkpoint = std::make_shared<const Checkpoint>(path, openpi_name);
-  if (checkpoint->has_name_starting("time_mlp_in.weight"))
-    throw UsageError(
-        checkpoint->place() +
-        " is a Pi0.5 checkpoint (it has 'time_mlp_in.weight'), which is another model");
+  auto checkpoint = std::make_shared<Checkpoint>(path, openpi_name);
+  if (checkpoint->has_name_starting("proprio_history_proj."))
+    throw UsageError(checkpoint->place() +
+                     " is of Pi0.5 with a memory of states (it has 'proprio_history_proj'), which "
+                     "is another model");
+  // LeRobot also takes Pi0.5's time layers under the names of Pi0's.
+  if (variant_of(*checkpoint) == Variant::pi05) {
+    for (const std::string name :
+         {"time_mlp_in.weight", "time_mlp_in.bias", "time_mlp_out.weight", "time_mlp_out.bias"})
+      checkpoint->tie(name, "action_" + name);
+  }
   return checkpoint;
+}
+
+/// By either sign, so that a checkpoint that lacks the other is refused for what it lacks.
+Variant variant_of(const Checkpoint& checkpoint) {
+  return checkpoint.has_name_starting("time_mlp_") ||
+                 checkpoint.has_name_starting(names::kExpert + "norm.dense.")
+             ? Variant::pi05
+             : Variant::pi0;
 }
 
 Sizes sizes_of(const Checkpoint& checkpoint) {

@@ -16,6 +16,16 @@ constexpr int64_t kActionSize = 32;
 constexpr int64_t kImageTokens = ops::CutPatches::kPerImage;
 constexpr int64_t kImageValues = kImageTokens * ops::CutPatches::kValues;
 
+/// Pi0.5 has its state in the prompt, and its time adapts the expert's norms.
+enum class Variant { pi0, pi05 };
+
+inline std::string variant_name(Variant variant) {
+  return variant == Variant::pi05 ? "pi05" : "pi0";
+}
+inline Variant variant_named(const std::string& name) {
+  return name == "pi05" ? Variant::pi05 : Variant::pi0;
+}
+
 struct Tower {
   int64_t layers = 0;
   int64_t hidden_size = 0;
@@ -42,10 +52,12 @@ struct CallShape {
   int64_t prompt = 0;
   int64_t horizon = 0;
   int64_t steps = 0;
+  Variant variant = Variant::pi0;
 
   int64_t prefix() const { return cameras * kImageTokens + prompt; }
-  /// The state token, then the actions.
-  int64_t suffix() const { return 1 + horizon; }
+  int64_t state_tokens() const { return variant == Variant::pi0 ? 1 : 0; }
+  /// Any state token, then the actions.
+  int64_t suffix() const { return state_tokens() + horizon; }
   int64_t sequence() const { return prefix() + suffix(); }
   int64_t action_values() const { return batch * horizon * kActionSize; }
   /// One is pure noise.
@@ -76,6 +88,9 @@ inline DType activation_dtype(DType precision) {
 /// A checkpoint in openpi's, LeRobot's or transformers' naming, under openpi's names. Throws
 /// UsageError.
 std::shared_ptr<const models::Checkpoint> open_checkpoint(const std::string& path);
+
+/// Taken from the tensors' names.
+Variant variant_of(const models::Checkpoint& checkpoint);
 
 /// Taken from the tensors' shapes. Throws UsageError.
 Sizes sizes_of(const models::Checkpoint& checkpoint);

@@ -1,6 +1,10 @@
 // Pi0, as openpi defines it: SigLIP on each camera, Gemma over the image and prompt tokens (the
 // prefix), and a smaller Gemma (the expert) over the state and the actions (the suffix). The expert
 // attends to the prefix, and gives the velocity along which noise flows to actions.
+//
+// Pi0.5 differs in two ways. Its state is written in the prompt, so the suffix is only the actions.
+// And the time is not mixed into those: it gives each of the expert's norms a scale and a shift,
+// and each residual branch a gate.
 
 #include "models/pi0/model.hpp"
 
@@ -16,6 +20,7 @@ using models::Block;
 using models::Dense;
 using models::KeysAndValues;
 using models::Layers;
+using models::Modulation;
 using models::Norm;
 
 Tensor Model::embed_prefix(Layers& layers, Pass& pass, const Tensor& images,
@@ -51,10 +56,23 @@ void Model::embed_state(Layers& layers, Pass& pass, const Tensor& state) const {
   copy(layers.graph(), layers.linear(state_proj_, state), pass.suffix.tokens(state_token()));
 }
 
-/// `time` has a row for each sample, or one for all. The state's token comes along to the end, as
-/// one more row is free and a pass of its own is not.
-Tensor Model::velocity(Layers& layers, Pass& pass, const Tensor& actions,
-                       const Tensor& time) const {
+/// What the expert takes of each time: for Pi0 its sines and cosines as they are, and for Pi0.5 the
+/// modulations.
+Tensor Model::embed_time(Layers& layers, Pass& pass, const Tensor& time) const {
+  if (!is_pi05()) return time;
+  pass.time_hidden = layers.linear(time_mlp_in_, time);
+  pass.time_activated = layers.activate(pass.time_hidden, ops::Activation::silu, false);
+  pass.before_condition = layers.linear(time_mlp_out_, pass.time_activated);
+  pass.condition = layers.activate(pass.before_condition, ops::Activation::silu, false);
+  return layers.linear(modulation_, pass.condition);
+}
+
+void Model::embed_actions(Layers& layers, Pass& pass, const Tensor& actions,
+                          const Tensor& time) const {
+  if (is_pi05()) {
+    pass.suffix = pass.features = layers.linear(action_in_, actions);
+    return;
+  }
   graph::Graph& graph = layers.graph();
   const int64_t size = sizes_.expert.hidden_size;
   pass.joined = layers.tensor(actions.rows, 2 * size);
@@ -63,16 +81,24 @@ Tensor Model::velocity(Layers& layers, Pass& pass, const Tensor& actions,
   pass.before_activation = layers.linear(time_mlp_in_, pass.joined);
   pass.features = layers.activate(pass.before_activation, ops::Activation::silu, false);
   copy(graph, layers.linear(time_mlp_out_, pass.features), pass.suffix.tokens(action_tokens()));
+}
 
+/// `time` is embedded, with a row for each sample or one for all. The state's token comes along to
+/// the end, as one more row is free and a pass of its own is not.
+Tensor Model::velocity(Layers& layers, Pass& pass, const Tensor& actions,
+                       const Tensor& time) const {
+  embed_actions(layers, pass, actions, time);
+  if (is_pi05()) pass.modulations = time;
   const Tensor rope = pass.rope.rows_from(shape_.prefix(), shape_.suffix());
   Tensor x = pass.suffix;
   pass.expert.clear();
   for (size_t layer = 0; layer < expert_.size(); ++layer) {
     const Block::Pass& of_prefix = pass.prefix[layer];
-    const Block::Context context{pass.samples, rope, of_prefix.own, of_prefix.context.cache};
+    const Block::Context context{pass.samples, rope, of_prefix.own, of_prefix.context.cache,
+                                 of_layer(layer, pass.modulations)};
     x = pass.expert.emplace_back(expert_[layer].forward(layers, x, context)).y;
   }
-  pass.normed = layers.norm(expert_norm_, x);
+  pass.normed = layers.norm(expert_norm_, x, of_last_norm(pass.modulations));
   return layers.linear(action_out_, pass.normed).tokens(action_tokens());
 }
 
@@ -99,10 +125,15 @@ void Model::sample_actions(Layers& layers, const Call& call) const {
   graph.begin_stage("expert");
   graph::EulerResult actions{call.noise, convert(graph, call.noise, layers.dtype())};
   graph.name("actions", 0, actions.next);
-  embed_state(layers, pass, convert(graph, call.state, layers.dtype()));
-  graph.name("suffix", 0, pass.suffix);
+  const Tensor times = embed_time(layers, pass, call.times);
+  if (is_pi05()) {
+    graph.name("modulations", 0, times);
+  } else {
+    embed_state(layers, pass, convert(graph, call.state, layers.dtype()));
+    graph.name("suffix", 0, pass.suffix);
+  }
   for (int64_t step = 0; step < shape_.steps; ++step) {
-    const Tensor direction = velocity(layers, pass, actions.rounded, call.times.rows_from(step, 1));
+    const Tensor direction = velocity(layers, pass, actions.rounded, times.rows_from(step, 1));
     actions = euler_step(graph, actions.next, direction, -1 / static_cast<float>(shape_.steps));
 
     graph.name("features", step, pass.features);
@@ -131,6 +162,18 @@ std::vector<float> time_embedding(double time, int64_t size) {
   return embedding;
 }
 
+Block::Modulations Model::of_layer(size_t layer, const Tensor& modulations) const {
+  if (!modulations) return {};
+  const auto first = static_cast<int64_t>(2 * layer);
+  return {Modulation::of_norm(first, modulations, sizes_.expert.hidden_size),
+          Modulation::of_norm(first + 1, modulations, sizes_.expert.hidden_size)};
+}
+
+Modulation Model::of_last_norm(const Tensor& modulations) const {
+  if (!modulations) return {};
+  return Modulation::of_norm(2 * sizes_.expert.layers, modulations, sizes_.expert.hidden_size);
+}
+
 float Model::text_scale() const { return std::sqrt(static_cast<float>(sizes_.prefix.hidden_size)); }
 
 std::vector<double> Model::frequencies() const {
@@ -145,14 +188,14 @@ using Patches = ops::CutPatches;
 
 constexpr float kEpsilon = 1e-6F;
 
-Block::Design gemma(const Tower& tower, ops::Mask mask) {
+Block::Design gemma(const Tower& tower, ops::Mask mask, Norm::Kind norm = Norm::Kind::gemma) {
   return {.hidden_size = tower.hidden_size,
           .heads = tower.heads,
           .intermediate_size = tower.intermediate_size,
           .kv_heads = 1,
           .head_size = kGemmaHeadSize,
           .mask = mask,
-          .norm = Norm::Kind::gemma};
+          .norm = norm};
 }
 
 }  // namespace
@@ -171,6 +214,7 @@ Model::Model(const Sizes& sizes, const CallShape& shape) : sizes_(sizes), shape_
                          gemma(last ? Tower{.hidden_size = sizes.prefix.hidden_size} : sizes.prefix,
                                ops::Mask::none));
   }
+  if (is_pi05()) declare_modulations();
   declare_suffix();
 }
 
@@ -205,16 +249,34 @@ void Model::declare_suffix() {
   const auto dense = [&](const char* name, int64_t outputs, int64_t inputs) {
     return Dense::declare(layout_, unit, {{name, outputs}}, {inputs}, true);
   };
-  state_proj_ = dense("state_proj", size, kActionSize);
+  if (!is_pi05()) state_proj_ = dense("state_proj", size, kActionSize);
   action_in_ = dense("action_in_proj", size, kActionSize);
-  time_mlp_in_ = dense("action_time_mlp_in", size, 2 * size);
-  time_mlp_out_ = dense("action_time_mlp_out", size, size);
+  if (!is_pi05()) {
+    time_mlp_in_ = dense("action_time_mlp_in", size, 2 * size);
+    time_mlp_out_ = dense("action_time_mlp_out", size, size);
+  }
   action_out_ = dense("action_out_proj", kActionSize, size);
   // The state sees the prefix and itself, and the actions see everything.
+  const ops::Mask mask = is_pi05() ? ops::Mask::none : ops::Mask::two_blocks;
+  const Norm::Kind norm = is_pi05() ? Norm::Kind::adaptive : Norm::Kind::gemma;
   for (int64_t layer = 0; layer < sizes_.expert.layers; ++layer)
     expert_.emplace_back(layout_, names::layer(names::kExpert, layer),
-                         gemma(sizes_.expert, ops::Mask::two_blocks));
-  expert_norm_ = Norm::declare(layout_, names::kExpert + "norm", size, Norm::Kind::gemma, kEpsilon);
+                         gemma(sizes_.expert, mask, norm));
+  expert_norm_ = Norm::declare(layout_, names::kExpert + "norm", size, norm, kEpsilon);
+}
+
+void Model::declare_modulations() {
+  const int64_t size = sizes_.expert.hidden_size;
+  const int unit = layout_.add_unit();
+  time_mlp_in_ = Dense::declare(layout_, unit, {{"time_mlp_in", size}}, {size}, true);
+  time_mlp_out_ = Dense::declare(layout_, unit, {{"time_mlp_out", size}}, {size}, true);
+  std::vector<Dense::Output> norms;
+  for (int64_t layer = 0; layer < sizes_.expert.layers; ++layer) {
+    for (const char* norm : {"input_layernorm.dense", "post_attention_layernorm.dense"})
+      norms.push_back({names::layer(names::kExpert, layer) + norm, 3 * size});
+  }
+  norms.push_back({names::kExpert + "norm.dense", 3 * size});
+  modulation_ = Dense::declare(layout_, unit, norms, {size}, true);
 }
 
 }  // namespace accelbench::pi0

@@ -106,16 +106,17 @@ std::vector<bool> first_valid(int64_t batch, int64_t length, int64_t invalid) {
 }  // namespace
 
 Observation Observation::blank(int64_t batch, int64_t cameras, int64_t prompt, int64_t horizon,
-                               int64_t masked, int64_t padding) {
+                               int64_t masked, int64_t padding, Variant variant) {
   return {.batch = batch,
           .cameras = cameras,
           .prompt = prompt,
           .horizon = horizon,
+          .variant = variant,
           .camera_valid = first_valid(batch, cameras, masked),
           .token_valid = first_valid(batch, prompt, padding)};
 }
 
-Observation Observation::read(const std::string& path, int64_t vocabulary) {
+Observation Observation::read(const std::string& path, int64_t vocabulary, Variant variant) {
   constexpr int64_t kSide = ops::CutPatches::kImageSide;
   const InputFile file(path);
   const StoredTensor& images =
@@ -132,6 +133,7 @@ Observation Observation::read(const std::string& path, int64_t vocabulary) {
                    .cameras = cameras,
                    .prompt = tokens.shape[1],
                    .horizon = noise.shape[1],
+                   .variant = variant,
                    .images = InputFile::floats(images)};
   const std::vector<int64_t> ids = InputFile::integers(tokens);
   read.camera_valid = file.mask("image_mask", batch, cameras, 1, "[batch, cameras]");
@@ -142,7 +144,8 @@ Observation Observation::read(const std::string& path, int64_t vocabulary) {
           fmt::format("element {} is {}, outside the vocabulary of {}", i, ids[i], vocabulary));
     read.tokens.push_back(static_cast<int32_t>(ids[i]));
   }
-  read.state = InputFile::floats(file.tensor("state", {batch, kActionSize}, "[batch, 32]"));
+  if (variant == Variant::pi0)
+    read.state = InputFile::floats(file.tensor("state", {batch, kActionSize}, "[batch, 32]"));
   read.noise = InputFile::floats(noise);
   return read;
 }
@@ -159,7 +162,7 @@ Observation Observation::synthetic(int64_t set, int64_t seed, int64_t vocabulary
   };
   Observation made = *this;
   made.images = values("images", batch * cameras * kImageValues, 1);
-  made.state = values("state", batch * kActionSize, 1);
+  if (variant == Variant::pi0) made.state = values("state", batch * kActionSize, 1);
   made.noise = values("noise", batch * horizon * kActionSize, 2);
   const Synthetic ids = named("tokens", 1);
   made.tokens.resize(batch * prompt);
@@ -172,7 +175,7 @@ CallShape Observation::call_shape(int64_t steps) const {
   const auto valid_in_each = [&](const std::vector<bool>& valid) {
     return std::count(valid.begin(), valid.end(), true) / batch;
   };
-  return {batch, valid_in_each(camera_valid), valid_in_each(token_valid), horizon, steps};
+  return {batch, valid_in_each(camera_valid), valid_in_each(token_valid), horizon, steps, variant};
 }
 
 }  // namespace accelbench::pi0

@@ -29,13 +29,13 @@ models::Weights::Format format_of(DType precision, const std::string& name,
 /// The noise, the state and the prompt lie end to end, so that a single copy brings them all.
 Model::Call add_inputs(graph::Graph& graph, const CallShape& shape) {
   const int64_t noise = shape.action_values();
-  const int64_t state = shape.batch * kActionSize;
+  const int64_t state = shape.batch * shape.state_tokens() * kActionSize;
   const int64_t prompt = shape.batch * shape.prompt;
   const Tensor small = graph.tensor(DType::fp32, 1, noise + state + prompt, Kind::input);
   Model::Call call{
       .images = graph.tensor(DType::fp32, shape.batch * shape.cameras, kImageValues, Kind::input),
       .prompt = small.part(noise + state, prompt, 1),
-      .state = small.part(noise, shape.batch, kActionSize),
+      .state = small.part(noise, state / kActionSize, kActionSize),
       .noise = small.part(0, shape.batch * shape.horizon, kActionSize)};
   call.prompt.dtype = DType::int32;
   graph.name("images", 0, call.images);

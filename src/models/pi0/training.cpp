@@ -15,9 +15,10 @@ Tensor Model::differentiate(Layers& layers, const Batch& batch) const {
   const std::vector<Tensor>& inputs = batch.inputs;
   Pass pass{batch.samples, batch.rope};
   run_prefix(layers, pass, embed_prefix(layers, pass, inputs[kImages], inputs[kPrompt]));
-  embed_state(layers, pass, inputs[kState]);
+  if (!is_pi05()) embed_state(layers, pass, inputs[kState]);
+  const Tensor time = embed_time(layers, pass, inputs[kTime]);
   const Tensor predicted =
-      dense(layers.graph(), velocity(layers, pass, inputs[kNoisyActions], inputs[kTime]));
+      dense(layers.graph(), velocity(layers, pass, inputs[kNoisyActions], time));
   const auto weight =
       static_cast<float>(batch.share / static_cast<double>(shape_.horizon * kActionSize));
   const auto [losses, d_velocity] =
@@ -40,27 +41,50 @@ std::vector<KeysAndValues> Model::suffix_backward(Layers& layers, const Pass& pa
   Tensor d_x = layers.tensor(pass.suffix.rows, kActionSize);
   zero(graph, d_x);
   copy(graph, d_velocity, d_x.tokens(action_tokens()));
+  const Tensor d_modulations = graph.like(pass.modulations);
+  // No branch follows the last norm, so nothing else writes the gradient of its gate.
+  if (is_pi05()) zero(graph, d_modulations);
   d_x = layers.norm_backward(expert_norm_, pass.expert.back().y,
-                             layers.linear_backward(action_out_, pass.normed, d_x));
+                             layers.linear_backward(action_out_, pass.normed, d_x), {},
+                             of_last_norm(pass.modulations), of_last_norm(d_modulations));
 
   std::vector<KeysAndValues> d_shared(expert_.size());
   for (size_t layer = expert_.size(); layer-- > 0;) {
-    const Block::Gradients gradients =
-        expert_[layer].backward(layers, pass.expert[layer], batch.recompute, d_x);
+    const Block::Gradients gradients = expert_[layer].backward(
+        layers, pass.expert[layer], batch.recompute, d_x, {}, of_layer(layer, d_modulations));
     d_x = gradients.x;
     d_shared[layer] = gradients.earlier;
   }
-
-  layers.linear_backward(state_proj_, batch.inputs[kState],
-                         dense(graph, d_x.tokens(state_token())));
-  d_x = layers.linear_backward(time_mlp_out_, pass.features,
-                               dense(graph, d_x.tokens(action_tokens())));
-  d_x = layers.activate_backward(pass.before_activation, d_x, ops::Activation::silu, false);
-  d_x = layers.linear_backward(time_mlp_in_, pass.joined, d_x);
-  layers.linear_backward(action_in_, batch.inputs[kNoisyActions],
-                         dense(graph, d_x.columns(0, sizes_.expert.hidden_size)));
-  layers.finish(action_in_.matrix);
+  embed_suffix_backward(layers, pass, batch, d_x);
+  if (is_pi05()) embed_time_backward(layers, pass, batch, d_modulations);
   return d_shared;
+}
+
+void Model::embed_suffix_backward(Layers& layers, const Pass& pass, const Batch& batch,
+                                  const Tensor& d_suffix) const {
+  graph::Graph& graph = layers.graph();
+  Tensor d_x = d_suffix;
+  if (!is_pi05()) {
+    layers.linear_backward(state_proj_, batch.inputs[kState],
+                           dense(graph, d_x.tokens(state_token())));
+    d_x = layers.linear_backward(time_mlp_out_, pass.features,
+                                 dense(graph, d_x.tokens(action_tokens())));
+    d_x = layers.activate_backward(pass.before_activation, d_x, ops::Activation::silu, false);
+    d_x = layers.linear_backward(time_mlp_in_, pass.joined, d_x);
+    d_x = dense(graph, d_x.columns(0, sizes_.expert.hidden_size));
+  }
+  layers.linear_backward(action_in_, batch.inputs[kNoisyActions], d_x);
+  layers.finish(action_in_.matrix);
+}
+
+void Model::embed_time_backward(Layers& layers, const Pass& pass, const Batch& batch,
+                                const Tensor& d_modulations) const {
+  Tensor d_x = layers.linear_backward(modulation_, pass.condition, d_modulations);
+  d_x = layers.activate_backward(pass.before_condition, d_x, ops::Activation::silu, false);
+  d_x = layers.linear_backward(time_mlp_out_, pass.time_activated, d_x);
+  d_x = layers.activate_backward(pass.time_hidden, d_x, ops::Activation::silu, false);
+  layers.linear_backward(time_mlp_in_, batch.inputs[kTime], d_x);
+  layers.finish(modulation_.matrix);
 }
 
 void Model::embed_prefix_backward(Layers& layers, const Pass& pass, const Batch& batch,
@@ -85,12 +109,9 @@ void Model::embed_prefix_backward(Layers& layers, const Pass& pass, const Batch&
 
 std::vector<Input> Model::inputs() const {
   using enum Input::Kind;
-  return {{fp32_values, shape_.cameras, kImageValues},
-          {ids, shape_.prompt, 1},
-          {values, 1, kActionSize},
-          {values, shape_.horizon, kActionSize},
-          {values, 1, sizes_.expert.hidden_size},
-          {fp32_values, shape_.horizon, kActionSize}};
+  return {{fp32_values, shape_.cameras, kImageValues},  {ids, shape_.prompt, 1},
+          {values, shape_.state_tokens(), kActionSize}, {values, shape_.horizon, kActionSize},
+          {values, 1, sizes_.expert.hidden_size},       {fp32_values, shape_.horizon, kActionSize}};
 }
 
 double Model::flops() const {
@@ -107,11 +128,15 @@ double Model::flops() const {
   const int64_t of_prefix =
       of_stack(prefix_) + (sizes_.prefix.layers - 1) * shape_.prefix() * of_heads;
   const int64_t of_suffix = of_stack(expert_) + sizes_.expert.layers * shape_.sequence() * of_heads;
-  const int64_t of_action = action_in_.matrix.elements() + time_mlp_in_.matrix.elements() +
-                            time_mlp_out_.matrix.elements() + action_out_.matrix.elements();
-  return 6 * static_cast<double>(shape_.cameras * kImageTokens * of_patch +
-                                 shape_.prefix() * of_prefix + shape_.suffix() * of_suffix +
-                                 shape_.horizon * of_action + state_proj_.matrix.elements());
+  const int64_t of_action = action_in_.matrix.elements() + action_out_.matrix.elements();
+  // Pi0 mixes the time into each action, and Pi0.5 embeds it once.
+  const int64_t of_time = (is_pi05() ? 1 : shape_.horizon) *
+                          (time_mlp_in_.matrix.elements() + time_mlp_out_.matrix.elements() +
+                           modulation_.matrix.elements());
+  return 6 *
+         static_cast<double>(shape_.cameras * kImageTokens * of_patch +
+                             shape_.prefix() * of_prefix + shape_.suffix() * of_suffix +
+                             shape_.horizon * of_action + of_time + state_proj_.matrix.elements());
 }
 
 }  // namespace accelbench::pi0
