@@ -54,12 +54,6 @@ def test_the_suite_gives_the_golden_output(tool):
         assert record["work"]["flops"] == pytest.approx(2 * (vision + language + 10 * step))
 
 
-def test_masked_inputs_and_other_samples_change_nothing(tool):
-    line = "variant=pi05 model=tiny horizon=10 dtype=fp32 batch=2 masked=1 padding=187"
-    tool.run("pi0.infer --set " + line)
-    assert error_of(tool.records()[0]) < 0.001
-
-
 @pytest.mark.parametrize("benchmark", ["pi0.infer", "train.pi0"])
 def test_the_prompt_follows_the_variant_unless_it_is_set(tool, weights, benchmark):
     both = planned(tool, f"{benchmark} --set variant=pi0,pi05 model=tiny")
@@ -72,25 +66,28 @@ def test_the_prompt_follows_the_variant_unless_it_is_set(tool, weights, benchmar
 
 
 @pytest.mark.parametrize(
-    "naming",
+    ("naming", "inputs"),
     [
-        {"": ""},
-        {
-            VISION: f"model.{PALIGEMMA}model.vision_tower.",
-            PALIGEMMA + "lm_head.": f"model.{PREFIX}embed_tokens.",
-            "time_mlp_": "model.action_time_mlp_",
-            "": "model.",
-        },
+        ({"": ""}, "horizon=10 batch=2 masked=1 padding=187"),
+        (
+            {
+                VISION: f"model.{PALIGEMMA}model.vision_tower.",
+                PALIGEMMA + "lm_head.": f"model.{PREFIX}embed_tokens.",
+                "time_mlp_": "model.action_time_mlp_",
+                "": "model.",
+            },
+            "inputs=in.safetensors",
+        ),
     ],
     ids=["openpi", "lerobot"],
 )
-def test_a_checkpoint_is_recognised_and_needs_no_state(tool, weights, naming):
+def test_a_checkpoint_is_recognised_and_needs_no_state(tool, weights, naming, inputs):
     tensors = {renamed(name, naming): array for name, array in weights.items()}
     save(tool.folder / "Model/model.safetensors", tensors)
     given = pi0_files.inputs()
     del given["state"]
     save(tool.folder / "in.safetensors", given)
-    tool.run("pi0.infer --set dtype=fp32 weights=Model inputs=in.safetensors")
+    tool.run("pi0.infer --set dtype=fp32 weights=Model " + inputs)
     (record,) = tool.records()
     assert record["params"]["variant"] == "pi05"
     assert error_of(record) < 0.001

@@ -62,9 +62,9 @@ TEST(GoldenOutputs, NoticeTheWrongSignOfAnyGradient) {
   for (const GoldenOutput& file : files) {
     const Trajectory& whole = file.trajectory;
     for (const auto& [name, gradient] : whole.gradients) {
-      // A key's bias has a true gradient of zero, and a few of the full Pi0's are as good as zero.
-      if (name.ends_with("k_proj.bias") || (file.name == "pi0-full" && gradient.norm < 0.004))
-        continue;
+      // A key's bias has a true gradient of zero, and a few of a full policy's are as good as zero.
+      const bool is_tiny = gradient.norm < 1e-4 * whole.gradient_norms.front();
+      if (name.ends_with("k_proj.bias") || (file.name.ends_with("-full") && is_tiny)) continue;
       const Trajectory right{
           whole.losses, whole.gradient_norms, {{name, gradient}}, whole.is_large, whole.is_deep};
       Trajectory got = right;

@@ -61,7 +61,7 @@ class Pi05(Subject):
         self.vocabulary, self.sizes = towers["vocabulary"], sizes
         self.model = policy_of(towers, sizes["horizon"])
         self.chunk = (sizes["batch"], sizes["horizon"], self.model.config.max_action_dim)
-        # Each layer is computed again for its backward pass, which saves the full model 8 GiB.
+        # Each layer is computed again for its backward pass, so that the full model fits.
         self.model.paligemma_with_expert.gradient_checkpointing = True
         unused = (f"{VLM}.lm_head.", f"{EXPERT}.lm_head.")
         named = self.model.named_parameters(remove_duplicate=False)
