@@ -167,14 +167,20 @@ class Mainloop {
     const Stagger<kStaggered> stagger(group_ != SplitK::rank(), steps, p.lead);
     if constexpr (kNorm == Norm::layer) epilogue.norm.choose_pivots(x_tile(wait_for_stage()));
     int step = 0;
+    const auto take_step = [&](int buffer) {
+      stagger.before_step(step);
+      multiply_stage(step++, buffer, accumulators, epilogue);
+      previous_ = state_.stage;
+      state_.advance(p.stages);
+    };
+    // A norm's two operand buffers are registers, so its loop takes two steps in a turn.
+    constexpr int kTurn = kNorm == Norm::none ? 1 : 2;
     const auto run_until = [&](int end) {
-      __builtin_assume(step < end);
+      if constexpr (kTurn == 1) __builtin_assume(step < end);
 #pragma unroll 1
-      for (; step < end; ++step, previous_ = state_.stage, state_.advance(p.stages)) {
-        // A step late, or the assembler would put this between the MMAs and stall them.
-        if constexpr (kNorm != Norm::none) epilogue.norm.add_to_moments();
-        stagger.before_step(step);
-        multiply_stage(step, accumulators, epilogue);
+      while (step + kTurn <= end) {
+        take_step(0);
+        if constexpr (kTurn == 2) take_step(1);
       }
     };
     // Between two loops: within one, the assembler may wait for these loads at the next step.
@@ -183,6 +189,7 @@ class Mainloop {
       epilogue.before_last_steps();
     }
     run_until(steps);
+    if (kTurn == 2 && step < steps) take_step(0);
     stagger.after_last_step();
     if constexpr (kNorm != Norm::none) epilogue.norm.finish(p);
     wgmma_wait<0>();
@@ -219,27 +226,30 @@ class Mainloop {
   /// Issues a step's MMAs while those of the step before still run, and then frees that one's
   /// stage.
   template <int kN, typename Epilogue>
-  __device__ void multiply_stage(int step, Accumulator<kN> (&accumulators)[kMmas],
+  __device__ void multiply_stage(int step, int buffer, Accumulator<kN> (&accumulators)[kMmas],
                                  Epilogue& epilogue) {
     const XTile x = x_tile(wait_for_stage());
     const WTile w = w_tile(state_.stage);
-    if constexpr (kNorm != Norm::none) epilogue.norm.prepare_operand(x);
+    if constexpr (kNorm != Norm::none) epilogue.norm.prepare_operand(x, buffer);
 #pragma unroll
     for (int i = 0; i < kMmas; ++i) {
       const int first_row = (i * kGroups + group_) * kMmaRows;
       wgmma_fence();
       if constexpr (kNorm != Norm::none) {
-        mma_abt(accumulators[i], epilogue.norm.operand, w);
+        mma_abt(accumulators[i], epilogue.norm.operands[buffer], w);
       } else if constexpr (kTokensOnM) {
         mma_abt(accumulators[i], x.template rows<kMmaRows>(first_row), w);
       } else {
         mma_abt(accumulators[i], w.template rows<kMmaRows>(first_row), x.template rows<kN>(0));
       }
       wgmma_commit();
+      // The other operand buffer must be free for the next step.
+      if constexpr (kNorm != Norm::none) wgmma_wait<1>();
       if (i > 0 || !is_refilled_after(step - 1)) continue;
       if constexpr (kNorm == Norm::none) wgmma_wait<1>();
       barriers.pipeline.empty[previous_].arrive_as_warp();
     }
+    if constexpr (kNorm != Norm::none) epilogue.norm.add_to_moments();
   }
 
   __device__ int wait_for_stage() const {

@@ -23,8 +23,8 @@ class NormPrologue {
   static constexpr int kPairs = 4 * Tokens::kSlices;
 
  public:
-  /// The A operand of the step's MMAs.
-  Tokens operand;
+  /// The MMAs' A operand. Steps take turns, so that one is prepared while the MMAs before it run.
+  Tokens operands[2];
   /// After `finish`, a row's accumulator becomes `value * factor + shift * of_gain + constant`.
   float factor[2];
   float shift[2];
@@ -52,24 +52,22 @@ class NormPrologue {
     pivots_[1] = __byte_perm(means, 0, 0x3232);
   }
 
-  /// The steps must come in order. This reads one's tokens while the MMAs of the one before run.
-  __device__ void prepare_operand(XTile x) {
+  /// The steps must come in order.
+  __device__ void prepare_operand(XTile x, int buffer) {
     tokens_ = load(x);
     uint32_t gains[kPairs / 2];
     load_matrices(next_gains_, gains);
     load_matrices(next_gains_ + kSwizzleBytes / 2, gains + 4);
     next_gains_ += kSwizzleBytes;
     auto& pairs = tokens_.pairs;
-    if constexpr (kNorm == Norm::layer) {
-#pragma unroll
-      for (int i = 0; i < kPairs; ++i) pairs[i] = subtract_pairs(pairs[i], pivots_[i % 2]);
-    }
-    wgmma_wait<0>();
+    Tokens& operand = operands[buffer];
     operand.pin();
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i)
+    for (int i = 0; i < kPairs; ++i) {
+      if constexpr (kNorm == Norm::layer) pairs[i] = subtract_pairs(pairs[i], pivots_[i % 2]);
       operand.pairs[i] = kNorm == Norm::rms ? fma_pairs(pairs[i], gains[i / 2], pairs[i])
                                             : multiply_pairs(pairs[i], gains[i / 2]);
+    }
     operand.pin();
   }
 
@@ -92,7 +90,6 @@ class NormPrologue {
   }
 
   __device__ void finish(const GemmProblem& p) {
-    add_to_moments();
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const float mean = kNorm == Norm::layer ? sum_of_row(totals_, row) * p.inverse_k : 0;
