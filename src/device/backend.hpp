@@ -42,6 +42,8 @@ class Backend : public Handle {
   virtual Fields incidents(int /*index*/, bool /*of_links_too*/) { return {}; }
   /// Called on every rank, before any communicator is made, if some ranks share a device.
   virtual void allow_shared_devices(int /*rank*/, bool /*on_one_host*/) {}
+  /// Collective, after that and before any device is opened: `index` will be this rank's device.
+  virtual void join(Exchange& /*ranks*/, int /*index*/) {}
 };
 
 struct BackendOptions {

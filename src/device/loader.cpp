@@ -20,9 +20,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kGoogle = "0x1ae0";
-// v2 to v7, as JAX lists them. Google's disks and network cards have the same vendor.
-constexpr std::array<std::string_view, 7> kTpuModels{"0x0027", "0x0056", "0x005e", "0x0062",
-                                                     "0x0063", "0x006f", "0x0076"};
+// v2 to TPU8, as JAX lists them. Google's disks and network cards have the same vendor.
+constexpr std::array<std::string_view, 9> kTpuModels{
+    "0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076", "0x007c", "0x0083"};
 
 /// Where pip or a system image may have put libtpu, the active environment first. Relative folders
 /// are left out, so that nothing is loaded from wherever the program happens to start.

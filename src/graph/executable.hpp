@@ -62,16 +62,19 @@ class Executable : public Handle {
   void bind(const std::vector<Range>& stages);
 
   /// Queues a stage: its captured graph, or else its kernels one by one.
-  void run(Stream& stream, size_t stage) const;
+  virtual void run(Stream& stream, size_t stage) const;
   /// Queues the kernels that start among those nodes, one by one.
   virtual void enqueue(Stream& stream, Range nodes, const Watcher& watcher = {}) const;
+  /// A check will run the nodes between these places alone, and needs the same bits as from `run`.
+  /// So a back end that compiles many nodes together must not compile across them.
+  virtual void cut_at(std::span<const size_t> /*nodes*/) {}
 
   /// What a kernel is timed on: the operands of its first use, or those of every use in rotation,
   /// which keeps weights out of the cache.
   enum class Operands { first, all };
   /// Runs the nodes, and tunes each kernel at its first use, where its inputs are real. What they
   /// compute is of no use.
-  void tune(Stream& stream, Range nodes, Operands operands);
+  virtual void tune(Stream& stream, Range nodes, Operands operands);
   /// Picks again the variant of each kernel that is used more than once, by the time of all those
   /// nodes. Short kernels overlap with their neighbours, so the fastest alone often is not there.
   void tune_in_context(Stream& stream, Range nodes);

@@ -117,6 +117,7 @@ Selection::Selection(const std::vector<std::string>& arguments,
     std::ranges::copy(chosen.entries, std::back_inserter(suite_.entries));
     std::ranges::copy(chosen.notes, std::back_inserter(suite_.notes));
     std::ranges::copy(chosen.left_out, std::back_inserter(suite_.left_out));
+    suite_.libtpu.merge(chosen.libtpu);
   }
   std::set<std::string> keys;
   for (const std::string& setting : settings) {

@@ -31,16 +31,23 @@ class SuiteReader : YamlReader {
   Suite read(const std::string& text) {
     const YAML::Node root = parse_yaml(text, path_, "suite");
     if (!root.IsMap()) refuse(root, "a suite is a mapping with a 'benchmarks' list");
-    if (is_microbenchmarks_file(root)) return read_microbenchmarks_file(root, path_);
+    if (is_microbenchmarks_file(root)) {
+      Suite translated = read_microbenchmarks_file(root, path_);
+      // That tool has these settings in its code, and this suite reproduces it.
+      translated.libtpu = load_suite(install::suites_folder() + "/pcie-single-vm.yaml").libtpu;
+      return translated;
+    }
     const Mapping keys =
-        mapping(root, "suite key", {"name", "description", "benchmarks", "stages"});
+        mapping(root, "suite key", {"name", "description", "benchmarks", "stages", "libtpu"});
     Suite suite{.name = std::filesystem::path(path_).stem()};
     if (keys.contains("name")) suite.name = scalar(keys.at("name"));
     if (keys.contains("description") && !keys.at("description").value.IsNull())
       suite.description = scalar(keys.at("description"));
+    if (keys.contains("libtpu")) suite.libtpu = libtpu_settings(keys.at("libtpu"));
     if (keys.contains("stages")) {
       if (keys.contains("benchmarks"))
         refuse(root, "a suite has 'benchmarks' or 'stages', not both");
+      if (keys.contains("libtpu")) refuse(root, "a suite with 'stages' cannot have 'libtpu'");
       add_stages(keys.at("stages"), suite);
     } else {
       if (!keys.contains("benchmarks")) refuse(root, "the suite has no 'benchmarks' list");
@@ -50,6 +57,15 @@ class SuiteReader : YamlReader {
   }
 
  private:
+  Fields libtpu_settings(const Item& given) const {
+    if (!given.value.IsMap()) refuse(given.place(), "'libtpu' must map variables to values");
+    Fields settings;
+    for (const auto& [name, item] :
+         mapping(given.value, "libtpu variable", {kLibtpuVariables.begin(), kLibtpuVariables.end()}))
+      settings.set(name, scalar(item));
+    return settings;
+  }
+
   void add_entries(const Item& list, Suite& suite) {
     if (!list.value.IsSequence() || list.value.size() == 0)
       refuse(list.key, fmt::format("'{}' must be a list of at least one entry", list.key.Scalar()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <string>
 #include <vector>
@@ -32,7 +33,13 @@ struct Suite {
   /// For another tool's file: how it was translated, and the cases that could not be.
   std::vector<std::string> notes;
   std::vector<std::string> left_out;
+  /// Values for some of `kLibtpuVariables`.
+  Fields libtpu;
 };
+
+/// The variables that a suite may give libtpu.
+inline constexpr std::array kLibtpuVariables{"LIBTPU_INIT_ARGS", "TPU_PREMAPPED_BUFFER_SIZE",
+                                      "TPU_PREMAPPED_BUFFER_TRANSFER_THRESHOLD_BYTES"};
 
 // Both throw UsageError, with the file and line.
 Suite load_suite(const std::string& path);

@@ -81,6 +81,7 @@ void json_fields(JsonFields& field, Manifest& manifest) {
   field.optional("acceptance", manifest.acceptance);
   field.optional("notes", manifest.notes);
   field.optional("left_out", manifest.left_out);
+  field.optional("libtpu", manifest.libtpu);
   field.optional("profile", manifest.profile);
 }
 

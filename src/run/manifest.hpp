@@ -36,6 +36,8 @@ struct Manifest {
   /// As in Suite.
   std::vector<std::string> notes;
   std::vector<std::string> left_out;
+  /// The suite's settings that the run took.
+  Fields libtpu;
   Profile profile;
 
   /// Of a run that starts now.

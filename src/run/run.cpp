@@ -7,8 +7,10 @@
 #include <unordered_set>
 
 #include "core/text.hpp"
+#include "device/loader.hpp"
 #include "formats/limits.hpp"
 #include "host/description.hpp"
+#include "os/environment.hpp"
 #include "os/process.hpp"
 #include "report/output_file.hpp"
 #include "report/terminal.hpp"
@@ -33,6 +35,18 @@ std::string device_list_of(const Plan& plan) {
 }
 
 void say(const std::string& line) { write_all(STDERR_FILENO, printable(line) + "\n"); }
+
+/// The user's own variables come first.
+void give_libtpu(const Fields& settings) {
+  for (const char* name : kLibtpuVariables) {
+    if (settings.find(name) == nullptr) continue;
+    const std::string wanted = to_text(settings.at(name));
+    setenv(name, wanted.c_str(), /*replace=*/0);
+    say(variable(name) == wanted
+            ? fmt::format("The suite sets {}={}", name, wanted)
+            : fmt::format("Your {} replaces the suite's {}", name, wanted));
+  }
+}
 
 /// "IB, with GPUDirect RDMA"; empty if the record's traffic took no network.
 std::string network_of(const Record& record) {
@@ -138,7 +152,10 @@ class Run {
     if (!earlier) {
       manifest_.notes = selection->suite().notes;
       manifest_.left_out = selection->suite().left_out;
+      if (has_tpu() || !variable(kPjrtPluginVariable).empty())
+        manifest_.libtpu = selection->suite().libtpu;
     }
+    give_libtpu(manifest_.libtpu);
     const std::string devices =
         options_.devices.value_or(earlier ? device_list_of(*earlier) : "all");
     const int ranks = count_ranks(earlier);

@@ -7,7 +7,10 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <condition_variable>
 #include <cstdlib>
+#include <mutex>
+#include <thread>
 
 #include "bench/context.hpp"
 #include "core/error.hpp"
@@ -18,6 +21,7 @@
 #include "host/pci.hpp"
 #include "os/clock.hpp"
 #include "os/files.hpp"
+#include "ranks/thread_ranks.hpp"
 #include "results/run.hpp"
 
 namespace accelbench {
@@ -107,10 +111,15 @@ JobRunner::JobRunner(const std::string& backend, int simulated_devices, Announce
   }
 }
 
-void JobRunner::take_place(const Placement& placement, int rank) {
+void JobRunner::take_place(const Placement& placement, ranks::Group& ranks) {
+  const int rank = ranks.rank();
   inventory_.devices = placement.inventory_of(placement.places.at(rank).host).devices;
   if (std::ranges::any_of(placement.places, &ranks::Place::shares_device))
     backend_->allow_shared_devices(rank, placement.hosts.size() == 1);
+  // A device that is hidden from this rank is refused with the first job.
+  int index = 0;
+  ranks::thrown_by([&] { index = own_index(placement.places[rank].device); });
+  backend_->join(ranks, index);
 }
 
 Share JobRunner::run(const Job& job, ranks::Group* group) {
@@ -121,6 +130,40 @@ Share JobRunner::run(const Job& job, ranks::Group* group) {
     share.thrown = std::move(thrown);
   share.incidents = incidents_of(indices, group != nullptr || indices.size() > 1);
   return share;
+}
+
+void JobRunner::run_on_threads(const Job& job, const Placement& placement,
+                               const std::function<void(JobResult)>& finish) {
+  constexpr std::chrono::seconds kGrace(10);
+  std::vector<std::unique_ptr<ranks::Group>> groups = ranks::thread_ranks(placement.places);
+  std::vector<Share> shares(
+      groups.size(),
+      {ranks::Thrown{ranks::Thrown::Kind::communication, "it still waited for the other ranks"}});
+  std::mutex mutex;
+  std::condition_variable ended;
+  size_t running = groups.size();
+  bool has_thrown = false;
+  std::vector<std::jthread> threads;
+  for (size_t rank = 0; rank < groups.size(); ++rank) {
+    threads.emplace_back([&, rank] {
+      Share share = JobRunner(*this, rank == 0 ? announce_ : [](const char* /*phase*/) {})
+                        .run(job, groups[rank].get());
+      groups[rank].reset();
+      for (Span& span : share.spans) span.rank = static_cast<int>(rank);
+      const std::lock_guard lock(mutex);
+      has_thrown = has_thrown || share.thrown;
+      shares[rank] = std::move(share);
+      --running;
+      ended.notify_one();
+    });
+  }
+  std::unique_lock lock(mutex);
+  ended.wait(lock, [&] { return running == 0 || has_thrown; });
+  const bool all_ended = ended.wait_for(lock, kGrace, [&] { return running == 0; });
+  std::vector<Contribution> contributions(shares.size());
+  std::ranges::transform(shares, contributions.begin(), contribution_of);
+  finish(result_of(job, placement, std::move(shares.front()), contributions));
+  if (!all_ended) std::_Exit(static_cast<int>(ExitCode::failed));
 }
 
 std::vector<Incidents> JobRunner::incidents_of(const std::vector<int>& indices, bool of_links_too) {

@@ -26,15 +26,24 @@ class JobRunner {
   /// Jobs name devices by their index here.
   const Inventory& inventory() const { return inventory_; }
   /// For a rank: takes its host's numbering of devices, and prepares for ranks that share one.
-  void take_place(const Placement& placement, int rank);
+  void take_place(const Placement& placement, ranks::Group& ranks);
 
   /// This process's share of a job: all of it, unless `group` has other ranks. It never throws.
   Share run(const Job& job, ranks::Group* group = nullptr);
+  /// Runs a job for all the ranks of a host, each on a thread, and gives `finish` its result. If a
+  /// rank is left waiting for one that has thrown, the process then ends.
+  void run_on_threads(const Job& job, const Placement& placement,
+                      const std::function<void(JobResult)>& finish);
 
   /// The next job opens its devices and connects its ranks afresh.
   void close_devices();
 
  private:
+  JobRunner(const JobRunner& of_process, Announce announce)
+      : announce_(std::move(announce)),
+        inventory_(of_process.inventory_),
+        backend_(of_process.backend_) {}
+
   /// The back end's own index of one of the host's devices. Throws Unsupported.
   int own_index(int index) const;
   std::vector<Device*> open(const Job& job, const std::vector<int>& indices, Share& share);
@@ -44,7 +53,7 @@ class JobRunner {
 
   Announce announce_;
   Inventory inventory_;
-  std::unique_ptr<Backend> backend_;
+  std::shared_ptr<Backend> backend_;
   std::map<int, std::unique_ptr<Device>> opened_;
   std::unique_ptr<Communicator> communicator_;
   CoolDown cool_down_;

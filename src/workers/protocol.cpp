@@ -39,7 +39,9 @@ void json_fields(JsonFields& field, WorkerRequest& request) {
   field("backend", request.backend);
   field("simulated_devices", request.simulated_devices);
   field("device_list", request.device_list);
+  field("libtpu", request.libtpu);
   field.required("jobs", request.jobs);
+  field("placement", request.placement);
   field("heartbeat_folder", request.heartbeat_folder);
   field("reopens_devices", request.reopens_devices);
 }

@@ -25,9 +25,13 @@ struct WorkerRequest {
   int simulated_devices = 1;
   /// For ranks, as `--devices` gives it.
   std::string device_list;
+  /// The supervisor's values of `kLibtpuVariables`, which a launcher's ranks do not inherit.
+  Fields libtpu;
 
   /// One that all ranks run together, or several that are each for one rank.
   std::vector<Job> jobs;
+  /// Has a lone worker run a job for these ranks, each on a thread.
+  std::optional<Placement> placement;
   std::string heartbeat_folder;
   bool reopens_devices = false;
 };

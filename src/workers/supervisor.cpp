@@ -82,6 +82,9 @@ Placement Supervisor::start_ranks() {
 const Placement& Supervisor::place_ranks(const std::string& backend,
                                          const std::string& device_list) {
   start_request_ = {.backend = backend, .device_list = device_list};
+  for (const char* name : kLibtpuVariables) {
+    if (!variable(name).empty()) start_request_.libtpu.set(name, variable(name));
+  }
   return placement_ = start_ranks();
 }
 
@@ -127,14 +130,16 @@ std::vector<JobResult> Supervisor::run(const std::vector<Job>& jobs,
   const bool is_alone = kind_ == Kind::lone_worker;
   std::optional<WorkerReply> reply =
       ask({.jobs = jobs,
+           .placement = is_on_threads(job) ? std::optional(placement_) : std::nullopt,
            .heartbeat_folder = heartbeats_.path(),
            .reopens_devices = std::exchange(reopens_devices_, false)},
           is_alone ? WorkerProcess::Timeouts{kStartSeconds, job.timeout}
                    : WorkerProcess::Timeouts{job.timeout});
+  const auto rank = is_on_threads(job) ? std::nullopt : std::optional(job.rank);
   std::vector<JobResult> results =
       reply ? std::move(reply->results)
             : results_of_fault(
-                  jobs, is_alone ? blame_lone_worker(job.timeout, job.rank) : blame_ranks(job));
+                  jobs, is_alone ? blame_lone_worker(job.timeout, rank) : blame_ranks(job));
 
   // A device's errors are often sticky. A launcher's ranks stay until the record is safe.
   const auto is_error = [](const JobResult& each) { return each.record.status == Status::error; };
@@ -150,11 +155,13 @@ bool Supervisor::sees_fault() const {
          std::ranges::any_of(processes_, &ProcessId::is_gone);
 }
 
-Blame Supervisor::blame_lone_worker(double timeout, int rank) {
+Blame Supervisor::blame_lone_worker(double timeout, std::optional<int> rank) {
   const Process::Exit exit =
       child_->stop(child_->has_closed() ? kSecondsForWorkerToLeave : 0, /*quietly=*/false);
   const std::string phase = child_->phase();
-  const std::string who = fmt::format("the worker (host {}, rank {})", host::name(), rank);
+  const std::string who =
+      fmt::format("the worker (host {}, {})", host::name(),
+                  rank ? fmt::format("rank {}", *rank) : "all ranks");
   Blame blame{.failure = {exit.was_forced ? FailureKind::hang : FailureKind::crash}};
   blame.reason = exit.was_forced
                      ? fmt::format("hang: {} passed its timeout of {} s in phase '{}', and {}", who,
@@ -229,7 +236,7 @@ std::vector<JobResult> Supervisor::results_of_fault(const std::vector<Job>& jobs
       blame.verdict == Blame::Verdict::fault ? std::optional(blame.failure) : std::nullopt;
   std::vector<JobResult> results;
   for (const Job& job : jobs) {
-    if (kind_ == Kind::lone_worker) {
+    if (kind_ == Kind::lone_worker && !is_on_threads(job)) {
       results.push_back({record_without_outcome(job, inventory_, failure, blame.reason)});
     } else if (!failure || job.kind == Job::Kind::together ||
                std::ranges::count(blame.failure.suspects, job.rank) > 0) {

@@ -25,6 +25,8 @@ class Supervisor {
   const Inventory& inventory() const { return inventory_; }
   /// Has every rank load the back end and take a device. Throws UsageError.
   const Placement& place_ranks(const std::string& backend, const std::string& device_list);
+  /// From now on a lone worker runs the jobs of all those ranks, each on a thread.
+  void play_ranks(const Placement& placement) { placement_ = placement; }
   /// A launcher's ranks keep their heartbeats there, since it is the folder that hosts may share.
   void use_run_folder(const std::string& path);
 
@@ -44,6 +46,10 @@ class Supervisor {
   enum class Kind { lone_worker, local_ranks, launched_ranks };
 
   void launch();
+  bool is_on_threads(const Job& job) const {
+    return kind_ == Kind::lone_worker && job.kind == Job::Kind::together &&
+           !placement_.places.empty();
+  }
   std::optional<WorkerReply> ask(const WorkerRequest& request, WorkerProcess::Timeouts timeouts);
   Inventory start_lone_worker();
   Placement start_ranks();
@@ -52,7 +58,7 @@ class Supervisor {
 
   bool sees_fault() const;
   /// These two say why no reply came.
-  Blame blame_lone_worker(double timeout, int rank);
+  Blame blame_lone_worker(double timeout, std::optional<int> rank);
   Blame blame_ranks(const Job& job);
   /// Settles a `vanished` by how the child ends.
   void explain_vanishing(Blame& blame);

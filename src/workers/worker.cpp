@@ -56,7 +56,12 @@ class Worker {
   void serve() try {
     for (std::string line; !(line = next_request()).empty();) {
       const auto request = from_json<WorkerRequest>(line, "the supervisor's message");
-      send(request.jobs.empty() ? start(request) : run_jobs(request));
+      if (request.placement) {
+        runner_->run_on_threads(request.jobs.front(), *request.placement,
+                                [&](JobResult result) { send({.results = {std::move(result)}}); });
+      } else {
+        send(request.jobs.empty() ? start(request) : run_jobs(request));
+      }
     }
     if (is_alone() && !runner_)
       throw UsageError("'worker' is for accelbench's own use; see 'accelbench run --help'");
@@ -128,6 +133,8 @@ class Worker {
   WorkerReply start(const WorkerRequest& request) {
     if (is_alone()) return {.inventory = load_backend(request.backend, request.simulated_devices)};
     watchdog_.begin(kStarting, kStartSeconds, Watchdog::kLingerSeconds, "");
+    for (const auto& [name, value] : request.libtpu)
+      setenv(name.c_str(), to_text(value).c_str(), /*replace=*/0);
     const DeviceList devices(request.device_list);
     HostReport seen = HostReport::of_this_host({});
     limit_threads();
@@ -150,7 +157,7 @@ class Worker {
     if (reply.placement) {
       placement_ = *reply.placement;
       world_->set_places(placement_.places);
-      runner_->take_place(placement_, world_->rank());
+      runner_->take_place(placement_, *world_);
     }
     return reply;
   }

@@ -94,6 +94,8 @@ void WorkerPool::prepare_for(const Plan& plan) {
   if (is_launchers_ || placement_.places.size() == 1 ||
       std::ranges::none_of(plan.cases, needs_ranks))
     return;
+  // One process holds all of a host's TPUs.
+  if (plan.backend == "pjrt") return worker_->play_ranks(placement_);
   ranks_ = std::make_unique<Supervisor>(static_cast<int>(placement_.places.size()));
   placement_.hosts.front().inventory.libraries =
       ranks_->place_ranks(plan.backend, device_list_).hosts.front().inventory.libraries;

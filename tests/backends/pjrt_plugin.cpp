@@ -141,6 +141,7 @@ PJRT_Error* upload(PJRT_Client_BufferFromHostBuffer_Args* args) {
     if (has_fault("flip") && bytes->size() > kPage) (*bytes)[kPage] ^= 1;
     return !has_fault("link");
   });
+  if (args->host_buffer_semantics == PJRT_HostBufferSemantics_kImmutableOnlyDuringCall) ready.wait();
   args->buffer = new PJRT_Buffer{
       {}, args->device->description.id, args->type == PJRT_Buffer_Type_U32, bytes, ready};
   args->done_with_host_buffer = new PJRT_Event{{}, ready};

@@ -10,8 +10,6 @@ namespace accelbench::conformance {
 /// The back end under test, and its first device.
 Backend& backend();
 Device& device();
-/// Whether it has only host copies and the kernel benchmarks' forward ops, as pjrt does.
-bool is_forward_only();
 /// The launcher's ranks, each on its first device, or else this process alone.
 ranks::Group& group();
 

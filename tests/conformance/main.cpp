@@ -16,11 +16,7 @@ namespace accelbench::conformance {
 namespace {
 
 constexpr int kSkipped = 77;
-constexpr const char* kForwardOnlyTests =
-    "Copy/Op.*:Gemm/Op.*:RmsNorm/Op.*:Activate/Op.*:Attention/Op.*:Synthesize.*:Digest.*:"
-    "HostCopies.*:Streams.*:Timer.*:Hold.*";
 
-bool forward_only = false;
 std::unique_ptr<Backend> loaded;
 std::unique_ptr<Device> first_device;
 std::unique_ptr<ranks::Group> all_ranks;
@@ -38,12 +34,13 @@ bool load(const std::string& name) {
   if (group().largest({std::ssize(neighbours) > devices ? 1.0 : 0.0}).front() > 0)
     loaded->allow_shared_devices(group().rank(), group().node_count() == 1);
   const int64_t place = std::ranges::find(neighbours, group().rank()) - neighbours.begin();
-  first_device = loaded->open(static_cast<int>(place % devices));
+  const auto index = static_cast<int>(place % devices);
+  if (group().size() > 1) loaded->join(group(), index);
+  first_device = loaded->open(index);
   fmt::print("Testing the {} back end on {}\n", name, first_device->info().name);
-  forward_only = name == "pjrt";
-  if (forward_only && testing::GTEST_FLAG(filter) == "*") {
-    fmt::print("Only its host copies and the kernel benchmarks' forward ops are tested\n");
-    testing::GTEST_FLAG(filter) = kForwardOnlyTests;
+  if (name == "pjrt" && testing::GTEST_FLAG(filter) == "*") {
+    fmt::print("It lacks the ops of expert parallelism, which are not tested\n");
+    testing::GTEST_FLAG(filter) = "-*Expert*:RanksOfAHost.*";
   }
   return true;
 }
@@ -54,9 +51,9 @@ int run(const std::vector<std::string>& candidates) {
                   ? ranks::join(*launcher, host::name(), std::make_shared<ranks::ProcessState>())
                   : std::make_unique<ranks::Group>();
   const int status = std::ranges::any_of(candidates, load) ? RUN_ALL_TESTS() : kSkipped;
-  all_ranks.reset();
   first_device.reset();
   loaded.reset();
+  all_ranks.reset();
   return status;
 }
 
@@ -64,7 +61,6 @@ int run(const std::vector<std::string>& candidates) {
 
 Backend& backend() { return *loaded; }
 Device& device() { return *first_device; }
-bool is_forward_only() { return forward_only; }
 ranks::Group& group() { return *all_ranks; }
 
 }  // namespace accelbench::conformance

@@ -156,17 +156,9 @@ std::vector<OpCase> attention_cases() {
 class Op : public testing::TestWithParam<OpCase> {};
 
 TEST_P(Op, MatchesTheReferenceWhenReplayed) {
-  std::vector<ops::Op> ops = GetParam().ops;
-  if (is_forward_only()) {
-    ops.resize(1);
-    if (auto* attention = std::get_if<ops::Attention>(&ops[0])) {
-      if (GetParam().ops.size() > 1) GTEST_SKIP() << "the back end has no backward pass";
-      attention->for_backward = false;
-    }
-  }
   std::optional<OpSequence> sequence;
   try {
-    sequence.emplace(device(), ops, 2);
+    sequence.emplace(device(), GetParam().ops, 2);
   } catch (const Unsupported& problem) {
     if (GetParam().optional) GTEST_SKIP() << problem.what();
     FAIL() << "unsupported: " << problem.what();

@@ -3,18 +3,23 @@
 #include <fmt/core.h>
 
 #include "backends/pjrt/buffer.hpp"
+#include "backends/pjrt/kernels.hpp"
 #include "backends/pjrt/stream.hpp"
 #include "core/error.hpp"
 #include "core/units.hpp"
 #include "device/communicator.hpp"
 #include "device/loader.hpp"
+#include "os/machine.hpp"
 
 namespace accelbench::pjrt {
 namespace {
 
 constexpr const char* kNoSharing = "the pjrt back end shares no memory between processes";
 
-class PjrtDevice final : public Device {
+/// A detail of a device whose `pin` leaves memory as it is: the reason.
+constexpr const char* kNoPinning = "no_pinned_memory";
+
+class PjrtDevice final : public Device, graph::Compiler {
  public:
   PjrtDevice(Target target, DeviceInfo info) : target_(std::move(target)), info_(std::move(info)) {}
 
@@ -30,7 +35,8 @@ class PjrtDevice final : public Device {
     return std::make_unique<PjrtBuffer>(target_, bytes);
   }
   std::unique_ptr<Pin> pin(std::byte* memory, int64_t bytes) override {
-    return target_.client->pin(memory, bytes);
+    return info_.details.find(kNoPinning) != nullptr ? std::make_unique<Pin>()
+                                                     : target_.client->pin(memory, bytes);
   }
   std::unique_ptr<Stream> create_stream() override {
     return std::make_unique<PjrtStream>(target_.api());
@@ -40,17 +46,24 @@ class PjrtDevice final : public Device {
   void connect(Device& /*peer*/) override {
     throw Unsupported("the pjrt back end has no copies between devices");
   }
-  std::unique_ptr<Communicator> create_communicator(Exchange& /*ranks*/,
-                                                    double /*deadline*/) override {
-    throw Unsupported("the pjrt back end has no collectives");
+  std::unique_ptr<Communicator> create_communicator(Exchange& ranks, double /*deadline*/) override {
+    return communicator_for(target_, ranks);
   }
   std::string export_buffer(Buffer& /*buffer*/) override { throw Unsupported(kNoSharing); }
   std::unique_ptr<Buffer> open_buffer(const std::string& /*exported*/) override {
     throw Unsupported(kNoSharing);
   }
   std::shared_ptr<Sensors> sensors() override { throw Unsupported("PJRT gives no sensors"); }
+  graph::Compiler* compiler() override { return this; }
 
  private:
+  graph::Fusion find_fusion(const graph::Graph& /*graph*/, graph::Range /*nodes*/) const override {
+    return {};
+  }
+  std::unique_ptr<graph::Executable> compile(const graph::Graph& graph,
+                                             graph::CollectiveStream* collectives) override {
+    return compile_whole(*this, target_, graph, collectives);
+  }
   std::unique_ptr<Kernel> plan(const ops::Op& op) override { return kernel_for(target_, op); }
 
   Target target_;
@@ -64,6 +77,18 @@ class PjrtBackend final : public Backend {
     if (targets_.empty()) throw Unsupported(file + " finds no device");
     for (const Target& target : targets_)
       devices_.push_back(target.describe(static_cast<int>(devices_.size())));
+    try {
+      const Pages page(1, PageSize::ordinary);
+      client_->pin(page.data(), page.bytes());
+    } catch (const std::runtime_error& problem) {
+      for (DeviceInfo& device : devices_) device.details.set(kNoPinning, problem.what());
+    }
+  }
+
+  /// A TPU's client finds the rest of its slice by itself, and a CPU's can have no others.
+  void join(Exchange& ranks, int index) override {
+    if (client_->is_gpu())
+      targets_.at(index) = std::make_shared<Client>(client_->api(), ranks, index)->targets().at(0);
   }
 
   const std::vector<DeviceInfo>& devices() const override { return devices_; }

@@ -6,9 +6,12 @@
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
+#include <numeric>
 #include <optional>
 #include <span>
 
+#include "backends/pjrt/key_value_store.hpp"
+#include "backends/pjrt/program.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "core/units.hpp"
@@ -94,6 +97,14 @@ bool is_cuda_plugin(const Api& api) {
                              });
 }
 
+PJRT_NamedValue option_named(std::string_view name, PJRT_NamedValue_Type type) {
+  return {.struct_size = PJRT_NamedValue_STRUCT_SIZE,
+          .name = name.data(),
+          .name_size = name.size(),
+          .type = type,
+          .value_size = 1};
+}
+
 PJRT_DeviceDescription* description_of(const Api& api, PJRT_Device* device) {
   return ACCELBENCH_PJRT(api, PJRT_Device_GetDescription, .device = device).device_description;
 }
@@ -138,7 +149,8 @@ std::exception_ptr Api::exception_for(const char* what, PJRT_Error* error) const
     return std::make_exception_ptr(DoesNotFit(message));
   if (kind.code == PJRT_Error_Code_UNIMPLEMENTED)
     return std::make_exception_ptr(Unsupported(message));
-  return std::make_exception_ptr(DeviceError(message));
+  return communicates_ ? std::make_exception_ptr(CommunicationError(message))
+                       : std::make_exception_ptr(DeviceError(message));
 }
 
 void Api::refuse_absent(const char* name) {
@@ -202,25 +214,46 @@ DeviceInfo Target::describe(int index) const {
                       {"cache_size_assumed", has_cache}}};
 }
 
-Client::Client(const Api& api) : api_(api) {
-  // XLA's CUDA plug-in would take three quarters of every card at once. Others refuse the option.
-  constexpr std::string_view kPreallocate = "preallocate";
-  PJRT_NamedValue option{.struct_size = PJRT_NamedValue_STRUCT_SIZE,
-                         .name = kPreallocate.data(),
-                         .name_size = kPreallocate.size(),
-                         .type = PJRT_NamedValue_kBool};
-  option.bool_value = false;
-  option.value_size = 1;
-  handle_ = ACCELBENCH_PJRT(api, PJRT_Client_Create, .create_options = &option,
-                            .num_options = is_cuda_plugin(api) ? 1U : 0U)
-                .client;
+Client::Client(const Api& api) : api_(api) { create({}); }
+
+Client::Client(const Api& api, Exchange& ranks, int index)
+    : api_(api), store_(std::make_unique<KeyValueStore>(ranks.subset(0))) {
+  const int64_t visible = index;
+  std::vector options{option_named("node_id", PJRT_NamedValue_kInt64),
+                      option_named("num_nodes", PJRT_NamedValue_kInt64),
+                      option_named("visible_devices", PJRT_NamedValue_kInt64List)};
+  options[0].int64_value = ranks.rank();
+  options[1].int64_value = ranks.size();
+  options[2].int64_array_value = &visible;
+  std::vector<int> everyone(ranks.size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  store_->serve_while(everyone, [&] { create(options); });
 }
 
-Client::~Client() { ACCELBENCH_PJRT_RELEASE(api_, PJRT_Client_Destroy, .client = handle_); }
-
-std::string Client::platform() const {
+void Client::create(std::vector<PJRT_NamedValue> options) {
+  // XLA's CUDA plug-in would take three quarters of every card at once, and never more. Others
+  // refuse these options.
+  if (is_cuda_plugin(api_)) {
+    options.emplace_back(option_named("preallocate", PJRT_NamedValue_kBool)).bool_value = false;
+    options.emplace_back(option_named("memory_fraction", PJRT_NamedValue_kFloat)).float_value = 0.94F;
+  }
+  PJRT_Client_Create_Args args{.struct_size = PJRT_Client_Create_Args_STRUCT_SIZE,
+                               .create_options = options.data(),
+                               .num_options = options.size()};
+  if (store_) store_->offer_to(args);
+  handle_ = api_.call("PJRT_Client_Create", &PJRT_Api::PJRT_Client_Create, args).client;
+  programs_ = std::make_unique<Programs>();
   const auto named = ACCELBENCH_PJRT(api_, PJRT_Client_PlatformName, .client = handle_);
-  return {named.platform_name, named.platform_name_size};
+  platform_.assign(named.platform_name, named.platform_name_size);
+}
+
+Client::~Client() {
+  programs_.reset();
+  ACCELBENCH_PJRT_RELEASE(api_, PJRT_Client_Destroy, .client = handle_);
+}
+
+bool Client::reaches_other_processes() const {
+  return ACCELBENCH_PJRT(api_, PJRT_Client_Devices, .client = handle_).num_devices > targets().size();
 }
 
 std::vector<LibraryInfo> Client::libraries() const {

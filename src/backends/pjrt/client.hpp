@@ -50,6 +50,13 @@ class Api {
     if (table_->*function != nullptr) discard((table_->*function)(&args));
   }
 
+  /// The same, except that a failure is a CommunicationError.
+  Api for_collectives() const {
+    Api other = *this;
+    other.communicates_ = true;
+    return other;
+  }
+
   /// Takes the error. It becomes DoesNotFit, Unsupported or DeviceError, in one line.
   std::exception_ptr exception_for(const char* what, PJRT_Error* error) const;
 
@@ -58,6 +65,7 @@ class Api {
   void discard(PJRT_Error* error) const;
 
   const PJRT_Api* table_;
+  bool communicates_ = false;
 };
 
 /// The end of a transfer or an execution. It waits for that before it is destroyed.
@@ -85,6 +93,8 @@ using Completions = std::vector<std::shared_ptr<Completion>>;
 void wait_for(const Completions& work);
 
 class Client;
+class KeyValueStore;
+class Programs;
 
 /// One device of a client.
 struct Target {
@@ -103,22 +113,35 @@ struct Target {
 class Client : public Handle, public std::enable_shared_from_this<Client> {
  public:
   explicit Client(const Api& api);
+  /// Collective. Only that GPU is its own, and it reaches those of the other ranks.
+  Client(const Api& api, Exchange& ranks, int index);
   ~Client() override;
 
   const Api& api() const { return api_; }
   PJRT_Client* handle() const { return handle_; }
   /// Such as "tpu" or "cuda".
-  std::string platform() const;
-  bool is_tpu() const { return platform() == "tpu"; }
+  const std::string& platform() const { return platform_; }
+  bool is_tpu() const { return platform_ == "tpu"; }
+  bool is_gpu() const { return platform_ == "cuda" || platform_ == "rocm"; }
+  /// Whether it knows of devices that are not its own.
+  bool reaches_other_processes() const;
+  /// Null unless it was made with other ranks.
+  KeyValueStore* store() const { return store_.get(); }
+  Programs& programs() const { return *programs_; }
   std::vector<LibraryInfo> libraries() const;
   std::vector<Target> targets() const;
 
-  /// `memory` starts on a page.
+  /// `memory` starts on a page. Throws Unsupported.
   std::unique_ptr<Pin> pin(std::byte* memory, int64_t bytes) const;
 
  private:
+  void create(std::vector<PJRT_NamedValue> options);
+
   Api api_;
+  std::unique_ptr<KeyValueStore> store_;
+  std::unique_ptr<Programs> programs_;
   PJRT_Client* handle_ = nullptr;
+  std::string platform_;
 };
 
 }  // namespace accelbench::pjrt

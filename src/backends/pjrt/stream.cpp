@@ -14,15 +14,17 @@ namespace {
 constexpr size_t kMostInFlight = 16;
 
 struct PjrtEvent final : Event {
-  void wait() override {
-    for (const auto& work : std::exchange(awaited, {}))
-      passed_at = std::max(passed_at, work->wait());
-  }
+  void wait() override { wait_for(awaited); }
   double seconds_since(const Event& earlier) const override {
-    return passed_at - static_cast<const PjrtEvent&>(earlier).passed_at;
+    return passed_at() - static_cast<const PjrtEvent&>(earlier).passed_at();
+  }
+  double passed_at() const {
+    double latest = recorded_at;
+    for (const auto& work : awaited) latest = std::max(latest, work->wait());
+    return latest;
   }
 
-  double passed_at = 0;
+  double recorded_at = 0;
   Completions awaited;
 };
 
@@ -81,8 +83,13 @@ void PjrtStream::download(std::byte* to, View from, int64_t bytes, CopyEngine en
       {to, to + bytes, true}));
 }
 
-void PjrtStream::copy(View /*to*/, View /*from*/, int64_t /*bytes*/, CopyEngine /*engine*/) {
-  throw Unsupported("the pjrt back end copies only between the host and a device");
+void PjrtStream::copy(View to, View from, int64_t bytes, CopyEngine /*engine*/) {
+  enqueue([=](PjrtStream& /*stream*/) {
+    for (PjrtBuffer::Piece piece : PjrtBuffer::of(from).pieces_in(from.offset, bytes)) {
+      piece.first += to.offset - from.offset;
+      PjrtBuffer::of(to).put(piece);
+    }
+  });
 }
 
 void PjrtStream::fill(View to, uint8_t value, int64_t bytes) {
@@ -101,7 +108,7 @@ void PjrtStream::record(Event& event) {
     point.awaited.clear();
     for (const Flight& flight : stream.in_flight_)
       point.awaited.insert(point.awaited.end(), flight.work.begin(), flight.work.end());
-    point.passed_at = host_seconds();
+    point.recorded_at = host_seconds();
   });
 }
 

@@ -23,6 +23,7 @@ class PjrtStream final : public Stream {
 
   void upload(View to, const std::byte* from, int64_t bytes, CopyEngine engine) override;
   void download(std::byte* to, View from, int64_t bytes, CopyEngine engine) override;
+  /// It moves no data: both ranges then show the same arrays.
   void copy(View to, View from, int64_t bytes, CopyEngine engine) override;
   void fill(View to, uint8_t value, int64_t bytes) override;
   void pause(double seconds) override;
@@ -68,8 +69,5 @@ class PjrtStream final : public Stream {
   std::optional<std::vector<Step>> captured_;
   bool hold_expired_ = false;
 };
-
-/// Compiles the op for such a stream. Throws Unsupported, with the reason.
-std::unique_ptr<Kernel> kernel_for(const Target& target, const ops::Op& op);
 
 }  // namespace accelbench::pjrt

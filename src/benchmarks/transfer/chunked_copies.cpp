@@ -85,7 +85,7 @@ class StagedPipeline final : public ChunkPipeline {
       : lane_(lane),
         to_device_(lane.route().from == nullptr),
         ring_(Endpoint::on_host(lane.route().device(), kChunksInRing * largest_chunk,
-                                {.pinned = true, .placement = host::NumaPlacement::local})),
+                                {.pinned = why_unpinned(lane.route().device()).empty()})),
         stream_(lane.route().device().create_stream()) {
     for (auto& event : device_done_) event = lane.route().device().create_event();
   }
@@ -230,6 +230,8 @@ class ChunkedCopies final : public CopyStrategy {
                   {"threads", int64_t{setting_.threads}},
                   {"settings_timed", settings_timed_}};
     if (staged_) chosen.set("host_stores", setting_.streaming_stores ? "streaming" : "cached");
+    if (staged_ && !why_unpinned(lanes_.front()->route().device()).empty())
+      chosen.set("staging", "pageable");
     return chosen;
   }
 

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "bench/memory_check.hpp"
+#include "core/error.hpp"
 #include "core/text.hpp"
 #include "device/digester.hpp"
 #include "host/cache.hpp"
@@ -79,6 +80,7 @@ class HostEndpoint final : public Endpoint {
       : locality_(locality_of(near)),
         memory_(bytes, kind.pinned ? PageSize::huge : PageSize::ordinary, kind.placement,
                 locality_) {
+    if (kind.pinned && !why_unpinned(near).empty()) throw Unsupported(why_unpinned(near));
     // The first write places the pages. The threads that make it inherit this one's binding.
     ThreadTeam(1).run([&](int /*member*/) {
       host::Topology::of_this_host().bind_this_thread(locality_);
@@ -133,6 +135,11 @@ class HostEndpoint final : public Endpoint {
 };
 
 }  // namespace
+
+std::string why_unpinned(const Device& device) {
+  const Value* reason = device.info().details.find("no_pinned_memory");
+  return reason != nullptr ? to_text(*reason) : "";
+}
 
 host::Locality locality_of(const Device& device) {
   const host::Topology& topology = host::Topology::of_this_host();

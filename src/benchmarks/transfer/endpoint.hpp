@@ -17,6 +17,8 @@ struct HostMemoryKind {
 };
 
 host::Locality locality_of(const Device& device);
+/// Why `Device::pin` leaves memory pageable on this device; empty if it does not.
+std::string why_unpinned(const Device& device);
 
 /// One end of a copy. Its methods are for set-up and checks, and all block.
 class Endpoint : public Handle {

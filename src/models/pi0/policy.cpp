@@ -107,6 +107,7 @@ Policy::Policy(Device& device, const LoadedModel& loaded, Path path)
     step_starts_.push_back(
         graph().next_reader(graph().named("features", step), step_starts_.back()));
   step_starts_.push_back(graph().nodes.size());
+  executable_->cut_at(step_starts_);
   for (auto& mark : marks_) mark = device.create_event();
   poison();
 }
