@@ -87,7 +87,7 @@ std::vector<std::vector<float>> FusedCalls::run(const std::string& input_name,
 }
 
 void Fusion::SetUp() {
-  if (device().info().is_host || device().info().details.find("platform") != nullptr) GTEST_SKIP() << "the back end has no fusions";
+  if (device().info().is_host || is_pjrt()) GTEST_SKIP() << "the back end has no fusions";
   GetParam().build(calls_);
   graph_ = graph_of(calls_.calls());
   const graph::Fusion fusion = fusion_of(graph_);

@@ -17,6 +17,7 @@ class Copies : public testing::TestWithParam<CopyEngine> {};
 
 TEST_P(Copies, MoveExactlyTheBytesAskedForAtAnyAlignment) {
   constexpr int64_t kRoom = 80'000;
+  if (is_pjrt() && GetParam() == CopyEngine::kernel) GTEST_SKIP() << "PJRT has no such engine";
   const Pages host(2 * kRoom, PageSize::ordinary);
   const auto pin = device().pin(host.data(), host.bytes());
   std::byte* sent = host.data();

@@ -130,7 +130,6 @@ Tensor Trace::read(View place, const Shape& shape) {
 
 void Trace::write(View place, const Tensor& value) {
   memory_[place.buffer].put({place.offset, value.shape.bytes(), {value, true}});
-  latest_ = value;
 }
 
 Tensor Trace::read(View place, const Shape& shape, ops::Rows rows) {
@@ -179,7 +178,7 @@ Tensor Trace::hidden_zero(Element element) {
 }
 
 void Trace::set_apart(View place, const Shape& shape) {
-  const Tensor apart = barrier({read(place, shape), latest_}).front();
+  const Tensor apart = barrier({read(place, shape)}).front();
   Stretches<Content>& memory = memory_[place.buffer];
   for (const auto& piece : memory.in(place.offset, shape.bytes())) {
     memory.put(

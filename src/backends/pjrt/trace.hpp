@@ -67,7 +67,7 @@ class Trace {
   std::vector<Region> regions_of(View place, Element element, int64_t count) const;
   /// A zero that the compiler cannot see.
   Tensor hidden_zero(Element element);
-  /// What is made of these bytes from now on is made after all that has been written, and afresh.
+  /// What is made of these bytes from now on is made afresh, and not kept from earlier.
   void set_apart(View place, const Shape& shape);
 
   /// Whatever has been written there at the end is a result.
@@ -89,7 +89,6 @@ class Trace {
   std::map<Buffer*, Stretches<Content>> memory_;
   std::vector<Region> parameters_;
   std::vector<std::pair<View, int64_t>> kept_;
-  Tensor latest_;
 };
 
 }  // namespace accelbench::pjrt

@@ -43,8 +43,13 @@ Layout layout_of_state(const graph::Graph& graph) {
   return layout;
 }
 
-/// Whether a node does again what an earlier one did, as training does to save memory.
+/// Whether an op does again some of what an earlier one did with its first operand. Training does
+/// so to save memory, and the compiler would undo that.
 bool recomputes(const Node& node, std::span<const Node> earlier) {
+  if (node.as<ops::ActivateBackward>() != nullptr || node.as<ops::RmsNormBackward>() != nullptr ||
+      node.as<ops::LayerNormBackward>() != nullptr)
+    return true;
+  if (node.tensors.front().strides) return false;
   return std::ranges::any_of(earlier, [&](const Node& other) {
     return other.tensors.front() == node.tensors.front() && !node.writes(0) && other.op() != nullptr &&
            *other.op() == *node.op() && other.tensors.size() > 1 &&
@@ -124,10 +129,13 @@ class WholeGraph final : public graph::Executable {
       if (own != nullptr && !own->lasts && own->life.first == index && tensor.strides)
         trace.write(extent.place, trace.hlo().full(extent.shape, 0));
     }
-    const Region first = region_of(node.tensors.front());
+    Region first = region_of(node.tensors.front());
     if (node.op() == nullptr) return trace.write(first.place, trace.hlo().full(first.shape, 0));
-    if (!node.tensors.front().strides && recomputes(node, graph_.nodes_in({nodes.first, index})))
+    if (recomputes(node, graph_.nodes_in({nodes.first, index}))) {
+      // A gate is the left half of its matrix.
+      first.shape.sizes[1] = node.tensors.front().row_strides().stride;
       trace.set_apart(first.place, first.shape);
+    }
     lower(*node.op(), node.places(), *target_.client, trace);
   }
 
