@@ -27,7 +27,6 @@ benchmarks:
     params: {size: 1GiB}
   - name: kernel.launch
     only: accelerator
-    optional: true # pjrt has no such kernel
     params: {path: [round_trip, graph]}
   - name: kernel.gemm
     only: accelerator
@@ -47,7 +46,7 @@ benchmarks:
     params: {shape: [llama, gemma-prefix]}
   - name: pi0.infer
     only: accelerator
-    optional: true # a small card lacks the memory, and pjrt the ops
+    optional: true # a small card lacks the memory
   - name: soak
     only: accelerator
     optional: true # a small card lacks the memory

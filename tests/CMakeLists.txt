@@ -21,11 +21,11 @@ if(TARGET plugin-pjrt)
   target_include_directories(pjrt-test-plugin PRIVATE ../src)
   target_compile_options(pjrt-test-plugin PRIVATE -O1)
   set_target_properties(pjrt-test-plugin PROPERTIES PREFIX "")
-  # The test plug-in has no compiler, so it cannot run the arithmetic.
+  # The test plug-in has no compiler, so cli/test_xla.py runs the arithmetic.
   add_test(NAME conformance-pjrt COMMAND accelbench-conformance pjrt --gtest_brief=1
-           --gtest_filter=Copy/Op.*:Digest.OfBytes*:Synthesize.*:HostCopies.*:Streams.*:Timer.*:Hold.*)
+           --gtest_filter=Digest.OfBytes*:Synthesize.*:HostCopies.*:Streams.*:Timer.*:Hold.*)
   set_tests_properties(conformance-pjrt PROPERTIES
-    ENVIRONMENT "ACCELBENCH_PJRT_PLUGIN=$<TARGET_FILE:pjrt-test-plugin>")
+    ENVIRONMENT "ACCELBENCH_PJRT_PLUGIN=$<TARGET_FILE:pjrt-test-plugin>;XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}")
 endif()
 
 add_dependencies(accelbench-tests plugins)

@@ -169,6 +169,21 @@ fetch_pjrt_header() {
   rm -rf "$scratch"
 }
 
+# XLA's own CPU plug-in, which build_tools/pjrt_wheels in openxla/xla makes. The tests run it, so it is pinned.
+fetch_xla() {
+  local plugin=build/pjrt/lib/xla_cpu_pjrt.so scratch
+  local pinned='xla-cpu-pjrt==0.0.1 --hash=sha256:55837b6b7b47daa717f2d9a5a03563ea0ceaa338d06a81a1e2d3f060d960decc'
+  if [[ -f $plugin || ! -f build/pjrt/include/pjrt_c_api.h || $(uname -m) != x86_64 ]]; then return; fi
+  scratch=$(mktemp -d)
+  echo "$pinned" >"$scratch/pinned"
+  if download_wheel "--requirement=$scratch/pinned" "$scratch" && python3 -m zipfile --extract "$scratch"/*.whl "$scratch"; then
+    install -D "$scratch/xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so" "$plugin"
+  else
+    echo "Could not fetch XLA's CPU plug-in; the tests that need it will be skipped."
+  fi
+  rm -rf "$scratch"
+}
+
 # The report's tests skip without a browser. Ubuntu's package is a snap, which is not worth pulling in.
 install_browser() {
   if is_debian && grep -qx 'ID=debian' /etc/os-release && ! command -v chromium >/dev/null; then
@@ -234,6 +249,7 @@ fi
 if [[ $goal == test ]]; then install_browser && install_test_helpers; fi
 if [[ -n $nvcc ]]; then fetch_cuda_headers; fi
 fetch_pjrt_header
+if [[ $goal == test ]]; then fetch_xla; fi
 if [[ $goal == lint && ! -x build/linters/bin/mypy ]]; then
   python3 -m venv build/linters
   build/linters/bin/pip install --quiet ruff==0.14.0 mypy==1.18.2

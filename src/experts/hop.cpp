@@ -167,10 +167,48 @@ class MessageHop final : public Hop {
   std::unique_ptr<Event> counted_;
 };
 
+/// A hop whose sizes do not depend on the routes, as a compiler of whole programs needs. The host
+/// reads nothing, and the padding travels too.
+class DenseHop final : public Hop {
+ public:
+  DenseHop(Device& device, Stream& stream, const HopPlan& plan, const Links& links)
+      : Hop(device, stream, plan, links), communicator_(*links.communicator) {}
+
+  std::vector<Phase> dispatch() override {
+    return {[this](const HopRows& rows) {
+      route(rows);
+      scatter(rows, parts_of(plan().outbox));
+      swap(own(plan().signal_buffer).at(plan().signal_layout.posted_by(0)), plan().counts);
+      swap(own(plan().inbox), plan().outbox);
+    }};
+  }
+
+  std::vector<Phase> combine() override {
+    return {[this](const HopRows& rows) {
+      swap(own(plan().returned), plan().expert_outputs);
+      gather(rows, parts_of(plan().returned));
+    }};
+  }
+
+ private:
+  std::vector<View> parts_of(Region region) const {
+    std::vector<View> parts(plan().hop.members);
+    for (int64_t member = 0; member < std::ssize(parts); ++member)
+      parts[member] = own(region).at(member * region.bytes / std::ssize(parts));
+    return parts;
+  }
+  void swap(View to, Region from) const {
+    communicator_.all_to_all(stream(), to, own(from), from.bytes / plan().hop.members);
+  }
+
+  Communicator& communicator_;
+};
+
 }  // namespace
 
 std::unique_ptr<Hop> Hop::make(Device& device, Stream& stream, const HopPlan& plan,
                                const Links& links, double deadline) {
+  if (plan.is_dense) return std::make_unique<DenseHop>(device, stream, plan, links);
   if (plan.hop.staged) return std::make_unique<MessageHop>(device, stream, plan, links);
   return std::make_unique<PeerHop>(device, stream, plan, links, deadline);
 }

@@ -38,7 +38,7 @@ using Phase = std::function<void(const HopRows&)>;
 /// One rank's side of a hop. A new transport is a new subclass.
 class Hop : public Handle {
  public:
-  /// By messages if the plan is staged, and otherwise over peer memory.
+  /// Of the kind that the plan is for.
   static std::unique_ptr<Hop> make(Device& device, Stream& stream, const HopPlan& plan,
                                    const Links& links, double deadline);
 

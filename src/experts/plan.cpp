@@ -13,21 +13,25 @@ struct Members {
   int count;
 };
 
-HopPlan plan_hop(ops::Hop hop, Members members, int rank, int most_rows, int64_t& arena_bytes) {
+HopPlan plan_hop(ops::Hop hop, Members members, int rank, int most_rows, int64_t& arena_bytes,
+                 bool is_dense = false) {
   const ops::RowFormat& format = hop.format;
   hop.members = members.count;
   HopPlan plan{
       .own = (rank - members.first) / members.step,
       .signal_layout = {members.count, format.by_expert ? hop.experts_each : members.count},
       .rows_from_each =
-          int64_t{most_rows} * (format.by_expert ? std::min(format.topk, hop.experts_each) : 1)};
+          int64_t{most_rows} * (format.by_expert ? std::min(format.topk, hop.experts_each) : 1),
+      .is_dense = is_dense};
   for (int member = 0; member < members.count; ++member)
     plan.ranks.push_back(members.first + member * members.step);
 
-  const int64_t outbox_rows =
-      hop.staged ? int64_t{most_rows} * std::min(format.topk, hop.bins()) : 0;
-  hop.target_rows =
-      hop.staged ? outbox_rows : plan.rows_from_each * (format.by_expert ? 1 : members.count);
+  const int64_t outbox_rows = is_dense     ? plan.rows_from_each * members.count
+                              : hop.staged ? int64_t{most_rows} * std::min(format.topk, hop.bins())
+                                           : 0;
+  hop.target_rows = hop.staged
+                        ? outbox_rows
+                        : plan.rows_from_each * (format.by_expert || is_dense ? 1 : members.count);
   plan.hop = hop;
 
   const auto take = [&](int64_t bytes) {
@@ -52,7 +56,8 @@ RankPlan::RankPlan(const Shape& shape, const Transport& transport, int rank) {
                .staged = transport.first == Transport::Kind::messages,
                .multiprocessors = transport.multiprocessors};
   if (!shape.has_two_hops()) {
-    hops.push_back(plan_hop(hop, {0, 1, shape.ranks}, rank, shape.tokens, arena_bytes));
+    hops.push_back(plan_hop(hop, {0, 1, shape.ranks}, rank, shape.tokens, arena_bytes,
+                            transport.first == Transport::Kind::all_to_all));
     return;
   }
   // First to the rank in the same position on each node, then within the node.
@@ -71,13 +76,14 @@ RankPlan::RankPlan(const Shape& shape, const Transport& transport, int rank) {
 
 bool RankPlan::uses(Transport::Kind kind) const {
   return std::ranges::any_of(hops, [&](const HopPlan& plan) {
-    return plan.hop.staged == (kind == Transport::Kind::messages);
+    return (plan.hop.staged || plan.is_dense) == (kind == Transport::Kind::messages);
   });
 }
 
 bool RankPlan::reaches_other_ranks_memory() const {
-  return std::ranges::any_of(
-      hops, [](const HopPlan& plan) { return !plan.hop.staged && plan.hop.members > 1; });
+  return std::ranges::any_of(hops, [](const HopPlan& plan) {
+    return !plan.hop.staged && !plan.is_dense && plan.hop.members > 1;
+  });
 }
 
 }  // namespace accelbench::experts

@@ -13,7 +13,9 @@ struct Transport {
     /// Kernels write and read the other ranks' memory.
     peer,
     /// The host has a communicator send an outbox, after reading its counts.
-    messages
+    messages,
+    /// A communicator swaps outboxes that are padded to the most rows that a member could send.
+    all_to_all
   };
 
   /// Of the only hop, or of the one between nodes.
@@ -41,6 +43,8 @@ struct HopPlan {
   ops::SignalBuffer signal_layout;
   /// The most rows that one member can send another. Sent by expert, each has so many to itself.
   int64_t rows_from_each = 0;
+  /// Whether it goes by `all_to_all`, in which each member has so many to itself too.
+  bool is_dense = false;
 
   Region signal_buffer;
   Region inbox;
@@ -48,7 +52,7 @@ struct HopPlan {
   Region expert_outputs;
   Region places;
   Region counts;
-  // Only for messages.
+  // Not for peer memory.
   Region outbox;
   Region returned;
 

@@ -98,6 +98,15 @@ void Rank::require_no_fault() const {
 
 std::vector<Run> Rank::delivered() const {
   const HopPlan& last = plan_.hops.back();
+  if (!last.hop.format.by_expert && last.is_dense) {
+    std::vector<int32_t> counts(last.hop.members);
+    stream_->read(counts.data(), own(last.signal_buffer).at(last.signal_layout.posted_by(0)),
+                  last.counts.bytes);
+    std::vector<Run> runs(counts.size());
+    for (int member = 0; member < last.hop.members; ++member)
+      runs[member] = {member * last.rows_from_each, counts[member]};
+    return runs;
+  }
   if (!last.hop.format.by_expert) {
     int32_t rows = 0;
     stream_->read(&rows, own(last.signal_buffer).at(last.signal_layout.row_count()), sizeof rows);

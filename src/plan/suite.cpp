@@ -60,8 +60,8 @@ class SuiteReader : YamlReader {
   Fields libtpu_settings(const Item& given) const {
     if (!given.value.IsMap()) refuse(given.place(), "'libtpu' must map variables to values");
     Fields settings;
-    for (const auto& [name, item] :
-         mapping(given.value, "libtpu variable", {kLibtpuVariables.begin(), kLibtpuVariables.end()}))
+    for (const auto& [name, item] : mapping(given.value, "libtpu variable",
+                                            {kLibtpuVariables.begin(), kLibtpuVariables.end()}))
       settings.set(name, scalar(item));
     return settings;
   }

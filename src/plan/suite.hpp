@@ -39,7 +39,7 @@ struct Suite {
 
 /// The variables that a suite may give libtpu.
 inline constexpr std::array kLibtpuVariables{"LIBTPU_INIT_ARGS", "TPU_PREMAPPED_BUFFER_SIZE",
-                                      "TPU_PREMAPPED_BUFFER_TRANSFER_THRESHOLD_BYTES"};
+                                             "TPU_PREMAPPED_BUFFER_TRANSFER_THRESHOLD_BYTES"};
 
 // Both throw UsageError, with the file and line.
 Suite load_suite(const std::string& path);

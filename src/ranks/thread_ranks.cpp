@@ -127,8 +127,8 @@ std::vector<std::unique_ptr<Group>> thread_ranks(const std::vector<Place>& place
   std::vector<std::unique_ptr<Group>> groups(places.size());
   for (int rank = 0; rank < std::ssize(places); ++rank) {
     groups[rank] =
-        std::make_unique<Group>(std::make_unique<ThreadExchange>(boxes, rank, places.size()), places,
-                                std::make_shared<ProcessState>());
+        std::make_unique<Group>(std::make_unique<ThreadExchange>(boxes, rank, places.size()),
+                                places, std::make_shared<ProcessState>());
   }
   return groups;
 }

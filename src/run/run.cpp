@@ -42,9 +42,8 @@ void give_libtpu(const Fields& settings) {
     if (settings.find(name) == nullptr) continue;
     const std::string wanted = to_text(settings.at(name));
     setenv(name, wanted.c_str(), /*replace=*/0);
-    say(variable(name) == wanted
-            ? fmt::format("The suite sets {}={}", name, wanted)
-            : fmt::format("Your {} replaces the suite's {}", name, wanted));
+    say(variable(name) == wanted ? fmt::format("The suite sets {}={}", name, wanted)
+                                 : fmt::format("Your {} replaces the suite's {}", name, wanted));
   }
 }
 

@@ -136,9 +136,8 @@ void JobRunner::run_on_threads(const Job& job, const Placement& placement,
                                const std::function<void(JobResult)>& finish) {
   constexpr std::chrono::seconds kGrace(10);
   std::vector<std::unique_ptr<ranks::Group>> groups = ranks::thread_ranks(placement.places);
-  std::vector<Share> shares(
-      groups.size(),
-      {ranks::Thrown{ranks::Thrown::Kind::communication, "it still waited for the other ranks"}});
+  std::vector<Share> shares(groups.size(), {ranks::Thrown{ranks::Thrown::Kind::communication,
+                                                          "it still waited for the other ranks"}});
   std::mutex mutex;
   std::condition_variable ended;
   size_t running = groups.size();
@@ -146,7 +145,8 @@ void JobRunner::run_on_threads(const Job& job, const Placement& placement,
   std::vector<std::jthread> threads;
   for (size_t rank = 0; rank < groups.size(); ++rank) {
     threads.emplace_back([&, rank] {
-      Share share = JobRunner(*this, rank == 0 ? announce_ : [](const char* /*phase*/) {})
+      Share share = JobRunner(
+                        *this, rank == 0 ? announce_ : [](const char* /*phase*/) {})
                         .run(job, groups[rank].get());
       groups[rank].reset();
       for (Span& span : share.spans) span.rank = static_cast<int>(rank);

@@ -138,8 +138,8 @@ std::vector<JobResult> Supervisor::run(const std::vector<Job>& jobs,
   const auto rank = is_on_threads(job) ? std::nullopt : std::optional(job.rank);
   std::vector<JobResult> results =
       reply ? std::move(reply->results)
-            : results_of_fault(
-                  jobs, is_alone ? blame_lone_worker(job.timeout, rank) : blame_ranks(job));
+            : results_of_fault(jobs,
+                               is_alone ? blame_lone_worker(job.timeout, rank) : blame_ranks(job));
 
   // A device's errors are often sticky. A launcher's ranks stay until the record is safe.
   const auto is_error = [](const JobResult& each) { return each.record.status == Status::error; };
@@ -159,9 +159,8 @@ Blame Supervisor::blame_lone_worker(double timeout, std::optional<int> rank) {
   const Process::Exit exit =
       child_->stop(child_->has_closed() ? kSecondsForWorkerToLeave : 0, /*quietly=*/false);
   const std::string phase = child_->phase();
-  const std::string who =
-      fmt::format("the worker (host {}, {})", host::name(),
-                  rank ? fmt::format("rank {}", *rank) : "all ranks");
+  const std::string who = fmt::format("the worker (host {}, {})", host::name(),
+                                      rank ? fmt::format("rank {}", *rank) : "all ranks");
   Blame blame{.failure = {exit.was_forced ? FailureKind::hang : FailureKind::crash}};
   blame.reason = exit.was_forced
                      ? fmt::format("hang: {} passed its timeout of {} s in phase '{}', and {}", who,

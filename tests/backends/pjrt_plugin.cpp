@@ -1,6 +1,6 @@
-// A PJRT plug-in over host memory, as strict as a TPU may be. Its work ends on another thread. It
-// has no compiler, and knows the modules `copy` and `digest` by name. PJRT_TEST_FAULT names a
-// fault.
+// A PJRT plug-in for what XLA's own cannot show: faults, a TPU's strictness, and clients that meet
+// across processes. Its work ends on another thread. It has no compiler, and knows a few modules by
+// name. PJRT_TEST_FAULT names a fault, or `gpu`.
 
 #include <pjrt_c_api.h>
 
@@ -13,6 +13,7 @@
 #include <functional>
 #include <future>
 #include <memory>
+#include <span>
 #include <string>
 #include <thread>
 #include <vector>
@@ -79,6 +80,9 @@ struct PJRT_Client {
   // Numbered as on the second host of a slice, so that an index cannot pass for an id.
   std::array<PJRT_Device, 4> devices{{{4}, {5}, {6}, {7}}};
   std::array<PJRT_Device*, 4> listed{&devices[0], &devices[1], &devices[2], &devices[3]};
+  /// Of a client that has joined others.
+  PJRT_Client_Create_Args given{};
+  int64_t node = -1;
 };
 struct PJRT_Event : Counted {
   Outcome outcome;
@@ -92,15 +96,48 @@ struct PJRT_Buffer : Counted {
 struct PJRT_LoadedExecutable : Counted {
   int device;
   bool digests;
+  /// Null unless it is a collective.
+  const PJRT_Client* among;
 };
 
 namespace {
 
+/// Puts a word of its own under the topic, and gets that of the other of two clients.
+std::string meet(const PJRT_Client& client, const std::string& topic) {
+  PJRT_CallbackError make_error = [](PJRT_Error_Code code, const char*, size_t) {
+    return fail(code, "the store failed");
+  };
+  const std::string own = topic + std::to_string(client.node);
+  const std::string other = topic + std::to_string(1 - client.node);
+  PJRT_KeyValuePutCallback_Args put{.key = own.data(),
+                                    .key_size = own.size(),
+                                    .value = own.data(),
+                                    .value_size = own.size(),
+                                    .user_arg = client.given.kv_put_user_arg};
+  PJRT_KeyValueGetCallback_Args get{.key = other.data(),
+                                    .key_size = other.size(),
+                                    .timeout_in_ms = 60'000,
+                                    .callback_error = &make_error,
+                                    .user_arg = client.given.kv_get_user_arg};
+  require(!client.given.kv_put_callback(&put) && !client.given.kv_get_callback(&get),
+          "the other client never came");
+  const std::string value(get.value, get.value_size);
+  get.value_deleter_callback(get.value);
+  require(value == other, "the store changed a value");
+  return value;
+}
+
 PJRT_Error* create_client(PJRT_Client_Create_Args* args) {
-  require(args->num_options == 0, "a TPU refuses the options of a GPU");
+  require(args->num_options == 0 || has_fault("gpu"), "a TPU refuses the options of a GPU");
   if (has_fault("busy"))
     return fail(PJRT_Error_Code_ABORTED, "the device is in use\nby another process\n");
-  args->client = new PJRT_Client;
+  PJRT_Client& client = *(args->client = new PJRT_Client{.given = *args});
+  for (const PJRT_NamedValue& option : std::span(args->create_options, args->num_options)) {
+    const std::string name(option.name, option.name_size);
+    if (name == "node_id") client.node = option.int64_value;
+    if (name == "visible_devices") client.listed[0] = &client.devices.at(*option.int64_array_value);
+  }
+  if (client.node >= 0) meet(client, "the topology of node ");
   return nullptr;
 }
 
@@ -133,7 +170,9 @@ PJRT_Error* map_memory(PJRT_Client_DmaMap_Args* args) {
 
 PJRT_Error* upload(PJRT_Client_BufferFromHostBuffer_Args* args) {
   if (has_fault("full")) return fail(PJRT_Error_Code_RESOURCE_EXHAUSTED, "out of memory");
-  int64_t size = args->type == PJRT_Buffer_Type_U8 ? 1 : 4;
+  int64_t size = args->type == PJRT_Buffer_Type_U32 || args->type == PJRT_Buffer_Type_F32 ? 4
+                 : args->type == PJRT_Buffer_Type_BF16                                    ? 2
+                                                                                          : 1;
   for (size_t i = 0; i < args->num_dims; ++i) size *= args->dims[i];
   const auto bytes = std::make_shared<Bytes>(size);
   const Outcome ready = after({}, [bytes, from = args->data] {
@@ -141,7 +180,8 @@ PJRT_Error* upload(PJRT_Client_BufferFromHostBuffer_Args* args) {
     if (has_fault("flip") && bytes->size() > kPage) (*bytes)[kPage] ^= 1;
     return !has_fault("link");
   });
-  if (args->host_buffer_semantics == PJRT_HostBufferSemantics_kImmutableOnlyDuringCall) ready.wait();
+  if (args->host_buffer_semantics == PJRT_HostBufferSemantics_kImmutableOnlyDuringCall)
+    ready.wait();
   args->buffer = new PJRT_Buffer{
       {}, args->device->description.id, args->type == PJRT_Buffer_Type_U32, bytes, ready};
   args->done_with_host_buffer = new PJRT_Event{{}, ready};
@@ -175,11 +215,15 @@ PJRT_Error* compile(PJRT_Client_Compile_Args* args) {
   require(std::string(args->program->format, args->program->format_size) == "mlir", "not MLIR");
   const std::string text(args->program->code, args->program->code_size);
   const bool digests = text.starts_with("module @digest ");
-  if (!digests && !text.starts_with("module @copy "))
+  const bool meets = text.starts_with("module @collective ");
+  if (!digests && !meets && !text.starts_with("module @copy "))
     return fail(PJRT_Error_Code_UNIMPLEMENTED, "the test plug-in has no compiler");
   // The options end with the id of the assigned device.
   args->executable =
-      new PJRT_LoadedExecutable{{}, args->compile_options[args->compile_options_size - 1], digests};
+      new PJRT_LoadedExecutable{{},
+                                args->compile_options[args->compile_options_size - 1],
+                                digests,
+                                meets ? args->client : nullptr};
   return nullptr;
 }
 
@@ -187,6 +231,10 @@ PJRT_Error* execute(PJRT_LoadedExecutable_Execute_Args* args) {
   static std::atomic<int> executions = 0;
   if (has_fault("halt") && ++executions > 3)
     return fail(PJRT_Error_Code_INTERNAL, "the core halted");
+  if (const PJRT_Client* client = args->executable->among) {
+    if (client->node < 0) return fail(PJRT_Error_Code_INTERNAL, "a link is down");
+    return fail(PJRT_Error_Code_UNIMPLEMENTED, ("got " + meet(*client, "the id of node ")).c_str());
+  }
   const bool digests = args->executable->digests;
   require(args->num_devices == 1 && args->num_args == (digests ? 1 : 2), "wrong arguments");
   std::vector<Outcome> inputs;
@@ -249,15 +297,20 @@ void add_descriptions(PJRT_Api& api) {
     return has_fault("driver") ? fail(PJRT_Error_Code_INTERNAL, "no driver is loaded") : nullptr;
   });
   IMPLEMENT(PJRT_Plugin_Attributes, [](auto* args) { args->num_attributes = 0; });
-  IMPLEMENT(PJRT_Client_PlatformName,
-            [](auto* args) { give("tpu", args->platform_name, args->platform_name_size); });
+  IMPLEMENT(PJRT_Client_PlatformName, [](auto* args) {
+    give(has_fault("gpu") ? "cuda" : "tpu", args->platform_name, args->platform_name_size);
+  });
   IMPLEMENT(PJRT_Client_PlatformVersion, [](auto* args) {
     give("test\n1", args->platform_version, args->platform_version_size);
   });
   IMPLEMENT(PJRT_Client_AddressableDevices, [](auto* args) {
     args->addressable_devices = args->client->listed.data();
-    args->num_addressable_devices = has_fault("empty") ? 0 : args->client->listed.size();
+    args->num_addressable_devices = has_fault("empty")        ? 0
+                                    : args->client->node >= 0 ? 1
+                                                              : args->client->listed.size();
   });
+  IMPLEMENT(PJRT_Client_Devices,
+            [](auto* args) { args->num_devices = args->client->listed.size(); });
   IMPLEMENT(PJRT_Device_GetDescription,
             [](auto* args) { args->device_description = &args->device->description; });
   IMPLEMENT(PJRT_DeviceDescription_Id, [](auto* args) { args->id = args->device_description->id; });

@@ -110,3 +110,11 @@ def test_a_slow_rank_shows_in_its_own_figures(tool):
     assert max(ranks, key=lambda rank: value(rank, "compute_time"))["rank"] == 2
     findings = json.loads(tool.call("diagnose", "out", "--json").stdout)["findings"]
     assert {finding["device"] for finding in findings} == {2}
+
+
+@needs_mpi
+def test_a_dense_all_to_all_delivers_every_token(tool):
+    tool.run(f"{' '.join(MODES)} --ranks 2 {SMALL} transport=all_to_all masked=0.1")
+    for record in tool.records():
+        assert record["status"] == "passed"
+        assert "all-to-all" in record["implementation"]["transport"]

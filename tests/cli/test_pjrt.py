@@ -5,6 +5,7 @@ import re
 
 import pytest
 from conftest import BUILD
+from launching import mpirun, needs_mpi
 
 PLUGIN = BUILD / "tests" / "pjrt-test-plugin.so"
 UNNAMED = {"ACCELBENCH_PJRT_PLUGIN": "", "TPU_LIBRARY_PATH": ""}
@@ -17,7 +18,7 @@ def run(tool, line, code=0, fault="", plugin=PLUGIN, env=None):
     named = ["--pjrt-plugin", str(plugin)] if plugin else []
     done = tool.call(
         *("run", *line.split(), *named, "--out", str(tool.out)),
-        env={**UNNAMED, "PJRT_TEST_FAULT": fault, **(env or {})},
+        env={**UNNAMED, "PJRT_TEST_FAULT": fault, "XDG_CACHE_HOME": str(tool.folder), **(env or {})},
     )
     assert done.returncode == code, done.stdout + done.stderr
     assert "test plug-in: " not in done.stdout + done.stderr
@@ -88,14 +89,13 @@ def test_a_fault_is_caught_and_named(tool, line, fault, status, reason):
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("kernel.launch --devices 0", "has no increment op"),
-        ("kernel.attention --set pass=both --set shape=siglip --devices 0", "forward pass only"),
         ("kernel.attention --set impl=vendor --set shape=siglip --devices 0", "no vendor's"),
-        ("kernel.gemm --set dtype=tf32 --devices 0", "a TPU has no tf32"),
-        ("kernel.gemm --devices 0", "Compile: the test plug-in has no compiler"),
+        ("kernel.gemm --set dtype=tf32 --devices 0", "only a GPU has tf32"),
+        ("kernel.launch --devices 0", "Compile: the test plug-in has no compiler"),
         ("transfer.h2d --set engine=kernel --set size=4KiB --devices 0", "with a kernel"),
         ("transfer.peer --set size=4KiB", "no copies between devices"),
-        ("collective.all_reduce --set size=4KiB", "no collectives"),
+        ("ep.normal --set transport=peer --ranks 2", "has only transport=all_to_all"),
+        ("collective.broadcast --ranks 2 --devices 1 --emulate", "a device for each rank"),
     ],
 )
 def test_the_rest_is_unsupported_with_a_reason(tool, line, reason):
@@ -106,9 +106,60 @@ def test_the_rest_is_unsupported_with_a_reason(tool, line, reason):
 
 
 def test_optional_functions_cost_only_what_needs_them(tool):
-    line = "transfer.h2d --set memory=pinned,pageable --set size=4KiB --devices 0"
-    run(tool, line, code=3, fault="minimal")
-    assert tool.statuses() == ["unsupported", "passed"]
+    line = "transfer.h2d transfer.d2h --set memory=pinned,pageable mode=standard,chunked size=4KiB"
+    run(tool, f"{line} --devices 0", code=3, fault="minimal")
+    assert len(tool.records()) == 8
+    for record in tool.records():
+        if record["params"]["memory"] == "pinned":
+            assert "DmaMap: no pinned memory" in record["reason"]
+        else:
+            assert record["status"] == "passed"
+            is_staged = record["params"]["mode"] == "chunked"
+            assert (record["implementation"].get("staging") == "pageable") == is_staged
+
+
+def test_a_failed_collective_accuses_no_rank(tool):
+    run(tool, "collective.all_gather --set size=4KiB --ranks 3", code=1)
+    (record,) = tool.records()
+    assert "Execute: a link is down" in record["reason"]
+    assert (record["failure"]["kind"], len(record["ranks"])) == ("communication", 3)
+    assert not record["failure"].get("suspects")
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("fault", "reason"), [("gpu", "got the id of node 1"), ("", "meet only within a process")]
+)
+def test_a_launchers_gpus_meet_through_the_key_value_store(tool, fault, reason):
+    line = ["run", "collective.all_gather", "--set", "size=4KiB", "--pjrt-plugin", str(PLUGIN)]
+    done = tool.call(*line, "--out", "out", prefix=mpirun(2), env={"PJRT_TEST_FAULT": fault, "XDG_CACHE_HOME": str(tool.folder)})
+    assert "test plug-in: " not in done.stdout + done.stderr
+    (record,) = tool.records()
+    assert record["status"] == "unsupported"
+    assert reason in record["reason"]
+
+
+def test_the_pcie_suites_give_libtpu_the_settings_of_googles_benchmark(tool):
+    def settings():
+        (host,) = json.loads((tool.out / "run.json").read_text())["hosts"]
+        return {name: value for name, value in host["environment"].items() if "TPU_" in name}
+
+    line = "pcie-single-chip --set size=4KiB mode=parallel memory=pinned"
+    done = run(tool, line, env={"TPU_PREMAPPED_BUFFER_SIZE": "4096"})
+    assert settings() == {
+        "LIBTPU_INIT_ARGS": "--xla_tpu_dvfs_p_state=7",
+        "TPU_PREMAPPED_BUFFER_SIZE": "4096",
+        "TPU_PREMAPPED_BUFFER_TRANSFER_THRESHOLD_BYTES": str(64 << 30),
+    }
+    assert "Your TPU_PREMAPPED_BUFFER_SIZE replaces" in done.stderr
+    for said in [done, run(tool, "--resume")]:
+        assert "sets LIBTPU_INIT_ARGS=--xla_tpu_dvfs_p_state=7" in said.stderr
+    tool.out = tool.folder / "plain"
+    run(tool, "transfer.h2d --set size=4KiB --devices 0")
+    assert settings() == {}
+    tool.out = tool.folder / "refused"
+    suite = tool.suite("libtpu: {LD_PRELOAD: x}\nbenchmarks: [kernel.launch]\n")
+    assert "libtpu variable 'LD_PRELOAD'" in run(tool, suite, code=2).stderr
 
 
 def test_exhausted_memory_is_a_case_that_does_not_fit(tool):

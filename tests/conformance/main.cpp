@@ -39,7 +39,7 @@ bool load(const std::string& name) {
   first_device = loaded->open(index);
   fmt::print("Testing the {} back end on {}\n", name, first_device->info().name);
   if (name == "pjrt" && testing::GTEST_FLAG(filter) == "*") {
-    fmt::print("It lacks the ops of expert parallelism, which are not tested\n");
+    fmt::print("It has no peer memory, so expert parallelism over that is not tested\n");
     testing::GTEST_FLAG(filter) = "-*Expert*:RanksOfAHost.*";
   }
   return true;

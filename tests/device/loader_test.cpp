@@ -50,6 +50,13 @@ TEST_F(PjrtSearch, LeavesAnInstalledLibtpuAloneWithoutATpu) {
   EXPECT_THAT(refusal(), HasSubstr("has no TPU"));
 }
 
+TEST_F(PjrtSearch, KnowsBothKindsOfTpu8) {
+  for (const char* model : {"0x007c\n", "0x0083\n"}) {
+    add_card("0000:00:05.0", "0x1ae0\n", model);
+    EXPECT_TRUE(has_tpu(root_.path())) << model;
+  }
+}
+
 TEST_F(PjrtSearch, PrefersWhatIsNamedThenTheActiveEnvironment) {
   add_card("0000:00:05.0", "0x1ae0\n", "0x0076\n");
   EXPECT_THAT(refusal(), HasSubstr("pip install libtpu"));

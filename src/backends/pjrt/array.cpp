@@ -19,12 +19,11 @@ struct alignas(kBlock) Block {
 
 PJRT_Client_BufferFromHostBuffer_Args send(const Target& target, const Shape& shape,
                                            const void* from, PJRT_HostBufferSemantics semantics) {
-  constexpr std::array kTypes{PJRT_Buffer_Type_F32,      PJRT_Buffer_Type_F16,
-                              PJRT_Buffer_Type_BF16,     PJRT_Buffer_Type_F8E4M3FN,
-                              PJRT_Buffer_Type_F8E5M2,   PJRT_Buffer_Type_U8,
-                              PJRT_Buffer_Type_U16,      PJRT_Buffer_Type_U32,
-                              PJRT_Buffer_Type_S32,      PJRT_Buffer_Type_S64,
-                              PJRT_Buffer_Type_PRED};
+  constexpr std::array kTypes{
+      PJRT_Buffer_Type_F32,      PJRT_Buffer_Type_F16,    PJRT_Buffer_Type_BF16,
+      PJRT_Buffer_Type_F8E4M3FN, PJRT_Buffer_Type_F8E5M2, PJRT_Buffer_Type_U8,
+      PJRT_Buffer_Type_U16,      PJRT_Buffer_Type_U32,    PJRT_Buffer_Type_S32,
+      PJRT_Buffer_Type_S64,      PJRT_Buffer_Type_PRED};
   return ACCELBENCH_PJRT(target.api(), PJRT_Client_BufferFromHostBuffer,
                          .client = target.client->handle(), .data = from,
                          .type = kTypes.at(static_cast<size_t>(shape.element)),
@@ -84,8 +83,8 @@ void Array::download(std::byte* to, int64_t offset, int64_t bytes, Completions& 
 
   // Lengths are powers of two, since each takes a program.
   const int64_t size = size_of(shape_.element);
-  const auto count = static_cast<int64_t>(std::bit_ceil(
-      static_cast<uint64_t>(std::max(ceil_div(offset + bytes, size) - offset / size, kShortestExcerpt))));
+  const auto count = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(
+      std::max(ceil_div(offset + bytes, size) - offset / size, kShortestExcerpt))));
   if (shape_.bytes() > kMostKeptOnHost && count < shape_.count()) {
     const int64_t first = std::min(offset / size, shape_.count() - count);
     std::vector<std::byte> around(count * size);

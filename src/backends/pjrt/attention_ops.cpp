@@ -61,7 +61,8 @@ class BlockAttention {
     }
     const Tensor o = ungrouped(concatenate(outputs, 2));
     if (!op_.for_backward) return {o};
-    const Tensor lse = reshape(concatenate(lses, 2), {op_.batch, op_.kv_heads, op_.queries, group_});
+    const Tensor lse =
+        reshape(concatenate(lses, 2), {op_.batch, op_.kv_heads, op_.queries, group_});
     return {o, reshape(transpose(lse, {0, 1, 3, 2}), {op_.batch, op_.heads, op_.queries})};
   }
 
@@ -74,9 +75,10 @@ class BlockAttention {
     const Tensor d_o = grouped(apart[1]);
     const Element element = q.shape.element;
     const Tensor mean = sum(widen(d_o) * widen(grouped(o)));
-    const Tensor lse = reshape(
-        transpose(reshape(lse_by_head, {op_.batch, op_.kv_heads, group_, op_.queries}), {0, 1, 3, 2}),
-        mean.sizes());
+    const Tensor lse =
+        reshape(transpose(reshape(lse_by_head, {op_.batch, op_.kv_heads, group_, op_.queries}),
+                          {0, 1, 3, 2}),
+                mean.sizes());
     Tensors d_q;
     Tensor d_k;
     Tensor d_v;
@@ -84,8 +86,9 @@ class BlockAttention {
       const Tensor scores = scores_of(block, q);
       const Tensor weights = map("exponential", {scores - along_rows(own(lse, block), scores)});
       const Tensor d_weights = products(own(d_o, block), seen(v_, block));
-      const Tensor d_scores = convert(
-          weights * (d_weights - along_rows(own(mean, block), scores)) * op_.score_scale(), element);
+      const Tensor d_scores =
+          convert(weights * (d_weights - along_rows(own(mean, block), scores)) * op_.score_scale(),
+                  element);
       const auto add = [&](Tensor& total, const Tensor& by_key, const Tensor& rows) {
         const Tensor part =
             pad(weigh(by_key, 2, own(rows, block), Element::f32), 2, 0, op_.keys - block.keys);
@@ -108,8 +111,9 @@ class BlockAttention {
 
   static Tensor by_head(const Tensor& x) { return transpose(x, {0, 2, 1, 3}); }
   Tensor grouped(const Tensor& x) const {
-    return reshape(by_head(reshape(x, {op_.batch, op_.queries, op_.kv_heads, group_ * op_.head_size})),
-                   {op_.batch, op_.kv_heads, op_.queries * group_, op_.head_size});
+    return reshape(
+        by_head(reshape(x, {op_.batch, op_.queries, op_.kv_heads, group_ * op_.head_size})),
+        {op_.batch, op_.kv_heads, op_.queries * group_, op_.head_size});
   }
   Tensor ungrouped(const Tensor& x) const {
     return by_head(reshape(x, {op_.batch, op_.kv_heads, op_.queries, group_ * op_.head_size}));
@@ -133,7 +137,8 @@ class BlockAttention {
     for (int64_t query = block.first; query < block.end; ++query)
       visible.push_back(op_.visible_keys(query));
     ModuleWriter& hlo = *q.writer;
-    const Tensor limits = flatten(broadcast(hlo.integers(visible), {std::ssize(visible), group_}, {0}));
+    const Tensor limits =
+        flatten(broadcast(hlo.integers(visible), {std::ssize(visible), group_}, {0}));
     return select(compare(hlo.iota({Element::i32, scores.sizes()}, 3), "LT",
                           broadcast(limits, scores.sizes(), {2})),
                   scores, -HUGE_VAL);
@@ -223,7 +228,8 @@ Shape shape_of_lse(const Attention& op) { return {Element::f32, {op.batch, op.he
 
 bool calls_cudnn(const Attention& op, const Client& client) {
   constexpr int64_t kLongSequence = 256;
-  const bool can = client.platform() == "cuda" && op.dtype == DType::bf16 && op.queries == op.keys &&
+  const bool can = client.platform() == "cuda" && op.dtype == DType::bf16 &&
+                   op.queries == op.keys &&
                    (op.mask == ops::Mask::none || op.mask == ops::Mask::causal) &&
                    op.head_size % 8 == 0 && op.head_size <= 128;
   return can && (op.provider == ops::Provider::vendor ||

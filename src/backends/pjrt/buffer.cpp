@@ -81,7 +81,8 @@ std::shared_ptr<Array> PjrtBuffer::assembled(const std::vector<Piece>& pieces, c
     if (!array) {
       const Element element = piece.bytes % size_of(unit) == 0 ? unit : Element::u8;
       const uint32_t word = piece.content.value * 0x01010101U >> (32 - 8 * size_of(element));
-      parts.push_back({hlo.full({element, {piece.bytes / size_of(element)}}, word), 0, piece.bytes});
+      parts.push_back(
+          {hlo.full({element, {piece.bytes / size_of(element)}}, word), 0, piece.bytes});
       continue;
     }
     // Checks go through a large array a piece at a time, and each offset would be another program.

@@ -37,7 +37,9 @@ class PjrtBuffer final : public Buffer {
                                   Completions& started);
 
   /// Only notes the value. A program's result replaces its range whole, so nothing else needs it.
-  void fill(int64_t offset, uint8_t value, int64_t bytes) { put({offset, bytes, {.value = value}}); }
+  void fill(int64_t offset, uint8_t value, int64_t bytes) {
+    put({offset, bytes, {.value = value}});
+  }
   void bind(int64_t offset, const std::shared_ptr<Array>& array) {
     put({offset, array->shape().bytes(), {array}});
   }

@@ -235,7 +235,8 @@ void Client::create(std::vector<PJRT_NamedValue> options) {
   // refuse these options.
   if (is_cuda_plugin(api_)) {
     options.emplace_back(option_named("preallocate", PJRT_NamedValue_kBool)).bool_value = false;
-    options.emplace_back(option_named("memory_fraction", PJRT_NamedValue_kFloat)).float_value = 0.94F;
+    options.emplace_back(option_named("memory_fraction", PJRT_NamedValue_kFloat)).float_value =
+        0.94F;
   }
   PJRT_Client_Create_Args args{.struct_size = PJRT_Client_Create_Args_STRUCT_SIZE,
                                .create_options = options.data(),
@@ -253,7 +254,8 @@ Client::~Client() {
 }
 
 bool Client::reaches_other_processes() const {
-  return ACCELBENCH_PJRT(api_, PJRT_Client_Devices, .client = handle_).num_devices > targets().size();
+  return ACCELBENCH_PJRT(api_, PJRT_Client_Devices, .client = handle_).num_devices >
+         targets().size();
 }
 
 std::vector<LibraryInfo> Client::libraries() const {

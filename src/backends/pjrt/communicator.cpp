@@ -29,7 +29,8 @@ std::vector<Member> members_of(const Target& target, Exchange& ranks) {
   static const uint64_t process = uint64_t{std::random_device()()} << 32 | std::random_device()();
   static std::atomic<int> communicators = 0;
   const KeyValueStore* store = target.client->store();
-  const Member own{target.id, communicators++, store != nullptr ? store->ranks().rank() : 0, process};
+  const Member own{target.id, communicators++, store != nullptr ? store->ranks().rank() : 0,
+                   process};
   std::vector<Member> all(ranks.size());
   ranks.all_gather(all.data(), &own, sizeof own);
   std::set<int> devices;
@@ -41,7 +42,8 @@ std::vector<Member> members_of(const Target& target, Exchange& ranks) {
     }
     devices.insert(member.device);
   }
-  if (devices.size() < all.size()) throw Unsupported("PJRT's collectives need a device for each rank");
+  if (devices.size() < all.size())
+    throw Unsupported("PJRT's collectives need a device for each rank");
   return all;
 }
 
@@ -142,11 +144,10 @@ class XlaCommunicator final : public Communicator {
                    int64_t count) const {
     std::vector<int64_t> all(members_.size());
     std::iota(all.begin(), all.end(), 0);
-    return x.writer->operation(
-        name, {x},
-        fmt::format("{}replica_groups = dense<[[{}]]> : tensor<1x{}xi64>}}", before, listed(all),
-                    all.size()),
-        Shape{x.shape.element, {count}});
+    return x.writer->operation(name, {x},
+                               fmt::format("{}replica_groups = dense<[[{}]]> : tensor<1x{}xi64>}}",
+                                           before, listed(all), all.size()),
+                               Shape{x.shape.element, {count}});
   }
 
   Tensor reduced(const char* name, const Tensor& x, Reduction reduction, const char* attributes,
@@ -163,13 +164,15 @@ class XlaCommunicator final : public Communicator {
       rows += fmt::format("{}[{}, {}]", i > 0 ? ", " : "", pairs[i], pairs[i + 1]);
     return x.writer->operation(
         "collective_permute", {x},
-        fmt::format("{{source_target_pairs = dense<[{}]> : tensor<{}x2xi64>}}", rows, pairs.size() / 2),
+        fmt::format("{{source_target_pairs = dense<[{}]> : tensor<{}x2xi64>}}", rows,
+                    pairs.size() / 2),
         x.shape);
   }
 
   /// Without `from` this rank brings zeros, and without `to` it drops the result.
   void call(Stream& stream, View to, View from, const Shape& shape,
-            const std::function<Tensor(const Tensor&)>& body, const std::vector<Member>& pair = {}) {
+            const std::function<Tensor(const Tensor&)>& body,
+            const std::vector<Member>& pair = {}) {
     constexpr int kLaunchesApart = 1 << 16;
     ModuleWriter hlo;
     const Module module = hlo.finish("collective", {body(hlo.parameter(shape))});
@@ -186,11 +189,12 @@ class XlaCommunicator final : public Communicator {
       from = {zeros_.get()};
     }
     const bool is_first = launches_.try_emplace(&program).second;
-    static_cast<PjrtStream&>(stream).submit([=, this, &program, kept = zeros_](Completions& started) {
+    static_cast<PjrtStream&>(stream).submit([=, this, &program,
+                                             kept = zeros_](Completions& started) {
       const Arrays given{
           PjrtBuffer::of(from).array_at(from.offset, shape, PjrtBuffer::Keep::beside, started)};
-      const int launch = 1 + members_[0].number % (kLaunchesApart / 4) * kLaunchesApart +
-                         launches_[&program]++;
+      const int launch =
+          1 + members_[0].number % (kLaunchesApart / 4) * kLaunchesApart + launches_[&program]++;
       const auto start = [&] {
         const Arrays made = program.run(target_, given, started, launch);
         if (to.buffer != nullptr) PjrtBuffer::of(to).bind(to.offset, made.front());

@@ -32,9 +32,10 @@ class TracedKernel final : public Kernel {
 
   void launch(Stream& stream, const Arguments& arguments) override {
     // Tracing comes before a hold ends, so it is not timed.
-    static_cast<PjrtStream&>(stream).submit([program = program_for(arguments)](Completions& started) {
-      program->run(PjrtBuffer::Keep::instead_of_uploads, started);
-    });
+    static_cast<PjrtStream&>(stream).submit(
+        [program = program_for(arguments)](Completions& started) {
+          program->run(PjrtBuffer::Keep::instead_of_uploads, started);
+        });
   }
 
   /// There is one variant, but every input gets its shape here rather than in a timed launch.
@@ -120,29 +121,29 @@ class Synthesizer final : public Kernel {
   Synthesizer(Target target, const Op& op) : target_(std::move(target)), op_(op) {}
 
   void launch(Stream& stream, const Arguments& arguments) override {
-    static_cast<PjrtStream&>(stream).submit(
-        [target = target_, op = op_, to = arguments[Op::kOut]](Completions&) {
-          const ops::Operand out = op.operands().front();
-          if (out.bytes() > available_host_memory()) {
-            throw DoesNotFit(fmt::format("the host lacks the {} in which to make the device's data",
-                                         format_capacity(static_cast<double>(out.bytes()))));
-          }
-          // Bytes come as whole words, which transfers can copy back in parts.
-          const Shape shape = op.dtype == DType::byte
-                                  ? Shape::of_bytes(round_up<int64_t>(out.bytes(), 4))
-                                  : Shape{element_of(op.dtype), {out.elements}};
-          const Pages values(shape.bytes(), PageSize::huge);
-          parallel_for(ceil_div(out.elements, kDrawnPiece), kDrawnPiece * size_of(op.dtype),
-                       [&](int64_t piece) {
-                         const int64_t first = piece * kDrawnPiece;
-                         draw(op, first, std::min(kDrawnPiece, out.elements - first), values.data());
-                       });
-          Completions sent;
-          PjrtBuffer::of(to).fill(to.offset, 0, out.bytes());
-          PjrtBuffer::of(to).put(
-              {to.offset, out.bytes(), {Array::upload(target, shape, values.data(), sent)}});
-          wait_for(sent);
-        });
+    static_cast<PjrtStream&>(stream).submit([target = target_, op = op_,
+                                             to = arguments[Op::kOut]](Completions&) {
+      const ops::Operand out = op.operands().front();
+      if (out.bytes() > available_host_memory()) {
+        throw DoesNotFit(fmt::format("the host lacks the {} in which to make the device's data",
+                                     format_capacity(static_cast<double>(out.bytes()))));
+      }
+      // Bytes come as whole words, which transfers can copy back in parts.
+      const Shape shape = op.dtype == DType::byte
+                              ? Shape::of_bytes(round_up<int64_t>(out.bytes(), 4))
+                              : Shape{element_of(op.dtype), {out.elements}};
+      const Pages values(shape.bytes(), PageSize::huge);
+      parallel_for(ceil_div(out.elements, kDrawnPiece), kDrawnPiece * size_of(op.dtype),
+                   [&](int64_t piece) {
+                     const int64_t first = piece * kDrawnPiece;
+                     draw(op, first, std::min(kDrawnPiece, out.elements - first), values.data());
+                   });
+      Completions sent;
+      PjrtBuffer::of(to).fill(to.offset, 0, out.bytes());
+      PjrtBuffer::of(to).put(
+          {to.offset, out.bytes(), {Array::upload(target, shape, values.data(), sent)}});
+      wait_for(sent);
+    });
   }
 
   Fields implementation() const override { return {{"kernel", "made on the host"}}; }
@@ -182,7 +183,8 @@ class DigestKernel final : public Kernel {
     const Program*& program = programs_[array->shape()];
     if (program == nullptr) {
       ModuleWriter hlo;
-      program = &Programs::of(target_, hlo.finish("digest", {digested(hlo.parameter(array->shape()))}));
+      program =
+          &Programs::of(target_, hlo.finish("digest", {digested(hlo.parameter(array->shape()))}));
     }
     return program->run(target_, {array}, started).front();
   }

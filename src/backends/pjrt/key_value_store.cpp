@@ -22,7 +22,8 @@ PJRT_Error* KeyValueStore::get(Args* args) {
   if constexpr (requires { args->timeout_in_ms; }) {
     absence = PJRT_Error_Code_DEADLINE_EXCEEDED;
     // A timeout past the range of the field arrives as a negative one.
-    const std::chrono::milliseconds timeout(args->timeout_in_ms < 0 ? INT32_MAX : args->timeout_in_ms);
+    const std::chrono::milliseconds timeout(args->timeout_in_ms < 0 ? INT32_MAX
+                                                                    : args->timeout_in_ms);
     store.changed_.wait_for(lock, timeout, [&] { return store.values_.contains(key); });
   }
   const auto found = store.values_.find(key);
@@ -107,7 +108,8 @@ bool KeyValueStore::swap(const std::vector<int>& members, bool has_ended) {
   return has_ended;
 }
 
-void KeyValueStore::serve_while(const std::vector<int>& members, const std::function<void()>& work) {
+void KeyValueStore::serve_while(const std::vector<int>& members,
+                                const std::function<void()>& work) {
   constexpr std::chrono::milliseconds kBetweenSwaps(5);
   std::future<void> ended = std::async(std::launch::async, work);
   while (!swap(members, ended.wait_for(kBetweenSwaps) == std::future_status::ready)) {

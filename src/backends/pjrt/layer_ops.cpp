@@ -141,7 +141,8 @@ void lower(const ops::LayerNormBackward& backward, const Slots& at) {
   const Tensor factor = inverse_rms(centred, op.epsilon);
   const Tensor normal = centred * factor;
   const Tensor d_normal = d_y * at.columns(backward.kWeight, x);
-  const Tensor d_x = factor * (d_normal - row_mean(d_normal) - normal * row_mean(d_normal * normal));
+  const Tensor d_x =
+      factor * (d_normal - row_mean(d_normal) - normal * row_mean(d_normal * normal));
   at.store(backward.kDX, backward.adds ? d_x + at.load(backward.kDSum, x.sizes()) : d_x);
   at.store(backward.kWeightTerms, d_y * normal);
 }
@@ -172,7 +173,8 @@ void lower(const ops::ActivateBackward& backward, const Slots& at) {
     at.store(backward.kDX, gradients[0], rows_of(op));
     if (op.gated) at.store(backward.kDUp, gradients[1], rows_of(op));
   }
-  if (op.finds_amax) at.store(backward.kAmax, rounded_as(amax_of(concatenate(gradients, 1)), op.dtype));
+  if (op.finds_amax)
+    at.store(backward.kAmax, rounded_as(amax_of(concatenate(gradients, 1)), op.dtype));
 }
 
 }  // namespace accelbench::pjrt

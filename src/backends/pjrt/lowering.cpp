@@ -86,8 +86,9 @@ void lower(const ops::Embed& op, const Slots& at) {
 }
 
 void lower(const ops::CutPatches& op, const Slots& at) {
-  const Tensor images = reshape(at.read(op.kImages, {op.images, int64_t{op.kPerImage} * op.kValues}),
-                                {op.images, 3, op.kAcross, op.kPatchSide, op.kAcross, op.kPatchSide});
+  const Tensor images =
+      reshape(at.read(op.kImages, {op.images, int64_t{op.kPerImage} * op.kValues}),
+              {op.images, 3, op.kAcross, op.kPatchSide, op.kAcross, op.kPatchSide});
   const Tensor patches =
       reshape(transpose(images, {0, 2, 4, 1, 3, 5}), {op.images * op.kPerImage, op.kValues});
   at.store(op.kPatches, pad(patches, 1, 0, op.kPadded - op.kValues));

@@ -84,6 +84,12 @@ void lower(const ops::AttentionBackward& backward, const Slots& at);
 void lower(const ops::SplitHeads& op, const Slots& at);
 void lower(const ops::MergeHeads& merge, const Slots& at);
 
+// expert_ops.cpp
+void lower(const ops::RouteRows& op, const Slots& at);
+void lower(const ops::ScatterRows& op, const Slots& at);
+void lower(const ops::GatherRows& op, const Slots& at);
+void lower(const ops::ExpertOutputs& op, const Slots& at);
+
 // training_ops.cpp
 void lower(const ops::Reduce& op, const Slots& at);
 void lower(const ops::SumRows& op, const Slots& at);

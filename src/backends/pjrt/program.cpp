@@ -50,9 +50,10 @@ std::string compile_options(const std::vector<int>& devices) {
 std::string compiler_of(const Target& target) {
   const std::string file = target.api().path();
   std::error_code unreadable;
-  std::string facts = fmt::format(
-      "{}\n{}\n{}\n{}\n", target.describe(0).name, file, std::filesystem::file_size(file, unreadable),
-      std::filesystem::last_write_time(file, unreadable).time_since_epoch().count());
+  std::string facts =
+      fmt::format("{}\n{}\n{}\n{}\n", target.describe(0).name, file,
+                  std::filesystem::file_size(file, unreadable),
+                  std::filesystem::last_write_time(file, unreadable).time_since_epoch().count());
   for (const LibraryInfo& library : target.client->libraries()) facts += library.version + "\n";
   for (const char* name : {"XLA_FLAGS", "LIBTPU_INIT_ARGS"}) facts += variable(name) + "\n";
   // The CPU plug-in compiles for this very processor.

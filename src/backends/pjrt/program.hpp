@@ -14,8 +14,8 @@ class Program : public Handle {
   ~Program() override;
 
   /// Starts it on the target, adds that work to `started`, and returns the arrays that it will
-  /// fill. It takes the memory only of arguments that nothing else holds. Replicas that run together
-  /// have the same `launch`.
+  /// fill. It takes the memory only of arguments that nothing else holds. Replicas that run
+  /// together have the same `launch`.
   Arrays run(const Target& target, const Arrays& arguments, Completions& started,
              int launch = 0) const;
 

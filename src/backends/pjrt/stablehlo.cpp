@@ -43,6 +43,11 @@ Tensor unary(const char* name, const Tensor& x, const std::string& attributes, c
   return x.writer->operation(name, {x}, attributes.empty() ? "" : "{" + attributes + "}", shape);
 }
 
+Tensor with_mantissa(const Tensor& x, int bits) {
+  return unary("reduce_precision", x,
+               fmt::format("exponent_bits = 8 : i32, mantissa_bits = {} : i32", bits), x.shape);
+}
+
 Tensor fold(const char* operation, const Tensor& x, Axes axes, double start) {
   if (axes.empty()) axes = {std::ssize(x.sizes()) - 1};
   Shape folded{x.shape.element};
@@ -136,10 +141,11 @@ Module ModuleWriter::finish(const std::string& name, const Tensors& results,
 Tensors ModuleWriter::operation(std::string_view name, const Tensors& operands,
                                 const std::string& rest, const std::vector<Shape>& results) {
   Tensors made(results.size());
-  for (size_t i = 0; i < made.size(); ++i) made[i] = {this, fmt::format("%{}", values_++), results[i]};
-  body_ += fmt::format("    {} = \"stablehlo.{}\"({}) {} : ({}) -> ({})\n",
-                       shown(made, &Tensor::name), name, shown(operands, &Tensor::name), rest,
-                       types_of(operands), types_of(made));
+  for (size_t i = 0; i < made.size(); ++i)
+    made[i] = {this, fmt::format("%{}", values_++), results[i]};
+  body_ +=
+      fmt::format("    {} = \"stablehlo.{}\"({}) {} : ({}) -> ({})\n", shown(made, &Tensor::name),
+                  name, shown(operands, &Tensor::name), rest, types_of(operands), types_of(made));
   return made;
 }
 
@@ -157,10 +163,12 @@ Tensor ModuleWriter::full(const Shape& shape, double value) {
       is_float(shape.element)
           ? fmt::format("0x{:08X}", std::bit_cast<uint32_t>(static_cast<float>(value)))
           : std::to_string(static_cast<int64_t>(value));
-  const Tensor constant =
-      operation("constant", {}, fmt::format("{{value = dense<{}> : {}}}", digits, type_of(scalar)),
-                scalar);
-  return broadcast(convert(constant, shape.element), shape.sizes, {});
+  const Tensor constant = operation(
+      "constant", {}, fmt::format("{{value = dense<{}> : {}}}", digits, type_of(scalar)), scalar);
+  // Not by `convert`, which makes constants itself.
+  return broadcast(
+      scalar.element == shape.element ? constant : unary("convert", constant, "", {shape.element}),
+      shape.sizes, {});
 }
 
 Tensor ModuleWriter::integers(const std::vector<int64_t>& values) {
@@ -205,9 +213,17 @@ Tensor convert(const Tensor& x, Element element) {
   if (x.shape.element == element) return x;
   if (!is_float(element) || size_of(element) > 1)
     return unary("convert", x, "", {element, x.sizes()});
-  const double largest = largest_of(element == Element::f8 ? DType::fp8 : DType::fp8_e5m2);
-  return unary("convert", map("minimum", map("maximum", x, -largest), largest), "",
-               {element, x.sizes()});
+  // XLA may go by way of fp16 and round twice, so it is given values that need no rounding.
+  const bool is_e4m3 = element == Element::f8;
+  const double largest = largest_of(is_e4m3 ? DType::fp8 : DType::fp8_e5m2);
+  const double least_normal = is_e4m3 ? 0x1p-6 : 0x1p-14;
+  const int mantissa = is_e4m3 ? 3 : 2;
+  const double step = std::ldexp(least_normal, -mantissa);
+  const Tensor bounded = map("minimum", map("maximum", x, -largest), largest);
+  const Tensor exact =
+      select(compare(map("abs", {bounded}), "LT", x.writer->full(bounded.shape, least_normal)),
+             map("round_nearest_even", {bounded / step}) * step, with_mantissa(bounded, mantissa));
+  return unary("convert", exact, "", {element, x.sizes()});
 }
 
 Tensor bitcast(const Tensor& x, Element element) {
@@ -217,9 +233,7 @@ Tensor bitcast(const Tensor& x, Element element) {
   return bitcast(regroup(flatten(bitcast(x, bits_of(x.shape.element))), bits_of(element)), element);
 }
 
-Tensor round_to_bf16(const Tensor& x) {
-  return unary("reduce_precision", x, "exponent_bits = 8 : i32, mantissa_bits = 7 : i32", x.shape);
-}
+Tensor round_to_bf16(const Tensor& x) { return with_mantissa(x, 7); }
 
 Tensor sum(const Tensor& x, Axes axes) { return fold("add", x, std::move(axes), 0); }
 
@@ -231,6 +245,17 @@ Axes all_axes(const Tensor& x) {
   Axes axes(x.sizes().size());
   std::iota(axes.begin(), axes.end(), 0);
   return axes;
+}
+
+Tensor sums_before(const Tensor& x, int64_t axis) {
+  Sizes window{1, 1};
+  window[axis] = x.sizes()[axis];
+  const std::string rest = fmt::format(
+      "{} {{window_dimensions = {}, padding = dense<[[{}, 0], [{}, 0]]> : tensor<2x2xi64>}}",
+      combiner("add", x.shape.element), array_of(window), window[0] - 1, window[1] - 1);
+  return x.writer->operation("reduce_window", {x, x.writer->full({x.shape.element}, 0)}, rest,
+                             x.shape) -
+         x;
 }
 
 Tensor broadcast(const Tensor& x, const Sizes& sizes, const Axes& axes) {
@@ -332,9 +357,10 @@ Tensor assemble(const std::vector<Excerpt>& parts, const Shape& shape) {
   Tensors cut;
   for (const auto& [value, skipped, bytes] : parts) {
     const Shape own = value.shape.part(skipped, bytes);
-    const Tensor whole = own.sizes.size() == value.sizes().size() && own.element == value.shape.element
-                             ? value
-                             : flatten(bitcast(value, own.element));
+    const Tensor whole =
+        own.sizes.size() == value.sizes().size() && own.element == value.shape.element
+            ? value
+            : flatten(bitcast(value, own.element));
     const int64_t unit = own.sizes.empty() ? bytes : bytes / own.sizes[0];
     cut.push_back(own == value.shape ? value
                                      : slice(whole, 0, skipped / unit, (skipped + bytes) / unit));

@@ -121,7 +121,7 @@ ACCELBENCH_OPERATOR(>>, "shift_right_logical")
 Tensor compare(const Tensor& left, const char* direction, const Tensor& right);
 Tensor select(const Tensor& condition, const Tensor& x, const Tensor& otherwise);
 Tensor select(const Tensor& condition, const Tensor& x, double otherwise);
-/// To fp8 it saturates.
+/// To fp8, which must be from fp32, it saturates.
 Tensor convert(const Tensor& x, Element element);
 inline Tensor widen(const Tensor& x) { return convert(x, Element::f32); }
 /// The same bits as other elements. If their width differs, the result is flat.
@@ -133,6 +133,8 @@ Tensor round_to_bf16(const Tensor& x);
 Tensor sum(const Tensor& x, Axes axes = {});
 Tensor maximum(const Tensor& x, Axes axes = {});
 Axes all_axes(const Tensor& x);
+/// For each element of a matrix, the sum of those before it along `axis`.
+Tensor sums_before(const Tensor& x, int64_t axis);
 
 /// `axes` says where each of `x`'s axes goes.
 Tensor broadcast(const Tensor& x, const Sizes& sizes, const Axes& axes);

@@ -29,7 +29,8 @@ class Spacing {
 
   /// Each row's first element.
   Tensor starts(ModuleWriter& hlo) const {
-    if (extent() > INT32_MAX) throw Unsupported("rows that lie apart must span under 2^31 elements");
+    if (extent() > INT32_MAX)
+      throw Unsupported("rows that lie apart must span under 2^31 elements");
     const Tensor row = hlo.iota({Element::i32, {shape_.sizes[0]}}, 0);
     const auto group = static_cast<double>(group_);
     return row / group * static_cast<double>(rows_.group_stride) +
@@ -165,10 +166,11 @@ void Trace::write(View place, const Tensor& value, ops::Rows rows) {
 std::vector<Region> Trace::regions_of(View place, Element element, int64_t count) const {
   std::vector<Region> regions;
   for (const auto& piece : layout_.in(place, count * size_of(element))) {
-    const bool is_whole = piece.content && piece.content->bytes() == piece.bytes &&
-                          piece.content->element == element;
-    regions.push_back({{place.buffer, piece.first},
-                       is_whole ? *piece.content : Shape{element, {piece.bytes / size_of(element)}}});
+    const bool is_whole =
+        piece.content && piece.content->bytes() == piece.bytes && piece.content->element == element;
+    regions.push_back(
+        {{place.buffer, piece.first},
+         is_whole ? *piece.content : Shape{element, {piece.bytes / size_of(element)}}});
   }
   return regions;
 }
@@ -184,6 +186,13 @@ void Trace::set_apart(View place, const Shape& shape) {
     memory.put(
         {piece.first, piece.bytes, {apart, piece.content.is_written}, piece.first - place.offset});
   }
+}
+
+void Trace::keep(View place, int64_t bytes) {
+  // One value may fill several operands.
+  if (kept_.empty() || kept_.back().first.at(kept_.back().second) != place)
+    kept_.emplace_back(place, 0);
+  kept_.back().second += bytes;
 }
 
 BoundProgram Trace::compile(const Target& target, const std::string& name, bool donates) {

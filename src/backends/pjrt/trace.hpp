@@ -71,7 +71,7 @@ class Trace {
   void set_apart(View place, const Shape& shape);
 
   /// Whatever has been written there at the end is a result.
-  void keep(View place, int64_t bytes) { kept_.emplace_back(place, bytes); }
+  void keep(View place, int64_t bytes);
   /// With `donates`, a result takes the memory of the parameter that it replaces.
   BoundProgram compile(const Target& target, const std::string& name, bool donates);
 

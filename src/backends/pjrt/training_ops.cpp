@@ -31,7 +31,9 @@ Tensor update(const AdamW& op, const Slots& at, int64_t first, const Sizes& size
               const Tensors& progress, const Tensor& clip) {
   const auto& [rate, mean_correction, variance_correction, step] =
       std::tie(progress[0], progress[1], progress[2], progress[3]);
-  const auto element = [&](int slot) { return slot == op.kRemainder ? Element::u16 : at.element(slot); };
+  const auto element = [&](int slot) {
+    return slot == op.kRemainder ? Element::u16 : at.element(slot);
+  };
   const auto place = [&](int slot) { return at.place(slot).at(first * size_of(element(slot))); };
   const auto read = [&](int slot) { return at.trace().read(place(slot), {element(slot), sizes}); };
   const auto write = [&](int slot, const Tensor& value) {
@@ -95,14 +97,16 @@ void lower(const ops::EmbedBackward& op, const Slots& at) {
   const Tensor d_y = at.read(op.kDY, {op.rows, op.cols});
   const Tensor table = at.read(op.kDTable, {op.vocabulary, op.cols});
   const Shape pairs{Element::i32, {op.rows, op.rows}};
-  const Tensor same = compare(broadcast(ids, pairs.sizes, {0}), "EQ", broadcast(ids, pairs.sizes, {1}));
+  const Tensor same =
+      compare(broadcast(ids, pairs.sizes, {0}), "EQ", broadcast(ids, pairs.sizes, {1}));
   const Tensor added = dot({convert(same, d_y.shape.element), 1}, {d_y, 0}, Element::f32);
   const Tensor rows = widen(gather(table, ids, op.cols)) + added * op.scale;
 
   const Tensor row = at.hlo().iota(ids.shape, 0);
   const Tensor is_last = compare(maximum(select(same, at.hlo().iota(pairs, 1), -1)), "EQ", row);
-  at.store(op.kDTable, scatter(table, select(is_last, ids, row + static_cast<double>(op.vocabulary)),
-                               convert(rows, table.shape.element)));
+  at.store(op.kDTable,
+           scatter(table, select(is_last, ids, row + static_cast<double>(op.vocabulary)),
+                   convert(rows, table.shape.element)));
 }
 
 void lower(const ops::CrossEntropy& op, const Slots& at) {
@@ -113,7 +117,8 @@ void lower(const ops::CrossEntropy& op, const Slots& at) {
   const Tensor weights = map("exponential", {shifted});
   const Tensor total = sum(weights);
   at.store(op.kLosses, map("log", {total}) - sum(select(is_label, shifted, 0)));
-  at.store(op.kDLogits, weights * along_rows(op.weight / total, logits) - widen(is_label) * op.weight);
+  at.store(op.kDLogits,
+           weights * along_rows(op.weight / total, logits) - widen(is_label) * op.weight);
 }
 
 void lower(const ops::SquaredError& op, const Slots& at) {

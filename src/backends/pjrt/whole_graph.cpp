@@ -38,7 +38,8 @@ Layout layout_of_state(const graph::Graph& graph) {
       }
     }
   }
-  std::ranges::stable_sort(rows, std::greater{}, [](const Region& row) { return row.shape.bytes(); });
+  std::ranges::stable_sort(rows, std::greater{},
+                           [](const Region& row) { return row.shape.bytes(); });
   for (const Region& row : rows) layout.cover(row);
   return layout;
 }
@@ -51,8 +52,8 @@ bool recomputes(const Node& node, std::span<const Node> earlier) {
     return true;
   if (node.tensors.front().strides) return false;
   return std::ranges::any_of(earlier, [&](const Node& other) {
-    return other.tensors.front() == node.tensors.front() && !node.writes(0) && other.op() != nullptr &&
-           *other.op() == *node.op() && other.tensors.size() > 1 &&
+    return other.tensors.front() == node.tensors.front() && !node.writes(0) &&
+           other.op() != nullptr && *other.op() == *node.op() && other.tensors.size() > 1 &&
            (node.writes(1) || other.tensors[1] == node.tensors[1]);
   });
 }
@@ -71,9 +72,13 @@ class WholeGraph final : public graph::Executable {
   }
 
   void cut_at(std::span<const size_t> nodes) override { cuts_.insert(nodes.begin(), nodes.end()); }
-  void run(Stream& stream, size_t stage) const override { enqueue(stream, graph_.stage(stage), {}); }
+  void run(Stream& stream, size_t stage) const override {
+    enqueue(stream, graph_.stage(stage), {});
+  }
   /// XLA tunes as it compiles.
-  void tune(Stream& stream, Range nodes, Operands /*operands*/) override { enqueue(stream, nodes, {}); }
+  void tune(Stream& stream, Range nodes, Operands /*operands*/) override {
+    enqueue(stream, nodes, {});
+  }
   void capture(Stream& /*stream*/) override {}
 
   void enqueue(Stream& stream, Range nodes, const Watcher& watcher) const override {
@@ -83,9 +88,10 @@ class WholeGraph final : public graph::Executable {
       if (communicates(first)) {
         enqueue_among(launches(), stream, part);
       } else {
-        static_cast<PjrtStream&>(stream).submit([&program = program_for(part)](Completions& started) {
-          program.run(PjrtBuffer::Keep::instead, started);
-        });
+        static_cast<PjrtStream&>(stream).submit(
+            [&program = program_for(part)](Completions& started) {
+              program.run(PjrtBuffer::Keep::instead, started);
+            });
       }
       first = part.end;
     }

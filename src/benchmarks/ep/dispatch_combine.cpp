@@ -305,8 +305,9 @@ Benchmark benchmark(const char* name, const char* summary) {
            integer_parameter("ranks_per_node", "auto", "auto is each host's ranks").or_word("auto"),
            choice_parameter("scope", {"all", "node"},
                             "all ranks exchange tokens, or each node's alone"),
-           choice_parameter("transport", {"auto", "peer", "nccl", "mpi"},
-                            "auto is peer on one host, nccl on several, mpi on cpu"),
+           choice_parameter(
+               "transport", {"auto", "peer", "nccl", "mpi", "all_to_all"},
+               "auto is peer on one host, nccl on several, mpi on cpu, all_to_all on pjrt"),
            choice_parameter("routing", {"uniform", "group_limited", "skewed", "one_hot"},
                             "how experts are drawn"),
            number_parameter("masked", "0", "the share of slots that name no expert"),

@@ -95,6 +95,16 @@ Transport Fabric::choose_transport() const {
                     "host as many, in order",
                     shape_.ranks_per_node));
   }
+  // PJRT has no peer memory, and compiles a program for each size of message.
+  const bool on_pjrt = context_.device().info().details.find("platform") != nullptr;
+  if (params.is("transport", "all_to_all") || (params.is("transport", "auto") && on_pjrt)) {
+    if (shape_.has_two_hops())
+      throw Unsupported("transport=all_to_all has one hop; set ranks_per_node=1, or scope=node");
+    if (is_on_one_device() && shape_.ranks > 1)
+      throw Unsupported("emulated ranks can use only transport=peer");
+    return {.first = Transport::Kind::all_to_all};
+  }
+  if (on_pjrt) throw Unsupported("the pjrt back end has only transport=all_to_all");
   const bool by_peer =
       params.is("transport", "peer") ||
       (params.is("transport", "auto") && on_one_host && (!on_cpu || shape_.ranks == 1));
@@ -109,7 +119,9 @@ Transport Fabric::choose_transport() const {
 Fields Fabric::implementation() const {
   const auto describe = [&](Transport::Kind kind) -> std::string {
     if (kind == Transport::Kind::peer) return "peer memory, device-initiated";
-    return communicator_->implementation().text("library") + " send and receive, host-initiated";
+    return communicator_->implementation().text("library") +
+           (kind == Transport::Kind::all_to_all ? " all-to-all, padded to the worst case"
+                                                : " send and receive, host-initiated");
   };
   Fields chosen{{"transport", describe(transport_.first)},
                 {"hops", int64_t{shape_.has_two_hops() ? 2 : 1}},
