@@ -18,7 +18,12 @@ def run(tool, line, code=0, fault="", plugin=PLUGIN, env=None):
     named = ["--pjrt-plugin", str(plugin)] if plugin else []
     done = tool.call(
         *("run", *line.split(), *named, "--out", str(tool.out)),
-        env={**UNNAMED, "PJRT_TEST_FAULT": fault, "XDG_CACHE_HOME": str(tool.folder), **(env or {})},
+        env={
+            **UNNAMED,
+            "PJRT_TEST_FAULT": fault,
+            "XDG_CACHE_HOME": str(tool.folder),
+            **(env or {}),
+        },
     )
     assert done.returncode == code, done.stdout + done.stderr
     assert "test plug-in: " not in done.stdout + done.stderr
@@ -132,7 +137,13 @@ def test_a_failed_collective_accuses_no_rank(tool):
 )
 def test_a_launchers_gpus_meet_through_the_key_value_store(tool, fault, reason):
     line = ["run", "collective.all_gather", "--set", "size=4KiB", "--pjrt-plugin", str(PLUGIN)]
-    done = tool.call(*line, "--out", "out", prefix=mpirun(2), env={"PJRT_TEST_FAULT": fault, "XDG_CACHE_HOME": str(tool.folder)})
+    done = tool.call(
+        *line,
+        "--out",
+        "out",
+        prefix=mpirun(2),
+        env={"PJRT_TEST_FAULT": fault, "XDG_CACHE_HOME": str(tool.folder)},
+    )
     assert "test plug-in: " not in done.stdout + done.stderr
     (record,) = tool.records()
     assert record["status"] == "unsupported"

@@ -51,6 +51,13 @@ TEST(Graphs, TakeAPartOfALargeTensorFromAnywhere) {
       expected[i] = rounded_to(whole.dtype, values.value(first + i));
     const View part = whole.part(first, 1, kPart).place;
     EXPECT_TRUE(read_floats(*stream, part, whole.dtype, kPart) == expected) << first;
+    if (first + kPart == kCount) {
+      // So that this one is made of several writes.
+      stream->fill(part.at(5 * size_of(whole.dtype)), 0, size_of(whole.dtype));
+      write_floats(*stream, part, whole.dtype, std::vector<float>{1, 2});
+      std::ranges::copy(std::array{1.0F, 2.0F}, expected.begin());
+      expected[5] = 0;
+    }
     graph::run_once(device(), *stream, ops::CopyRows::conversion(whole.dtype, wide.dtype, kPart),
                     {part, wide.place});
     EXPECT_TRUE(read_floats(*stream, wide.place, wide.dtype, kPart) == expected) << first;

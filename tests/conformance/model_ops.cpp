@@ -14,6 +14,7 @@ std::vector<NamedOp> cases() {
   return {
       {"affine", ops::Affine{kBf16, 6, 35, true, true, 3}},
       {"copy_rows", ops::CopyRows{DType::fp32, kBf16, 6, 5, Rows{7}, Rows::within(2, 3, 5)}},
+      {"copy_many_rows", ops::CopyRows{kBf16, kBf16, 40, 5, Rows::within(2, 3, 5), Rows{7}}},
       {"embed", ops::Embed{kBf16, 6, 40, 11, 3, Rows::within(3, 5, 40)}},
       {"cut_patches", ops::CutPatches{kBf16, 2}},
       {"euler_step", ops::EulerStep{kBf16, 6, 32, Rows::within(3, 4, 32), -0.1F}},

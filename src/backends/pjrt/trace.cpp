@@ -15,12 +15,12 @@ class Spacing {
   std::vector<std::pair<int64_t, Shape>> runs() const {
     constexpr int64_t kMostRuns = 16;
     const auto [count, cols] = std::pair(shape_.sizes[0], shape_.sizes[1]);
-    if (group_ > 1 && rows_.stride != cols) return {};
-    if (group_ == count || rows_.group_stride == group_ * cols) return {{0, shape_}};
+    const int64_t run = rows_.stride == cols ? group_ : 1;
+    if (run == count || (run == group_ && rows_.group_stride == run * cols)) return {{0, shape_}};
     std::vector<std::pair<int64_t, Shape>> found;
-    for (int64_t row = 0; count <= kMostRuns * group_ && row < count; row += group_) {
+    for (int64_t row = 0; count <= kMostRuns * run && row < count; row += run) {
       found.emplace_back(rows_.offset(row) * size_of(shape_.element),
-                         Shape{shape_.element, {std::min(group_, count - row), cols}});
+                         Shape{shape_.element, {std::min(run, count - row), cols}});
     }
     return found;
   }
