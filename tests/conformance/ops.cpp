@@ -201,6 +201,20 @@ INSTANTIATE_TEST_SUITE_P(Activate, Op, testing::ValuesIn(activate_cases()), name
 INSTANTIATE_TEST_SUITE_P(Rows, Op, testing::ValuesIn(row_cases()), name_of_case);
 INSTANTIATE_TEST_SUITE_P(Attention, Op, testing::ValuesIn(attention_cases()), name_of_case);
 
+TEST(LongAttention, IsRightAcrossBlocksOfQueries) {
+  if (!is_pjrt()) GTEST_SKIP() << "the other cases already span this back end's blocks";
+  const ops::Attention op{.batch = 2,
+                          .queries = 1100,
+                          .keys = 1100,
+                          .heads = 2,
+                          .head_size = 8,
+                          .mask = ops::Mask::causal,
+                          .for_backward = true};
+  OpSequence sequence(device(), {op, ops::AttentionBackward{op}}, 1);
+  sequence.enqueue(1);
+  EXPECT_EQ(check_outputs(sequence).problem, "");
+}
+
 TEST(Synthesize, GivesTheSameBytesAsTheHost) {
   constexpr int64_t kCount = 100'003;
   const Synthetic values = Synthetic::named("weight", 3, 0.125F, 1);

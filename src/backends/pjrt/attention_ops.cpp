@@ -37,8 +37,10 @@ class BlockAttention {
       : op_(op), group_(op.heads_per_group()), k_(by_head(k)), v_(by_head(v)) {
     constexpr int64_t kMostScores = 1 << 28;
     constexpr int64_t kTile = 128;
+    // A causal mask saves work only between blocks.
+    constexpr int64_t kMostQueries = 1024;
     const int64_t fitting = kMostScores / (op.batch * op.heads * op.keys);
-    const int64_t count = std::max(fitting / kTile * kTile, kTile);
+    const int64_t count = std::clamp(fitting / kTile * kTile, kTile, kMostQueries);
     for (int64_t first = 0; first < op.queries; first += count) {
       const int64_t end = std::min(first + count, op.queries);
       blocks_.push_back({first, end, op.visible_keys(end - 1)});
