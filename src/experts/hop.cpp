@@ -178,14 +178,14 @@ class DenseHop final : public Hop {
     return {[this](const HopRows& rows) {
       route(rows);
       scatter(rows, parts_of(plan().outbox));
-      swap(own(plan().signal_buffer).at(plan().signal_layout.posted_by(0)), plan().counts);
-      swap(own(plan().inbox), plan().outbox);
+      trade(own(plan().signal_buffer).at(plan().signal_layout.posted_by(0)), plan().counts);
+      trade(own(plan().inbox), plan().outbox);
     }};
   }
 
   std::vector<Phase> combine() override {
     return {[this](const HopRows& rows) {
-      swap(own(plan().returned), plan().expert_outputs);
+      trade(own(plan().returned), plan().expert_outputs);
       gather(rows, parts_of(plan().returned));
     }};
   }
@@ -197,7 +197,7 @@ class DenseHop final : public Hop {
       parts[member] = own(region).at(member * region.bytes / std::ssize(parts));
     return parts;
   }
-  void swap(View to, Region from) const {
+  void trade(View to, Region from) const {
     communicator_.all_to_all(stream(), to, own(from), from.bytes / plan().hop.members);
   }
 

@@ -41,17 +41,17 @@ class ThreadExchange final : public Exchange {
   int size() const override { return size_; }
   LibraryInfo library() const override { return {.name = "threads"}; }
 
-  void barrier() override { swap(nullptr, nullptr, 0, 0); }
+  void barrier() override { trade(nullptr, nullptr, 0, 0); }
   void idle_barrier() override { barrier(); }
   void broadcast(void* data, int64_t bytes, int root) override {
     for (int peer = 0; rank_ == root && peer < size_; ++peer) post(peer, data, bytes);
     collect(root, data, bytes);
   }
   void all_gather(void* to, const void* from, int64_t bytes_each) override {
-    swap(to, from, bytes_each, 0);
+    trade(to, from, bytes_each, 0);
   }
   void all_to_all(void* to, const void* from, int64_t bytes_each) override {
-    swap(to, from, bytes_each, bytes_each);
+    trade(to, from, bytes_each, bytes_each);
   }
   void all_reduce(void* to, const void* from, int64_t count, DType dtype,
                   Reduction reduction) override {
@@ -97,7 +97,7 @@ class ThreadExchange final : public Exchange {
   }
 
   /// What goes to each rank starts `stride` after what goes to the one before.
-  void swap(void* to, const void* from, int64_t bytes_each, int64_t stride) {
+  void trade(void* to, const void* from, int64_t bytes_each, int64_t stride) {
     for (int peer = 0; peer < size_; ++peer)
       post(peer, static_cast<const std::byte*>(from) + peer * stride, bytes_each);
     for (int peer = 0; peer < size_; ++peer)
@@ -109,7 +109,7 @@ class ThreadExchange final : public Exchange {
     if (dtype != DType::fp32 || reduction != Reduction::sum)
       throw Unsupported("ranks that are threads reduce host memory only by sums in fp32");
     std::vector<float> all(count * size_);
-    swap(all.data(), from, count * size_of(dtype), stride);
+    trade(all.data(), from, count * size_of(dtype), stride);
     for (int64_t i = count; i < std::ssize(all); ++i) all[i % count] += all[i];
     std::copy_n(all.begin(), count, static_cast<float*>(to));
   }

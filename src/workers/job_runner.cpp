@@ -160,6 +160,15 @@ void JobRunner::run_on_threads(const Job& job, const Placement& placement,
   std::unique_lock lock(mutex);
   ended.wait(lock, [&] { return running == 0 || has_thrown; });
   const bool all_ended = ended.wait_for(lock, kGrace, [&] { return running == 0; });
+  // Ranks that were only left behind by one that cannot run the case are no failed link.
+  const auto unable = std::ranges::find_if(shares, [](const Share& share) {
+    return share.thrown && share.thrown->kind < ranks::Thrown::Kind::communication;
+  });
+  for (Share& share : shares) {
+    if (all_ended && unable != shares.end() && share.thrown &&
+        share.thrown->kind == ranks::Thrown::Kind::communication)
+      share.thrown = unable->thrown;
+  }
   std::vector<Contribution> contributions(shares.size());
   std::ranges::transform(shares, contributions.begin(), contribution_of);
   finish(result_of(job, placement, std::move(shares.front()), contributions));

@@ -232,6 +232,8 @@ PJRT_Error* execute(PJRT_LoadedExecutable_Execute_Args* args) {
   if (has_fault("halt") && ++executions > 3)
     return fail(PJRT_Error_Code_INTERNAL, "the core halted");
   if (const PJRT_Client* client = args->executable->among) {
+    if (has_fault("one full") && args->execute_device->description.id == 5)
+      return fail(PJRT_Error_Code_RESOURCE_EXHAUSTED, "out of memory");
     if (client->node < 0) return fail(PJRT_Error_Code_INTERNAL, "a link is down");
     return fail(PJRT_Error_Code_UNIMPLEMENTED, ("got " + meet(*client, "the id of node ")).c_str());
   }

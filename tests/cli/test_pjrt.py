@@ -131,6 +131,11 @@ def test_a_failed_collective_accuses_no_rank(tool):
     assert not record["failure"].get("suspects")
 
 
+def test_a_rank_that_lacks_memory_is_no_failed_link(tool):
+    done = run(tool, "collective.all_gather --set size=4KiB --ranks 3", code=2, fault="one full")
+    assert "out of memory" in done.stdout + done.stderr
+
+
 @needs_mpi
 @pytest.mark.parametrize(
     ("fault", "reason"), [("gpu", "got the id of node 1"), ("", "meet only within a process")]

@@ -52,7 +52,7 @@ PJRT_Error* KeyValueStore::put(PJRT_KeyValuePutCallback_Args* args) {
   return nullptr;
 }
 
-bool KeyValueStore::swap(const std::vector<int>& members, bool has_ended) {
+bool KeyValueStore::trade(const std::vector<int>& members, bool has_ended) {
   struct Header {
     int64_t bytes;
     int64_t has_ended;
@@ -112,7 +112,7 @@ void KeyValueStore::serve_while(const std::vector<int>& members,
                                 const std::function<void()>& work) {
   constexpr std::chrono::milliseconds kBetweenSwaps(5);
   std::future<void> ended = std::async(std::launch::async, work);
-  while (!swap(members, ended.wait_for(kBetweenSwaps) == std::future_status::ready)) {
+  while (!trade(members, ended.wait_for(kBetweenSwaps) == std::future_status::ready)) {
   }
   ended.get();
 }

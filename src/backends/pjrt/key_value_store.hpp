@@ -28,7 +28,7 @@ class KeyValueStore {
   static PJRT_Error* get(Args* args);
   static PJRT_Error* put(PJRT_KeyValuePutCallback_Args* args);
   /// Swaps entries with the members. Returns whether all have ended.
-  bool swap(const std::vector<int>& members, bool has_ended);
+  bool trade(const std::vector<int>& members, bool has_ended);
 
   std::unique_ptr<Exchange> ranks_;
   std::mutex mutex_;
