@@ -76,6 +76,30 @@ void lower(const ops::Affine& op, const Slots& at) {
   at.store(op.kY, y);
 }
 
+void lower(const ops::Modulate& op, const Slots& at) {
+  const Sizes sizes{op.rows, op.cols};
+  const auto for_each_token = [&](int slot) {
+    const Tensor vectors = widen(at.read(slot, {op.samples, op.cols}, {op.stride}));
+    return reshape(broadcast(vectors, {op.samples, op.tokens(), op.cols}, {0, 2}), sizes);
+  };
+  const Tensor scale = for_each_token(op.kScale);
+  Tensor y = at.load(op.kX, sizes);
+  y = y * (op.gain == ops::Gain::one_plus ? scale + 1 : scale);
+  if (op.shifts) y = y + for_each_token(op.kShift);
+  if (op.adds) y = y + at.load(op.kResidual, sizes);
+  at.store(op.kY, y);
+}
+
+void lower(const ops::ModulateBackward& backward, const Slots& at) {
+  const ops::Modulate& op = backward.forward;
+  const auto store_sums = [&](int slot, const Tensor& terms) {
+    at.store(slot, sum(reshape(terms, {op.samples, op.tokens(), op.cols}), {1}), {op.stride});
+  };
+  const Tensor d_y = at.load(backward.kDY, {op.rows, op.cols});
+  store_sums(backward.kDScale, d_y * at.load(backward.kX, d_y.sizes()));
+  if (op.shifts) store_sums(backward.kDShift, d_y);
+}
+
 void lower(const ops::CopyRows& op, const Slots& at) {
   at.store(op.kTo, at.read(op.kFrom, {op.rows, op.cols}, op.from), op.to);
 }
