@@ -39,11 +39,11 @@ unpack() (
 )
 
 # Debian 13 keeps its versions, and its HIP has the NVIDIA platform, which later ones lack.
-# When sid drops a version that is named here, apt says which, and the pin must move.
-unpack base {libamdhip64-dev,librocblas-dev,librccl-dev,librccl1}/trixie 'libamd-smi-dev=10.1-*'
+# sid drops old versions, so none of its is pinned.
+unpack base {libamdhip64-dev,librocblas-dev,librccl-dev,librccl1}/trixie libamd-smi-dev/sid
 mv "$scratch/base/usr/include" "$tree"
 mv "$scratch"/base/usr/lib/*/librccl.so* "$tree/lib"
-unpack later 'libhipblaslt-dev=7.1.*' 'libhipblas-common-dev=7.1.*' 'libamdhip64-dev=6.4.*'
+unpack later {libhipblaslt-dev,libhipblas-common-dev,libamdhip64-dev}/sid
 mv "$scratch/later/usr/include" "$tree/hipblaslt"
 # These headers expect a macro that clang has since dropped.
 sed -i '1i #define __AMDGCN_WAVEFRONT_SIZE 64' "$tree/include/hip/hip_common.h"

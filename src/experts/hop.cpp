@@ -91,45 +91,56 @@ class PeerHop final : public Hop {
   std::vector<View> expert_outputs_;
 };
 
-/// A hop by messages of one size, for rows that are sent by expert. The counts travel beside them,
-/// from device to device, so the host waits for nothing.
+/// A hop by messages of one size. The counts travel beside them, from device to device, so the host
+/// waits for nothing.
 class FixedSizeHop final : public Hop {
  public:
   FixedSizeHop(Device& device, Stream& stream, const HopPlan& plan, const Links& links)
       : Hop(device, stream, plan, links), communicator_(*links.communicator) {}
 
   std::vector<Phase> dispatch() override {
-    return {scatter({own(plan().outbox)}), [this](const HopRows& rows) {
-              const int row_bytes = plan().hop.format.bytes();
-              std::vector<DeviceMessage> sends = rows_in(plan().outbox, row_bytes, rows);
-              std::vector<DeviceMessage> receives = rows_in(plan().inbox, row_bytes, rows);
-              const int64_t of_counts = plan().hop.experts_each * kCountBytes;
-              add_each(own(plan().counts), of_counts, of_counts, sends);
-              add_each(own(plan().signal_buffer).at(plan().signal_layout.posted_by(0)), of_counts,
-                       of_counts, receives);
-              communicator_.send_receive(stream(), sends, receives);
-            }};
+    std::vector<Phase> phases;
+    if (!plan().hop.format.by_expert) phases.push_back(route());
+    phases.push_back(scatter({own(plan().outbox)}));
+    phases.emplace_back([this](const HopRows& rows) {
+      trade({{own(plan().inbox), plan().outbox, rows.capacity * plan().hop.format.bytes()},
+             {own(plan().signal_buffer).at(plan().signal_layout.posted_by(0)), plan().counts,
+              plan().counts.bytes / plan().hop.members}});
+    });
+    return phases;
   }
 
   std::vector<Phase> combine() override {
     return {[this](const HopRows& rows) {
-              const int row_bytes = plan().hop.format.bf16_bytes();
-              communicator_.send_receive(stream(), rows_in(plan().expert_outputs, row_bytes, rows),
-                                         rows_in(plan().returned, row_bytes, rows));
+              trade({{own(plan().returned), plan().expert_outputs,
+                      rows.capacity * plan().hop.format.bf16_bytes()}});
             },
             gather({own(plan().returned)})};
   }
 
  private:
-  /// A message for each member.
-  void add_each(View first, int64_t stride, int64_t bytes, std::vector<DeviceMessage>& to) const {
-    for (int64_t member = 0; const int rank : plan().ranks)
-      to.push_back({rank, first.at(member++ * stride), bytes});
-  }
-  std::vector<DeviceMessage> rows_in(Region region, int row_bytes, const HopRows& rows) const {
-    std::vector<DeviceMessage> messages;
-    add_each(own(region), plan().rows_from_each * row_bytes, rows.capacity * row_bytes, messages);
-    return messages;
+  /// Each member has an equal part of both, whose first `used` bytes hold all that matters.
+  struct Parts {
+    View to;
+    Region from;
+    int64_t used;
+  };
+
+  void trade(std::initializer_list<Parts> all) const {
+    std::vector<DeviceMessage> sends;
+    std::vector<DeviceMessage> receives;
+    for (const auto& [to, from, used] : all) {
+      const int64_t part = from.bytes / plan().hop.members;
+      if (plan().kind == Transport::Kind::all_to_all) {
+        communicator_.all_to_all(stream(), to, own(from), part);
+        continue;
+      }
+      for (int member = 0; member < plan().hop.members; ++member) {
+        sends.push_back({plan().ranks[member], own(from).at(member * part), used});
+        receives.push_back({plan().ranks[member], to.at(member * part), used});
+      }
+    }
+    if (!sends.empty()) communicator_.send_receive(stream(), sends, receives);
   }
 
   Communicator& communicator_;

@@ -30,7 +30,7 @@ struct HopRows {
   /// Empty unless they were forwarded.
   View count;
   View sums;
-  /// Sent by expert, the most rows that any rank has for another. It sizes every message.
+  /// Sent by expert, the most rows that any rank has for another. It sizes point-to-point messages.
   int64_t capacity = 0;
 };
 
@@ -40,7 +40,7 @@ using Phase = std::function<void(const HopRows&)>;
 /// One rank's side of a hop. A new transport is a new subclass.
 class Hop : public Handle {
  public:
-  /// By messages if the plan is staged, and otherwise over peer memory.
+  /// Of the kind that the plan is for.
   static std::unique_ptr<Hop> make(Device& device, Stream& stream, const HopPlan& plan,
                                    const Links& links, double deadline);
 

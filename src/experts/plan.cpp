@@ -13,18 +13,22 @@ struct Members {
   int count;
 };
 
-HopPlan plan_hop(ops::Hop hop, Members members, int rank, int most_rows, int64_t& arena_bytes) {
+HopPlan plan_hop(ops::Hop hop, Transport::Kind kind, Members members, int rank, int most_rows,
+                 int64_t& arena_bytes) {
   const ops::RowFormat& format = hop.format;
   hop.members = members.count;
+  hop.staged = kind != Transport::Kind::peer;
+  hop.padded = hop.staged && (format.by_expert || kind == Transport::Kind::all_to_all);
   HopPlan plan{
       .own = (rank - members.first) / members.step,
       .signal_layout = {members.count, format.by_expert ? hop.experts_each : members.count},
       .rows_from_each =
-          int64_t{most_rows} * (format.by_expert ? std::min(format.topk, hop.experts_each) : 1)};
+          int64_t{most_rows} * (format.by_expert ? std::min(format.topk, hop.experts_each) : 1),
+      .kind = kind};
   for (int member = 0; member < members.count; ++member)
     plan.ranks.push_back(members.first + member * members.step);
 
-  const int64_t staged_rows = format.by_expert
+  const int64_t staged_rows = hop.padded
                                   ? plan.rows_from_each * members.count
                                   : int64_t{most_rows} * std::min(format.topk, members.count);
   const int64_t outbox_rows = hop.staged ? staged_rows : 0;
@@ -51,30 +55,28 @@ RankPlan::RankPlan(const Shape& shape, const Transport& transport, int rank) {
   ops::Hop hop{.format = shape.format,
                .rows = shape.tokens_of(rank),
                .experts_each = shape.experts_per_rank(),
-               .staged = transport.first == Transport::Kind::messages,
                .multiprocessors = transport.multiprocessors};
   if (!shape.has_two_hops()) {
-    hops.push_back(plan_hop(hop, {0, 1, shape.ranks}, rank, shape.tokens, arena_bytes));
+    hops.push_back(
+        plan_hop(hop, transport.first, {0, 1, shape.ranks}, rank, shape.tokens, arena_bytes));
     return;
   }
   // First to the rank in the same position on each node, then within the node.
   const int width = shape.ranks_per_node;
   const int node = shape.node_of(rank);
   hop.experts_each = shape.experts / shape.nodes();
-  hops.push_back(
-      plan_hop(hop, {rank % width, width, shape.nodes()}, rank, shape.tokens, arena_bytes));
+  hops.push_back(plan_hop(hop, transport.first, {rank % width, width, shape.nodes()}, rank,
+                          shape.tokens, arena_bytes));
   hop.rows = shape.nodes() * shape.tokens;
   hop.forwards = true;
   hop.first_expert = node * hop.experts_each;
   hop.experts_each = shape.experts_per_rank();
-  hop.staged = transport.second == Transport::Kind::messages;
-  hops.push_back(plan_hop(hop, {node * width, 1, width}, rank, hop.rows, arena_bytes));
+  hops.push_back(
+      plan_hop(hop, transport.second, {node * width, 1, width}, rank, hop.rows, arena_bytes));
 }
 
-bool RankPlan::uses(Transport::Kind kind) const {
-  return std::ranges::any_of(hops, [&](const HopPlan& plan) {
-    return plan.hop.staged == (kind == Transport::Kind::messages);
-  });
+bool RankPlan::needs_communicator() const {
+  return std::ranges::any_of(hops, [](const HopPlan& plan) { return plan.hop.staged; });
 }
 
 bool RankPlan::reaches_other_ranks_memory() const {

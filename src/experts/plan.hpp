@@ -13,7 +13,9 @@ struct Transport {
     /// Kernels write and read the other ranks' memory.
     peer,
     /// A communicator sends an outbox.
-    messages
+    messages,
+    /// A communicator swaps whole outboxes, with room for the most that a member could send.
+    all_to_all
   };
 
   /// Of the only hop, or of the one between nodes.
@@ -41,6 +43,7 @@ struct HopPlan {
   ops::SignalBuffer signal_layout;
   /// The most rows that one member can send another. Sent by expert, each has so many to itself.
   int64_t rows_from_each = 0;
+  Transport::Kind kind = Transport::Kind::peer;
 
   Region signal_buffer;
   Region inbox;
@@ -48,13 +51,13 @@ struct HopPlan {
   Region expert_outputs;
   Region places;
   Region counts;
-  // Only for messages.
+  // Not for peer memory.
   Region outbox;
   Region returned;
 
   int64_t inbox_rows() const { return rows_from_each * hop.members; }
   /// Whether the host reads the counts before it can queue the messages.
-  bool waits_for_host() const { return hop.staged && !hop.format.by_expert; }
+  bool waits_for_host() const { return hop.staged && !hop.padded; }
 };
 
 struct RankPlan {
@@ -64,7 +67,7 @@ struct RankPlan {
 
   RankPlan(const Shape& shape, const Transport& transport, int rank);
 
-  bool uses(Transport::Kind kind) const;
+  bool needs_communicator() const;
   bool reaches_other_ranks_memory() const;
 };
 

@@ -111,9 +111,10 @@ struct Hop {
   int experts_each = 1;
   int first_expert = 0;
 
-  /// Whether all copies go into one outbox, in the members' order, and not to each member. Sent by
-  /// expert, each member has an equal part of it; otherwise they lie end to end.
+  /// Whether all copies go into one outbox, in the members' order, and not to each member.
   bool staged = false;
+  /// Whether each member has an equal part of that outbox. Otherwise the copies lie end to end.
+  bool padded = false;
   /// The rows that each target holds.
   int64_t target_rows = 0;
   /// How many multiprocessors move the rows; all if zero.
@@ -127,7 +128,7 @@ struct Hop {
   ACCELBENCH_SHARED int bins() const { return format.by_expert ? members * experts_each : members; }
   /// A group of bins has its copies together.
   ACCELBENCH_SHARED int bins_per_group() const {
-    return staged && !format.by_expert ? bins() : bins() / members;
+    return staged && !padded ? bins() : bins() / members;
   }
   /// Of the copy with so many before it in its group.
   ACCELBENCH_SHARED RowPlace place_of(int bin, int before) const {

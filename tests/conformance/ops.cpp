@@ -198,17 +198,9 @@ std::vector<OpCase> attention_cases() {
 class Op : public testing::TestWithParam<OpCase> {};
 
 TEST_P(Op, MatchesTheReferenceWhenReplayed) {
-  std::vector<ops::Op> ops = GetParam().ops;
-  if (is_forward_only()) {
-    ops.resize(1);
-    if (auto* attention = std::get_if<ops::Attention>(&ops[0])) {
-      if (GetParam().ops.size() > 1) GTEST_SKIP() << "the back end has no backward pass";
-      attention->for_backward = false;
-    }
-  }
   std::optional<OpSequence> sequence;
   try {
-    sequence.emplace(device(), ops, 2);
+    sequence.emplace(device(), GetParam().ops, 2);
   } catch (const Unsupported& problem) {
     if (GetParam().optional) GTEST_SKIP() << problem.what();
     FAIL() << "unsupported: " << problem.what();
@@ -251,6 +243,20 @@ INSTANTIATE_TEST_SUITE_P(Activate, Op, testing::ValuesIn(activate_cases()), name
 INSTANTIATE_TEST_SUITE_P(Modulate, Op, testing::ValuesIn(modulate_cases()), name_of_case);
 INSTANTIATE_TEST_SUITE_P(Rows, Op, testing::ValuesIn(row_cases()), name_of_case);
 INSTANTIATE_TEST_SUITE_P(Attention, Op, testing::ValuesIn(attention_cases()), name_of_case);
+
+TEST(LongAttention, IsRightAcrossBlocksOfQueries) {
+  if (!is_pjrt()) GTEST_SKIP() << "the other cases already span this back end's blocks";
+  const ops::Attention op{.batch = 2,
+                          .queries = 1100,
+                          .keys = 1100,
+                          .heads = 2,
+                          .head_size = 8,
+                          .mask = ops::Mask::causal,
+                          .for_backward = true};
+  OpSequence sequence(device(), {op, ops::AttentionBackward{op}}, 1);
+  sequence.enqueue(1);
+  EXPECT_EQ(check_outputs(sequence).problem, "");
+}
 
 TEST(Synthesize, GivesTheSameBytesAsTheHost) {
   constexpr int64_t kCount = 100'003;

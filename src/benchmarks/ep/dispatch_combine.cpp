@@ -244,18 +244,21 @@ void add_metrics(const Tokens& tokens, bool on_one_device, Outcome& outcome) {
   outcome.limit = {"memory_bandwidth", "memory"};
 }
 
+const experts::HopPlan& first_hop(const Fabric& fabric) {
+  return fabric.ranks().all().front()->plan().hops.front();
+}
+
 /// One timing for each rank of this process.
 std::vector<Timing> measure(Context& context, const Fabric& fabric, Rounds& rounds) {
   std::vector<Stream*> streams;
   for (const auto& rank : fabric.ranks().all()) streams.push_back(&rank->stream());
-  return measure_local_ranks(
-      context, streams,
-      {.steps = {{"dispatch", [&] { rounds.epoch().dispatch(); }},
-                 {"combine", [&] { rounds.epoch().combine(); }}},
-       .outputs = &rounds,
-       .held = !fabric.ranks().all().front()->plan().hops.front().waits_for_host(),
-       .communicator = fabric.communicator()},
-      {.samples_for_noise = 100});
+  return measure_local_ranks(context, streams,
+                             {.steps = {{"dispatch", [&] { rounds.epoch().dispatch(); }},
+                                        {"combine", [&] { rounds.epoch().combine(); }}},
+                              .outputs = &rounds,
+                              .held = !first_hop(fabric).waits_for_host(),
+                              .communicator = fabric.communicator()},
+                             {.samples_for_noise = 100});
 }
 
 Outcome run(Context& context, const experts::Shape& shape) {
@@ -285,7 +288,7 @@ Outcome run(Context& context, const experts::Shape& shape) {
   outcome.own_metrics = own_metrics(outcome.timing);
   if (fabric.communicator() != nullptr) {
     outcome.own_implementation = fabric.communicator()->implementation();
-    if (shape.format.by_expert)
+    if (shape.format.by_expert && first_hop(fabric).kind == experts::Transport::Kind::messages)
       outcome.work.set("message_rows", rounds.epoch().batches().front().rows().capacity);
   }
   for (size_t rank = 0; timings.size() > 1 && rank < timings.size(); ++rank)
@@ -309,8 +312,9 @@ Benchmark benchmark(const char* name, const char* summary) {
            integer_parameter("ranks_per_node", "auto", "auto is each host's ranks").or_word("auto"),
            choice_parameter("scope", {"all", "node"},
                             "all ranks exchange tokens, or each node's alone"),
-           choice_parameter("transport", {"auto", "peer", "nccl", "mpi"},
-                            "auto is peer on one host, nccl on several, mpi on cpu"),
+           choice_parameter(
+               "transport", {"auto", "peer", "nccl", "mpi", "all_to_all"},
+               "auto is peer on one host, nccl on several, mpi on cpu, all_to_all on pjrt"),
            choice_parameter("routing", {"uniform", "group_limited", "skewed", "one_hot"},
                             "how experts are drawn"),
            number_parameter("masked", "0", "the share of slots that name no expert"),

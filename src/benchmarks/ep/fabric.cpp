@@ -55,7 +55,7 @@ Fabric::Fabric(Context& context, const experts::Shape& shape)
   const double played = is_on_one_device() ? shape_.ranks : 1;
   context.require_memory(played * (static_cast<double>(plan.arena_bytes) + 2 * batch), batch);
 
-  if (is_on_one_device() && !plan.uses(Transport::Kind::messages)) {
+  if (is_on_one_device() && !plan.needs_communicator()) {
     ranks_ = std::make_unique<experts::LocalRanks>(device, shape_, transport_);
     return;
   }
@@ -65,7 +65,7 @@ Fabric::Fabric(Context& context, const experts::Shape& shape)
     node_ = group->split(shape_.first_rank);
     group = node_.get();
   }
-  if (plan.uses(Transport::Kind::messages)) {
+  if (plan.needs_communicator()) {
     if (node_) node_communicator_ = device.create_communicator(*node_, context.timeout());
     communicator_ = node_ ? node_communicator_.get() : &context.communicator();
   }
@@ -95,6 +95,16 @@ Transport Fabric::choose_transport() const {
                     "host as many, in order",
                     shape_.ranks_per_node));
   }
+  // PJRT has no peer memory, and compiles a program for each size of message.
+  const bool on_pjrt = context_.device().info().details.find("platform") != nullptr;
+  if (params.is("transport", "all_to_all") || (params.is("transport", "auto") && on_pjrt)) {
+    if (shape_.has_two_hops())
+      throw Unsupported("transport=all_to_all has one hop; set ranks_per_node=1, or scope=node");
+    if (is_on_one_device() && shape_.ranks > 1)
+      throw Unsupported("emulated ranks can use only transport=peer");
+    return {.first = Transport::Kind::all_to_all};
+  }
+  if (on_pjrt) throw Unsupported("the pjrt back end has only transport=all_to_all");
   const bool by_peer =
       params.is("transport", "peer") ||
       (params.is("transport", "auto") && on_one_host && (!on_cpu || shape_.ranks == 1));
@@ -109,7 +119,10 @@ Transport Fabric::choose_transport() const {
 Fields Fabric::implementation() const {
   const auto describe = [&](Transport::Kind kind) -> std::string {
     if (kind == Transport::Kind::peer) return "peer memory, device-initiated";
-    return communicator_->implementation().text("library") + " send and receive, " +
+    const std::string library = communicator_->implementation().text("library");
+    if (kind == Transport::Kind::all_to_all)
+      return library + " all-to-all, padded to the worst case";
+    return library + " send and receive, " +
            (shape_.format.by_expert ? "of fixed size" : "host-initiated");
   };
   Fields chosen{{"transport", describe(transport_.first)},
