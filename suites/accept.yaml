@@ -39,7 +39,8 @@ stages:
     - {name: collective.all_reduce, only: accelerator, params: {size: [1MiB, 4GiB]}}
     - {name: collective.all_gather, only: accelerator, params: {size: 4GiB}}
     - {name: collective.all_to_all, only: accelerator, params: {size: 1GiB}}
-    - {name: ep.normal, only: accelerator, params: {sms: [all, 24]}}
+    - {name: ep.normal, only: accelerator}
+    - {name: ep.normal, only: accelerator, optional: true, params: {sms: 24}} # pjrt has no such limit
     - {name: ep.low_latency, only: accelerator}
     - {name: train.llama, only: accelerator, params: {model: 1b, parallel: ddp}}
 

@@ -29,6 +29,7 @@ class KernelTarget:
     peer: str | None = None  # the fastest by default
     share_of: str | None = None  # a case whose bandwidth ours must approach
     least_share: float = 0
+    most_seconds: float | None = None
 
 
 KERNEL_TARGETS = [
@@ -41,7 +42,7 @@ KERNEL_TARGETS = [
     KernelTarget("gelu_mul 8192x16384", 0.99, share_of="memory", least_share=0.93),
     KernelTarget("rmsnorm 816x2048", 1.05),
     KernelTarget("gelu_mul 816x16384", 1.0),
-    KernelTarget("ep.low_latency 128 tokens on 1", 2.5),
+    KernelTarget("ep.low_latency 128 tokens on 1", 2.5, most_seconds=15e-6),
     KernelTarget("ep.low_latency 4096 tokens on 1", 2.5, share_of="memory", least_share=0.75),
     KernelTarget("pjrt h2d pageable, standard", 1.0),
     KernelTarget("pjrt h2d pageable, chunked", 1.0),
@@ -164,6 +165,10 @@ class Measurements:
             goals[f"launches within {LAUNCH_RANGE:.0%}"] = self.spread(target.case) <= LAUNCH_RANGE
         if target.least_ratio:
             goals[f"{target.least_ratio}x"] = min(ratios, default=0) >= target.least_ratio
+        if target.most_seconds:
+            goals[f"{target.most_seconds * 1e6:g} µs"] = (
+                self.time(target.case) <= target.most_seconds
+            )
         if target.share_of and self.launches[target.share_of]:
             share = self.rate(target.case)[0] / self.ceiling(target.share_of)
             goal = f"{target.least_share:.0%} of {target.share_of} (is {share:.0%})"
@@ -220,6 +225,8 @@ class Measurements:
         for run in ("pi0", "portable"):
             for record in (r for r in self.records(run) if r["benchmark"] == "pi0.infer"):
                 case = "{cameras}/{prompt}/{horizon}, {dtype}".format(**record["params"])
+                if record["params"]["variant"] == "pi05":
+                    case = f"Pi0.5 {case}"
                 if rest := record["params"].get("rest"):
                     case += f", `rest={rest}`"
                 case += ", portable" * (run == "portable")
@@ -244,9 +251,13 @@ class Measurements:
                 cells.append(f"{seconds * 1e6:.1f} ({shares[-1]:.0%})")
             megabytes = value(record, "memory") * 2**30 / 1e6
             is_normal = record["benchmark"] == "ep.normal"
-            goals = {"65% each": min(shares) >= 0.65} if is_normal else {"256 MB": megabytes < 256}
+            sms = record["params"]["sms"]
+            goals = {"256 MB": megabytes < 256, "100 µs": value(record) <= 100e-6}
+            if is_normal:
+                goals = {"65% each": min(shares) >= 0.65} if sms == "all" else {}
             yield [
-                f"`{record['benchmark']}`, {record['params']['tokens']} tokens",
+                f"`{record['benchmark']}`, {record['params']['tokens']} tokens"
+                + f", `sms={sms}`" * (sms != "all"),
                 card_of(record),
                 *cells,
                 f"{value(record) * 1e6:.1f}",

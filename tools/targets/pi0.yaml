@@ -8,3 +8,4 @@ benchmarks:
   - {name: pi0.infer, params: {prompt: 20, horizon: 10, calls: 200}}
   - {name: pi0.infer, params: {prompt: 200, calls: 200}}
   - {name: pi0.infer, params: {cameras: 1, prompt: 0, horizon: 10, calls: 200}}
+  - {name: pi0.infer, params: {variant: pi05, calls: 200}}

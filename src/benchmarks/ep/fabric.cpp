@@ -97,21 +97,22 @@ Transport Fabric::choose_transport() const {
   }
   // PJRT has no peer memory, and compiles a program for each size of message.
   const bool on_pjrt = context_.device().info().details.find("platform") != nullptr;
-  if (params.is("transport", "all_to_all") || (params.is("transport", "auto") && on_pjrt)) {
-    if (shape_.has_two_hops())
-      throw Unsupported("transport=all_to_all has one hop; set ranks_per_node=1, or scope=node");
-    if (is_on_one_device() && shape_.ranks > 1)
-      throw Unsupported("emulated ranks can use only transport=peer");
-    return {.first = Transport::Kind::all_to_all};
-  }
-  if (on_pjrt) throw Unsupported("the pjrt back end has only transport=all_to_all");
+  const bool is_dense =
+      params.is("transport", "all_to_all") || (params.is("transport", "auto") && on_pjrt);
+  if (on_pjrt && (!is_dense || !params.is("sms", "all")))
+    throw Unsupported("the pjrt back end has only transport=all_to_all, and sms=all");
+  if (is_dense && shape_.has_two_hops())
+    throw Unsupported("transport=all_to_all has one hop; set ranks_per_node=1, or scope=node");
   const bool by_peer =
-      params.is("transport", "peer") ||
-      (params.is("transport", "auto") && on_one_host && (!on_cpu || shape_.ranks == 1));
+      !is_dense &&
+      (params.is("transport", "peer") ||
+       (params.is("transport", "auto") && on_one_host && (!on_cpu || shape_.ranks == 1)));
   if (!by_peer && is_on_one_device() && shape_.ranks > 1)
     throw Unsupported("emulated ranks can use only transport=peer");
-  return {.first = by_peer ? Transport::Kind::peer : Transport::Kind::messages,
-          .second = by_peer || !on_cpu ? Transport::Kind::peer : Transport::Kind::messages,
+  using enum Transport::Kind;
+  const Transport::Kind by_library = is_dense ? all_to_all : messages;
+  return {.first = by_peer ? peer : by_library,
+          .second = by_peer || !on_cpu ? peer : messages,
           .multiprocessors = params.is("sms", "all") ? 0 : static_cast<int>(params.integer("sms")),
           .deadline = std::min(context_.timeout() / 2, kLongestWait)};
 }

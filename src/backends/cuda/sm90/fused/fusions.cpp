@@ -127,6 +127,7 @@ Fusion match(Nodes nodes) {
   Fusion fusion{"flow step", kStages};
   require_bf16(fusion, velocity->dtype);
   require_size(fusion, "the hidden size", velocity->k, kHiddenSize, kHiddenSize);
+  require(fusion, velocity->m > m, "the actions follow no state token");
   require_size(fusion, "the batch", velocity->m - m, 1, 1);
   require(fusion, velocity->normalise, "the norm's gain is not folded into the velocity's layer");
   require(fusion, are_ops(nodes, wanted), "its ops are not those between two of Pi0's steps");
