@@ -1,10 +1,11 @@
-// What Hopper's GEMM kernels assume of a configuration, and cannot check for themselves.
+// What Hopper's kernels assume of a configuration, and cannot check for themselves.
 
 #include <gtest/gtest.h>
 
 #include <set>
 
 #include "backends/cuda/kernel_family.hpp"
+#include "backends/cuda/sm90/attention/config.hpp"
 #include "backends/cuda/sm90/gemm/config.hpp"
 
 namespace accelbench::sm90 {
@@ -50,6 +51,17 @@ TEST(GemmConfigs, EveryOneOfferedCanRun) {
 
 TEST(GemmConfigs, ThereAreNoneForRowsThatTmaCannotLoad) {
   EXPECT_TRUE(configs_for(ops::Linear{.m = 128, .n = 128, .k = 100}, 132).empty());
+}
+
+TEST(AttentionConfigs, EveryHeadThatTmaCanLoadHasSome) {
+  for (int64_t head_size = 1; head_size <= 264; ++head_size) {
+    const ops::Attention op{.queries = 300, .keys = 300, .head_size = head_size};
+    const std::vector<AttentionConfig> configs = configs_for(op, 132);
+    EXPECT_EQ(configs.empty(), head_size % 8 != 0 || head_size > 256) << head_size;
+    // No panel lies wholly outside the tensor.
+    for (const AttentionConfig& config : configs)
+      EXPECT_EQ(ceil_div(config.shape.head_size, 64), ceil_div<int64_t>(head_size, 64));
+  }
 }
 
 TEST(KernelFamilies, OneServesOnlyItsOwnCards) {

@@ -162,8 +162,12 @@ std::vector<OpCase> attention_cases() {
                        /*optional=*/true});
     }
     attention.provider = ops::Provider::native;
-    attention.head_size = 40;
-    cases.push_back({fmt::format("{}_40_forward", name), {attention}});
+    // Heads that are narrower than the kernels' tiles.
+    for (const int64_t head_size : {40, 8, 88, 136, 200}) {
+      if (head_size != 40 && attention.batch > 1) break;
+      attention.head_size = head_size;
+      cases.push_back({fmt::format("{}_{}_forward", name, head_size), {attention}});
+    }
     ops::Attention odd = attention;
     attention.head_size = 72;
     attention.kv_capacity = attention.keys + 5;

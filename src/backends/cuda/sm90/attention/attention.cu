@@ -3,7 +3,7 @@
 // Warps:    a consumer warp group for each 64 rows, which overlaps each step's softmax with the
 //           previous step's `P · V`; then the producer.
 // Tiles:    64 or 128 rows, each a query and a head of one key/value group, so that grouped heads
-//           read their keys once; 64 or 128 keys a step. When the queries are few, the blocks of a
+//           read their keys once; 64 to 128 keys a step. When the queries are few, the blocks of a
 //           cluster share out the keys.
 // Shared:   [Q of each warp group | `stages` of V | `stages` of K]. The output is staged in Q's
 //           place, and the reduction buffer takes K's.
@@ -282,7 +282,8 @@ class Block {
                    ? p_.lse + op.lse_offset(blockIdx.z, first_query_, first_head_)
                    : nullptr,
         .heads_per_block = p_.heads_per_block,
-        .rows = rows()};
+        .rows = rows(),
+        .packets = (static_cast<int>(op.head_size) - first_value_column()) >> 3};
   }
 
   const Maps& maps_;

@@ -23,11 +23,15 @@ std::string describe(const AttentionConfig& config) {
 
 std::vector<AttentionConfig> configs_for(const ops::Attention& op, int multiprocessors) {
   constexpr int64_t kLongestGridSide = 65535;
+  const auto* narrowest =
+      std::ranges::lower_bound(kAttentionShapes, op.head_size, {}, &AttentionShape::head_size);
+  // TMA needs rows that start on 16 bytes.
+  if (op.dtype != DType::bf16 || op.head_size % 8 != 0 || narrowest == std::end(kAttentionShapes))
+    return {};
   std::vector<AttentionConfig> configs;
   for (const AttentionShape& shape : kAttentionShapes) {
     const int64_t blocks = blocks_per_sample(op, shape);
-    if (op.dtype != DType::bf16 || shape.head_size != op.head_size ||
-        std::max(blocks, op.batch) > kLongestGridSide)
+    if (shape.head_size != narrowest->head_size || std::max(blocks, op.batch) > kLongestGridSide)
       continue;
     // Work is done twice only by multiprocessors that would idle.
     if (shape.value_parts > 1 && blocks * op.batch > multiprocessors) continue;

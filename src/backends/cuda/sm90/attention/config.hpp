@@ -13,6 +13,7 @@ namespace accelbench::sm90 {
 
 /// What one kernel is compiled for.
 struct AttentionShape {
+  /// A smaller head runs too: TMA fills its missing columns with zeros.
   int head_size;
   /// Each is a query and a head.
   int rows;
@@ -29,7 +30,7 @@ struct AttentionShape {
   constexpr int row_packets() const { return head_size / value_parts / 8; }
   constexpr int partial_row_bytes() const { return (row_packets() + 1) * 16; }
   /// If not zero, the producer is a whole warp group, which gives up its registers.
-  constexpr int consumer_registers() const { return keys_per_step == 128 && rows == 128 ? 232 : 0; }
+  constexpr int consumer_registers() const { return keys_per_step > 64 && rows == 128 ? 232 : 0; }
   constexpr int threads() const {
     return rows / kMmaRows * kWarpGroupSize + (consumer_registers() > 0 ? kWarpGroupSize : 32);
   }
@@ -37,11 +38,16 @@ struct AttentionShape {
   bool operator==(const AttentionShape&) const = default;
 };
 
-/// Those likely to be faster come first.
+/// By head size, and those likely to be faster first.
+// clang-format off
 constexpr AttentionShape kAttentionShapes[] = {
-    {64, 128, 128}, {64, 128, 64},  {64, 64, 64},     {72, 128, 64},
-    {72, 64, 64},   {72, 128, 128}, {128, 128, 128},  {128, 128, 64},
-    {128, 64, 64},  {256, 64, 64},  {256, 64, 64, 2}, {256, 64, 128, 2}};
+    {64, 128, 128}, {64, 128, 64}, {64, 64, 64},
+    {72, 128, 64}, {72, 64, 64}, {72, 128, 128},
+    {96, 128, 128}, {96, 64, 64},
+    {128, 128, 128}, {128, 128, 64}, {128, 64, 64},
+    {192, 128, 112}, {192, 128, 96}, {192, 64, 64},
+    {256, 64, 64}, {256, 64, 64, 2}, {256, 64, 128, 2}, {256, 128, 80}};
+// clang-format on
 
 constexpr int kMostAttentionStages = 4;
 

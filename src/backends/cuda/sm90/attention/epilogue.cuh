@@ -18,6 +18,8 @@ struct AttentionTarget {
   /// A power of two.
   int heads_per_block;
   int rows;
+  /// Of 16 bytes, from `o` to the end of its head.
+  int packets;
 };
 
 /// Each warp puts its 16 rows of the output in order where its queries were. They then go to
@@ -138,7 +140,9 @@ class AttentionEpilogue {
 
   __device__ void store(int row, int packet, const Values& values) const {
     const int head = query_of(row) * static_cast<int>(op_.heads) + head_of(row);
-    reinterpret_cast<Values*>(target_.o)[head * (kShape.head_size / 8) + packet] = values;
+    if (packet < target_.packets)
+      reinterpret_cast<Values*>(target_.o)[head * (static_cast<int>(op_.head_size) >> 3) + packet] =
+          values;
   }
   __device__ void store_lse(int row, float to_base_two) const {
     if (target_.lse != nullptr)

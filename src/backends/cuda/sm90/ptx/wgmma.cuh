@@ -154,6 +154,7 @@ __device__ void wgmma_wait() {
     else WGMMA(n, "k16.f32.bf16.bf16", operands, flag, ", 0, 0", "l"(a), "l"(b));                  \
   }
 DEFINE_WGMMA(64, "%32,%33", "%34")
+DEFINE_WGMMA(80, "%40,%41", "%42")
 DEFINE_WGMMA(96, "%48,%49", "%50")
 DEFINE_WGMMA(112, "%56,%57", "%58")
 DEFINE_WGMMA(120, "%60,%61", "%62")
@@ -177,7 +178,9 @@ DEFINE_WGMMA_FRAGMENT(wgmma_fragment, 160, "{%80,%81,%82,%83},%84", "%85", 0)
 DEFINE_WGMMA_FRAGMENT(wgmma_fragment, 200, "{%100,%101,%102,%103},%104", "%105", 0)
 DEFINE_WGMMA_FRAGMENT(wgmma_transposed, 64, "{%32,%33,%34,%35},%36", "%37", 1)
 DEFINE_WGMMA_FRAGMENT(wgmma_transposed, 80, "{%40,%41,%42,%43},%44", "%45", 1)
+DEFINE_WGMMA_FRAGMENT(wgmma_transposed, 96, "{%48,%49,%50,%51},%52", "%53", 1)
 DEFINE_WGMMA_FRAGMENT(wgmma_transposed, 128, "{%64,%65,%66,%67},%68", "%69", 1)
+DEFINE_WGMMA_FRAGMENT(wgmma_transposed, 192, "{%96,%97,%98,%99},%100", "%101", 1)
 DEFINE_WGMMA_FRAGMENT(wgmma_transposed, 256, "{%128,%129,%130,%131},%132", "%133", 1)
 // clang-format on
 
