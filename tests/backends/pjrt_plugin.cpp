@@ -170,9 +170,12 @@ PJRT_Error* map_memory(PJRT_Client_DmaMap_Args* args) {
 
 PJRT_Error* upload(PJRT_Client_BufferFromHostBuffer_Args* args) {
   if (has_fault("full")) return fail(PJRT_Error_Code_RESOURCE_EXHAUSTED, "out of memory");
-  int64_t size = args->type == PJRT_Buffer_Type_U32 || args->type == PJRT_Buffer_Type_F32 ? 4
-                 : args->type == PJRT_Buffer_Type_BF16                                    ? 2
-                                                                                          : 1;
+  const auto is_either = [&](PJRT_Buffer_Type one, PJRT_Buffer_Type other) {
+    return args->type == one || args->type == other;
+  };
+  int64_t size = is_either(PJRT_Buffer_Type_U32, PJRT_Buffer_Type_F32)    ? 4
+                 : is_either(PJRT_Buffer_Type_F16, PJRT_Buffer_Type_BF16) ? 2
+                                                                          : 1;
   for (size_t i = 0; i < args->num_dims; ++i) size *= args->dims[i];
   const auto bytes = std::make_shared<Bytes>(size);
   const Outcome ready = after({}, [bytes, from = args->data] {
