@@ -35,15 +35,14 @@ class NormPrologue {
   /// The first MMA waits for this, and a rough pivot will do, so both rows are summed at once in
   /// bf16.
   __device__ void choose_pivots(XTile first_step) {
-    Tokens first = load(first_step);
-    auto& pairs = first.pairs;
-#pragma unroll
-    for (int half = kPairs / 2; half >= 2; half /= 2) {
-#pragma unroll
-      for (int i = 0; i < half; ++i) pairs[i] = add_pairs(pairs[i], pairs[half + i]);
-    }
-    uint32_t sums =
-        add_pairs(__byte_perm(pairs[0], pairs[1], 0x5410), __byte_perm(pairs[0], pairs[1], 0x7632));
+    const Tokens first = load(first_step);
+    const auto sum_of_four = [&](int i) {
+      return add_pairs(add_pairs(first.pairs[i], first.pairs[i + 4]),
+                       add_pairs(first.pairs[i + 8], first.pairs[i + 12]));
+    };
+    const uint32_t upper = add_pairs(sum_of_four(0), sum_of_four(2));
+    const uint32_t lower = add_pairs(sum_of_four(1), sum_of_four(3));
+    uint32_t sums = add_pairs(__byte_perm(upper, lower, 0x5410), __byte_perm(upper, lower, 0x7632));
     sums = add_pairs(sums, __shfl_xor_sync(~0U, sums, 1));
     sums = add_pairs(sums, __shfl_xor_sync(~0U, sums, 2));
     constexpr float kShare = 1.0F / XTile::kPanelColumns;
