@@ -34,7 +34,10 @@ class SuiteReader : YamlReader {
     if (is_microbenchmarks_file(root)) {
       Suite translated = read_microbenchmarks_file(root, path_);
       // That tool has these settings in its code, and this suite reproduces it.
-      translated.libtpu = load_suite(install::suites_folder() + "/pcie-single-vm.yaml").libtpu;
+      const std::string shipped = install::suites_folder() + "/pcie-single-vm.yaml";
+      const YAML::Node settings =
+          parse_yaml(read_text(shipped, limits::kYamlBytes), shipped, "suite")["libtpu"];
+      translated.libtpu = libtpu_settings({settings, settings});
       return translated;
     }
     const Mapping keys =

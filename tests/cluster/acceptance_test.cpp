@@ -184,7 +184,7 @@ TEST(Acceptance, TheShippedClusterStagePlansAt5120Ranks) {
     return Selection({folder.path() + "/" + file}, settings).cases(false, 8, ranks, ranks / 8);
   };
   const int most = static_cast<int>(limit.most);
-  EXPECT_EQ(cases("whole.yaml", {}, 5120).size() + 2,
+  EXPECT_EQ(cases("whole.yaml", {}, 5120).size() + 3,
             cases("part.yaml", {fmt::format("experts={}", most)}, most).size());
 }
 
