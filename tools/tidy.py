@@ -39,7 +39,7 @@ def flags_for(command: str, build: pathlib.Path) -> list[str]:
     if "src-formats.cpp" in command:
         flags.append("-fdelayed-template-parsing")
     if nvcc is None:
-        return flags
+        return [*flags, "-xc++"] if command.endswith(".cu") else flags
     shims = build / "tidy-shims"
     shims.mkdir(exist_ok=True)
     for header in DROPPED_CUDA_HEADERS:
