@@ -30,7 +30,7 @@ __global__ void linear_epilogue(GRID_CONSTANT Epilogue epilogue, const Packet<Bf
 #pragma unroll
     for (int i = 0; i < kEpilogueWidth; ++i) sums[half][i] = packet[i];
   }
-  epilogue.finish(row, pair, sums, squares[0]);
+  epilogue.finish(row, pair, sums, squares[0], epilogue.load<kEpilogueWidth>(row, pair));
 }
 
 }  // namespace

@@ -47,25 +47,43 @@ class Epilogue {
     return pair + ((pair < span_ ? 0 : pair / span_) + half) * span_;
   }
 
-  /// Takes the sums of `kWidth` consecutive pairs of a row, and the sum of that row's squares in
-  /// `x`, and stores the results.
+  /// What `kWidth` consecutive pairs of a row need from memory, which can be loaded ahead.
   template <int kWidth>
-  __device__ void finish(int row, int pair, float (&sums)[2][kWidth], float squares) const {
+  struct Operands {
+    float x_scale = 1;
+    Packet<float, kWidth> w_scale[2] = {};
+    Packet<Bf16, kWidth> bias[2] = {};
+    Packet<Bf16, kWidth> residual[2] = {};
+  };
+
+  template <int kWidth>
+  __device__ Operands<kWidth> load(int row, int pair) const {
+    Operands<kWidth> operands;
+    if (x_scale_ != nullptr) operands.x_scale = x_scale_[row];
+    if (w_scale_ != nullptr) load_pair(operands.w_scale, w_scale_, pair);
+    if (bias_ != nullptr) load_pair(operands.bias, bias_, pair);
+    if (residual_ != nullptr)
+      load_pair(operands.residual, residual_ + within_period(row) * n_, pair);
+    return operands;
+  }
+
+  /// Takes those pairs' sums, and the sum of the row's squares in `x`, and stores the results.
+  template <int kWidth>
+  __device__ void finish(int row, int pair, float (&sums)[2][kWidth], float squares,
+                         const Operands<kWidth>& operands) const {
     const int columns[2] = {column_of(pair, 0), column_of(pair, 1)};
-    const float factor = normalises_           ? rsqrtf(squares * inverse_k_ + epsilon_)
-                         : x_scale_ != nullptr ? x_scale_[row]
-                                               : 1;
+    const float factor = normalises_ ? rsqrtf(squares * inverse_k_ + epsilon_) : operands.x_scale;
     for_each(sums, [&](float& sum) { sum *= factor; });
     if (w_scale_ != nullptr)
-      combine(sums, w_scale_, columns, [](float sum, float scale) { return sum * scale; });
+      combine(sums, operands.w_scale, [](float sum, float scale) { return sum * scale; });
     const auto add = [](float sum, float term) { return sum + term; };
-    if (bias_ != nullptr) combine(sums, bias_, columns, add);
+    if (bias_ != nullptr) combine(sums, operands.bias, add);
     if (gated_) {
       return store<kWidth>(row, columns[0],
                            [&](int i) { return activate(sums[0][i]) * sums[1][i]; });
     }
     if (activates_) for_each(sums, [&](float& sum) { sum = activate(sum); });
-    if (residual_ != nullptr) combine(sums, residual_ + within_period(row) * n_, columns, add);
+    if (residual_ != nullptr) combine(sums, operands.residual, add);
     if (rope_table_ != nullptr && columns[0] < n_ - kv_cols_) rotate(sums, row, pair);
 #pragma unroll
     for (int half = 0; half < 2; ++half)
@@ -79,15 +97,20 @@ class Epilogue {
     for (int i = 0; i < 2 * kWidth; ++i) use(sums[i / kWidth][i % kWidth]);
   }
 
-  /// With the elements of `row` in the same columns.
+  template <int kWidth, typename T>
+  __device__ void load_pair(Packet<T, kWidth> (&to)[2], const T* row, int pair) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      to[half] = *reinterpret_cast<const Packet<T, kWidth>*>(row + column_of(pair, half));
+  }
+
   template <int kWidth, typename T, typename Combine>
-  __device__ static void combine(float (&sums)[2][kWidth], const T* row, const int (&columns)[2],
+  __device__ static void combine(float (&sums)[2][kWidth], const Packet<T, kWidth> (&with)[2],
                                  Combine combined) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const auto packet = *reinterpret_cast<const Packet<T, kWidth>*>(row + columns[half]);
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) sums[half][i] = combined(sums[half][i], packet[i]);
+      for (int i = 0; i < kWidth; ++i) sums[half][i] = combined(sums[half][i], with[half][i]);
     }
   }
 

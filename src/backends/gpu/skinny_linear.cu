@@ -16,6 +16,7 @@ namespace accelbench::gpu {
 namespace {
 
 constexpr int kMostSkinnyThreads = 512;
+constexpr int64_t kMostPrefetchedBytes = 20 << 20;
 constexpr int kSquaresColumn = 2 * kTileSide;
 /// The padding spreads rows over the banks.
 constexpr int kSumsStride = kSquaresColumn + 8;
@@ -27,6 +28,8 @@ struct SkinnyProblem {
   int m;
   int k;
   int token_blocks;
+  /// Whether the L2 cache can hold all the weights until they are used.
+  bool prefetches;
   // The grid of warps.
   int token_warps;
   int pair_warps;
@@ -59,7 +62,7 @@ class SkinnyBlock {
     point_at(first_token_ + place % p_.token_warps * kTokens,
              first_pair_ + place / p_.token_warps * kTileSide, first_step);
     multiply(min(share, all_steps - first_step),
-             /*fetches_weights=*/first_token_ == 0 && place % p_.token_warps == 0,
+             /*fetches_weights=*/p_.prefetches && first_token_ == 0 && place % p_.token_warps == 0,
              /*sums_squares=*/p_.epilogue.normalises() && place < p_.token_warps);
     publish(shared_ + warp * kTokens * kSumsStride);
     __syncthreads();
@@ -174,6 +177,7 @@ class SkinnyBlock {
           shared_ + token / kTokens * p_.k_warps * kWarpFloats + token % kTokens * kSumsStride;
       const int own =
           pair / kTileSide * p_.token_warps * p_.k_warps * kWarpFloats + pair % kTileSide;
+      const auto operands = p_.epilogue.load<kWidth>(first_token_ + token, first_pair_ + pair);
       float sums[2][kWidth] = {};
       float squares = 0;
 #pragma unroll 4
@@ -186,7 +190,7 @@ class SkinnyBlock {
           for (int i = 0; i < kWidth; ++i) sums[half][i] += part[i];
         }
       }
-      p_.epilogue.finish(first_token_ + token, first_pair_ + pair, sums, squares);
+      p_.epilogue.finish(first_token_ + token, first_pair_ + pair, sums, squares, operands);
     }
   }
 
@@ -223,6 +227,7 @@ void launch_skinny(const SkinnyLinear& tiled, const Call& call) {
                               .m = static_cast<int>(op.m),
                               .k = static_cast<int>(op.k),
                               .token_blocks = ceil_div(static_cast<int>(op.m), tiled.tokens),
+                              .prefetches = op.n * op.k * size_of(op.dtype) <= kMostPrefetchedBytes,
                               .token_warps = token_warps,
                               .pair_warps = pair_warps,
                               .k_warps = warps / (token_warps * pair_warps)};
