@@ -88,29 +88,47 @@ class HeadGroup {
     const int half = size() / 2;
     const int64_t page = start_of(position / kPageTokens);
     const int pairs = (p_.group_heads + (appends ? 2 : 0)) * half;
-    for (auto pair = static_cast<int>(threadIdx.x); pair < pairs; pair += kPagedThreads) {
-      const int head = pair / half;
-      const int column = pair % half;
-      const int of_kv = head - p_.group_heads;
-      const int64_t in_merged = of_kv < 0 ? kv_head_ * p_.group_heads + head
-                                          : p_.op.heads + of_kv * cache.kv_heads + kv_head_;
-      const T* from = p_.merged + sequence_ * p_.op.merged_cols() + in_merged * size() + column;
-      const float* angle = p_.rope_table + int64_t{position} * size() + 2 * column;
-      const auto low = static_cast<float>(from[0]);
-      const auto high = static_cast<float>(from[half]);
-      const float turned[2] = {low * angle[0] - high * angle[1], high * angle[0] + low * angle[1]};
+    // A thread loads several pairs before it stores any, and so waits for memory only once.
+    constexpr int kAtOnce = 3;
+    for (auto first = static_cast<int>(threadIdx.x); first < pairs;
+         first += kAtOnce * kPagedThreads) {
+      Packet<float, 2> turned[kAtOnce];
 #pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        const int own = column + i * half;
-        if (of_kv < 0) keep(head, own, T(turned[i]));
-        if (of_kv < 0 && appends) p_.q[(first_head() + head) * size() + own] = T(turned[i]);
-        if (of_kv == 0) p_.keys[page + cache.key_at(position, own)] = T(turned[i]);
-        if (of_kv == 1) p_.values[page + cache.value_at(position, own)] = T(i == 0 ? low : high);
+      for (int i = 0; i < kAtOnce; ++i)
+        turned[i] = after_rope(min(first + i * kPagedThreads, pairs - 1), position);
+#pragma unroll
+      for (int i = 0; i < 2 * kAtOnce; ++i) {
+        const int pair = first + i / 2 * kPagedThreads;
+        if (pair >= pairs) continue;
+        const int head = pair / half;
+        const int column = pair % half + i % 2 * half;
+        const int of_kv = head - p_.group_heads;
+        const T value(turned[i / 2][i % 2]);
+        if (of_kv < 0) keep(head, column, value);
+        if (of_kv < 0 && appends) p_.q[(first_head() + head) * size() + column] = value;
+        if (of_kv == 0) p_.keys[page + cache.key_at(position, column)] = value;
+        if (of_kv == 1) p_.values[page + cache.value_at(position, column)] = value;
       }
     }
   }
 
  private:
+  /// Pairs are counted through the group's queries, the key, and the value, which has no RoPE.
+  __device__ Packet<float, 2> after_rope(int pair, int position) const {
+    const int half = size() / 2;
+    const int head = pair / half;
+    const int column = pair % half;
+    const int of_kv = head - p_.group_heads;
+    const int64_t in_merged = of_kv < 0 ? kv_head_ * p_.group_heads + head
+                                        : p_.op.heads + of_kv * p_.op.cache.kv_heads + kv_head_;
+    const T* from = p_.merged + sequence_ * p_.op.merged_cols() + in_merged * size() + column;
+    const float* angle = p_.rope_table + int64_t{position} * size() + 2 * column;
+    const auto low = static_cast<float>(from[0]);
+    const auto high = static_cast<float>(from[half]);
+    const float turned[2] = {low * angle[0] - high * angle[1], high * angle[0] + low * angle[1]};
+    return {{of_kv == 1 ? low : turned[0], of_kv == 1 ? high : turned[1]}};
+  }
+
   const PagedProblem<T>& p_;
   int sequence_;
   int kv_head_;
@@ -145,15 +163,19 @@ class PagedBlock {
     first_key_ = p_.op.first_key(position_);
     const int first_page = first_key_ / kPageTokens;
     const int last_page = position_ / kPageTokens;
+    int page = first_page + turn;
+    const auto load_first_page = [&] {
+      const int64_t start = group_.start_of(page);
+      load_keys(start);
+      load_values(start);
+    };
+    if (page < last_page) load_first_page();
     group_.begin(position_, (last_page - first_page) % turns / kPagedWarps == split(),
                  [&](int head, int column, Bf16 value) { shared_.queries[head][column] = value; });
     __syncthreads();
+    // It has only now got the new key and value.
+    if (page == last_page) load_first_page();
 
-    int page = first_page + turn;
-    if (page <= last_page) {
-      load_keys(group_.start_of(page));
-      load_values(group_.start_of(page));
-    }
 #pragma unroll 1
     for (; page <= last_page; page += turns) {
       const bool has_next = page + turns <= last_page;
