@@ -14,8 +14,8 @@ using Values = std::vector<float>;
 /// An op's tensors on one device, each followed by a poisoned guard.
 class Tensors {
  public:
-  Tensors(Device& device, const ops::Op& op)
-      : operands_(ops::operands_of(op)), stream_(device.create_stream()) {
+  Tensors(Device& device, const NamedOp& named)
+      : named_(named), operands_(ops::operands_of(named.op)), stream_(device.create_stream()) {
     for (const ops::Operand& operand : operands_) {
       arguments_.push_back({buffers_.emplace_back(device.allocate(guarded_bytes(operand))).get()});
       if (operand.role == ops::Role::input) write_input(operand, arguments_.back());
@@ -62,14 +62,16 @@ class Tensors {
       } else if (operand.dtype == DType::byte) {
         formula.write_bytes(i, &bytes[i], 1);
       } else {
+        const float factor = named_.factor ? named_.factor(operand, i) : 1;
         // Adding zero drops the sign of one that rounds to zero, which FNUZ cannot hold.
-        const float value = rounded_to(operand.dtype, formula.value(i)) + 0.0F;
+        const float value = rounded_to(operand.dtype, factor * formula.value(i)) + 0.0F;
         encode(operand.dtype, &value, &bytes[i * size_of(operand.dtype)], 1);
       }
     }
     stream_->write(to, bytes.data(), std::ssize(bytes));
   }
 
+  const NamedOp& named_;
   ops::Operands operands_;
   std::vector<std::unique_ptr<Buffer>> buffers_;
   Arguments arguments_;
@@ -100,10 +102,10 @@ TEST_P(ModelOp, EveryVariantMatchesTheDefinitionOnTheCpu) {
     GTEST_SKIP() << "the definitions run here, and the models' golden outputs check them";
   const ops::Op& op = GetParam().op;
   const auto cpu = load_backend("cpu")->open(0);
-  const std::vector<Values> expected = Tensors(*cpu, op).run(*cpu->prepare(op));
+  const std::vector<Values> expected = Tensors(*cpu, GetParam()).run(*cpu->prepare(op));
 
   const ops::Operands operands = ops::operands_of(op);
-  Tensors tensors(device(), op);
+  Tensors tensors(device(), GetParam());
   const auto kernel = device().prepare(op);
   for (Kernel* variant : kernel->variants()) {
     const std::vector<Values> got = tensors.run(*variant);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "conformance/conformance.hpp"
 
 namespace accelbench::conformance {
@@ -7,6 +9,8 @@ namespace accelbench::conformance {
 struct NamedOp {
   std::string name;
   ops::Op op;
+  /// If given, it multiplies each synthetic input.
+  std::function<float(const ops::Operand& operand, int64_t element)> factor = {};
 };
 
 inline void PrintTo(const NamedOp& each, std::ostream* out) { *out << each.name; }

@@ -71,7 +71,13 @@ std::vector<NamedOp> llama_layers() {
     op.positions = std::min(op.positions, op.m);
     op.normalise = true;
     all.push_back({"linear_llama_one_" + name, op});
+    op.m = 8;
+    op.k = 3648;
+    all.push_back({"linear_llama_eight_" + name, op});
   }
+  all.push_back(
+      {"linear_llama_one_down", Linear{.m = 1, .n = 4400, .k = 1600, .residual_rows = 1}});
+  all.push_back({"linear_llama_batch", Linear{.m = 64, .n = 256, .k = 2048, .normalise = true}});
   return all;
 }
 
@@ -91,6 +97,15 @@ std::vector<NamedOp> weight_only_layers() {
                                 .bias = true,
                                 .activation = Activation::silu,
                                 .gated = true})},
+      // Hopper's GEMV: blocks that take several tiles, and a last step that is not whole.
+      {"weight_only_gemv", of({.m = 1, .n = 4400, .k = 3200, .residual_rows = 1})},
+      {"weight_only_gemv_gated", of({.m = 7,
+                                     .n = 96,
+                                     .k = 1152,
+                                     .normalise = true,
+                                     .bias = true,
+                                     .activation = Activation::silu,
+                                     .gated = true})},
       {"weight_only_unaligned", of({.m = 3, .n = 32, .k = 48})},
   };
 }
@@ -175,6 +190,31 @@ std::vector<NamedOp> cases() {
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, ModelOp, testing::ValuesIn(cases()),
+                         [](const auto& each) { return each.param.name; });
+
+/// Synthetic scores are so alike that a softmax keeps the shift of its first step. In these the
+/// keys grow, as a trained model's may, so later steps must rescale the earlier ones' output.
+std::vector<NamedOp> attention_with_growing_keys() {
+  std::vector<NamedOp> all;
+  for (const auto& [batch, heads, head_size] :
+       {std::array<int64_t, 3>{3, 32, 64}, {3, 32, 128}, {1, 2, 72}, {1, 2, 256}}) {
+    const ops::Attention op{.batch = batch,
+                            .queries = 390,
+                            .keys = 400,
+                            .heads = heads,
+                            .head_size = head_size,
+                            .mask = ops::Mask::causal,
+                            .provider = ops::Provider::native};
+    const auto factor = [op](const ops::Operand& operand, int64_t element) {
+      const auto key = static_cast<float>(element / op.head_size % op.keys);
+      return operand.name == "k" ? 1 + key / 50 : 1;
+    };
+    all.push_back({"head_" + std::to_string(head_size), op, factor});
+  }
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(GrowingKeys, ModelOp, testing::ValuesIn(attention_with_growing_keys()),
                          [](const auto& each) { return each.param.name; });
 
 TEST(KernelPath, IsRecordedForTheWorkThatDependsOnIt) {
