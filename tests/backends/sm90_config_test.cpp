@@ -27,6 +27,8 @@ void expect_runnable(const ops::Linear& op, const GemmConfig& config) {
     EXPECT_LE(blocks * ceil_div<int64_t>(op.n, shape.features) * config.splits, 132);
     EXPECT_TRUE(config.splits == 1 || blocks * shape.tokens >= op.m);
   }
+  EXPECT_TRUE(shape.multicast == 1 ||
+              (config.splits == 1 && ceil_div<int64_t>(op.n, shape.features) % 2 == 0));
   // A stage is freed only once the next is full.
   EXPECT_GE(config.stages, std::min<int64_t>(ceil_div<int64_t>(steps, config.splits), 2));
   EXPECT_TRUE(op.dtype == DType::bf16 || shape.takes_fp8());
@@ -35,7 +37,7 @@ void expect_runnable(const ops::Linear& op, const GemmConfig& config) {
 TEST(GemmConfigs, EveryOneOfferedCanRun) {
   std::set<GemmKind> kinds;
   for (const DType dtype : {DType::bf16, DType::fp8}) {
-    for (const int64_t m : {1, 56, 57, 816, 20000}) {
+    for (const int64_t m : {1, 63, 64, 65, 816, 20000}) {
       for (const int64_t n : {16, 1152, 32768}) {
         for (const int64_t k : {16, 128, 144, 320, 16384}) {
           const ops::Linear plain{.dtype = dtype, .m = m, .n = n, .k = k};
@@ -103,12 +105,15 @@ TEST(AttentionConfigs, PersistentBlocksShareOutEveryTileEvenly) {
     for (const AttentionConfig& config : configs) {
       const QuerySchedule schedule = config.schedule(op, 132);
       std::set<int64_t> taken;
-      std::vector<double> keys(schedule.blocks);
-      for (int block = 0; block < schedule.blocks; ++block) {
-        for (int turn = 0; schedule.has_tile(block, turn); ++turn) {
-          const auto [sample, head, query] = schedule.tile_of(block, turn);
+      std::vector<double> keys(schedule.clusters);
+      EXPECT_LE(schedule.clusters * schedule.multicast, 132);
+      for (int block = 0; block < schedule.clusters * schedule.multicast; ++block) {
+        const int cluster = block / schedule.multicast;
+        for (int turn = 0; schedule.has_tile(cluster, turn); ++turn) {
+          const auto [sample, head, of_cluster] = schedule.tile_of(cluster, turn);
+          const int query = of_cluster + block % schedule.multicast * schedule.tile_queries;
           EXPECT_TRUE(taken.insert(op.query_offset(sample, query, head)).second);
-          keys[block] += query + schedule.tile_queries;
+          keys[cluster] += query + schedule.tile_queries;
         }
       }
       EXPECT_EQ(std::ssize(taken), batch * blocks_per_sample(op, config.shape));

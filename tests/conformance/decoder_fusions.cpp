@@ -133,7 +133,7 @@ INSTANTIATE_TEST_SUITE_P(Decoder, Fusion,
                                          layers({816, 65}), layers({1152, 128}),
                                          layers({816, 51, 2}), layers({968, 7, 2}),
                                          layers({968, 50, 1, true}), layers({300, 100, 1, true}),
-                                         layers({968, 64, 2, true})),
+                                         layers({968, 64, 2, true}), layers({968, 80, 1, true})),
                          [](const auto& each) { return each.param.name; });
 
 }  // namespace

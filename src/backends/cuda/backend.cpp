@@ -22,9 +22,6 @@ namespace {
 using gpu::check;
 using gpu::optional_library;
 
-/// The family's backward pass has not run on a card, so only `Provider::native` gets it.
-constexpr bool kFamilyBackwardByDefault = false;
-
 CudnnModule& cudnn_module() {
   static gpu::Module& module = gpu::load_module("cuda-cudnn", "cuDNN");
   return static_cast<CudnnModule&>(module);
@@ -149,8 +146,8 @@ class CudaDevice final : public gpu::GpuDevice, graph::Compiler {
     if (provider == ops::Provider::vendor) return plan_cudnn(op, workspace);
     Kernels kernels;
     if (auto cudnn = optional_cudnn(op, provider, workspace)) kernels.push_back(std::move(cudnn));
-    const bool is_default = kFamilyBackwardByDefault && provider == ops::Provider::automatic;
-    if (family_ != nullptr && (provider == ops::Provider::native || is_default))
+    const bool may_choose = card_.experimental && provider == ops::Provider::automatic;
+    if (family_ != nullptr && (provider == ops::Provider::native || may_choose))
       std::ranges::move(family_->backward_for(op, card_, workspace), std::back_inserter(kernels));
     if (kernels.empty()) gpu::add_portable_variants(kernels, op, card_.multiprocessors, portable());
     return std::make_unique<KernelChoice>(*this, std::move(kernels));
@@ -234,17 +231,18 @@ DeviceInfo describe(int index, const cudaDeviceProp& properties) {
                   {"multiprocessors", int64_t{properties.multiProcessorCount}}}};
 }
 
-bool wants_portable_kernels() {
-  const std::string choice = variable("ACCELBENCH_CUDA_KERNELS", "all");
-  if (choice != "all" && choice != "portable")
-    throw UsageError(fmt::format("ACCELBENCH_CUDA_KERNELS is all or portable, not '{}'", choice));
-  return choice == "portable";
+std::string chosen_kernels() {
+  std::string choice = variable("ACCELBENCH_CUDA_KERNELS", "all");
+  if (choice != "all" && choice != "portable" && choice != "experimental")
+    throw UsageError(
+        fmt::format("ACCELBENCH_CUDA_KERNELS is all, portable or experimental, not '{}'", choice));
+  return choice;
 }
 
 class CudaBackend final : public gpu::GpuBackend {
  public:
   CudaBackend() {
-    const bool portable_only = wants_portable_kernels();
+    const std::string kernels = chosen_kernels();
     std::vector<cudaDeviceProp> all(count_devices());
     std::set<std::string> addresses;
     for (int index = 0; index < std::ssize(all); ++index) {
@@ -256,7 +254,8 @@ class CudaBackend final : public gpu::GpuBackend {
       const gpu::Card card{.index = index,
                            .multiprocessors = properties.multiProcessorCount,
                            .capability = properties.major * 10 + properties.minor,
-                           .portable_only = portable_only};
+                           .portable_only = kernels == "portable",
+                           .experimental = kernels == "experimental"};
       add_card(card, describe(index, properties), /*has_peers=*/addresses.size() > 1);
     }
   }

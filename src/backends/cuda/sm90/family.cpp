@@ -4,6 +4,7 @@
 #include "backends/cuda/sm90/attention/config.hpp"
 #include "backends/cuda/sm90/fused/fusions.hpp"
 #include "backends/cuda/sm90/gemm/config.hpp"
+#include "backends/cuda/sm90/gemm/gemv.hpp"
 #include "backends/cuda/sm90/gemm/grouped.hpp"
 #include "backends/gpu/runtime/portable_kernel.hpp"
 
@@ -38,15 +39,20 @@ class ConfiguredKernel final : public Kernel {
 
 cuda::Kernels kernels_for(const ops::Op& op, const gpu::Card& card) {
   cuda::Kernels kernels;
-  const auto add = [&]<typename Op>(const Op* typed) {
-    if (typed == nullptr) return;
-    for (auto config : configs_for(*typed, card.multiprocessors)) {
-      if (!card.is_part || config.splits <= 2)
-        kernels.push_back(std::make_unique<ConfiguredKernel<Op, decltype(config)>>(*typed, config));
+  const auto offer = [&]<typename Op, typename Config>(const Op& typed,
+                                                       const std::vector<Config>& configs) {
+    for (const Config& config : configs) {
+      if ((!card.is_part || config.splits <= 2) && (card.experimental || !config.is_experimental()))
+        kernels.push_back(std::make_unique<ConfiguredKernel<Op, Config>>(typed, config));
     }
   };
+  const auto add = [&](const auto* typed) {
+    if (typed != nullptr) offer(*typed, configs_for(*typed, card.multiprocessors));
+  };
+  const auto* linear = std::get_if<ops::Linear>(&op);
+  if (linear != nullptr && gpu::has_fused_epilogue(*linear)) offer(*linear, gemv_configs(*linear));
+  add(linear);
   add(std::get_if<ops::GroupedGemm>(&op));
-  add(std::get_if<ops::Linear>(&op));
   add(std::get_if<ops::Attention>(&op));
   return kernels;
 }

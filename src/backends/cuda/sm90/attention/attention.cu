@@ -283,7 +283,8 @@ void enqueue(const Op& op, const AttentionConfig& config, const gpu::Call& call)
     if constexpr (kAttentionShapes[kIndex].may_persist()) {
       if (config.is_persistent()) {
         const QuerySchedule schedule = config.schedule(op, call.queue.multiprocessors);
-        return launch(call.queue.stream, persistent_attention<kIndex>, dim3(1, schedule.blocks),
+        return launch(call.queue.stream, persistent_attention<kIndex>,
+                      {dim3(1, schedule.clusters * schedule.multicast), schedule.multicast},
                       shape.threads(), config.shared_bytes(), maps, problem, schedule);
       }
     }

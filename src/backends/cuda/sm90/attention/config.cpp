@@ -12,7 +12,9 @@ void add_persistent_configs(std::vector<AttentionConfig>& configs, const ops::At
   // Each half of the L2 cache keeps its own copy of what it reads.
   constexpr int64_t kCachedBytes = 16 << 20;
   const int64_t tiles = blocks_per_sample(op, shape) * op.batch;
-  if (!shape.may_persist() || tiles < int64_t{2} * multiprocessors || tiles > INT32_MAX / 2) return;
+  if (!shape.may_persist() || multiprocessors < 2 || tiles < int64_t{2} * multiprocessors ||
+      tiles > INT32_MAX / 2)
+    return;
   const int64_t strips_per_kv_head = op.heads_per_group() / heads_per_block(op);
   const int64_t kv_heads = op.batch * op.kv_heads;
   const int64_t cached = kCachedBytes / (2 * op.keys * op.head_size * size_of(op.dtype));
@@ -22,7 +24,10 @@ void add_persistent_configs(std::vector<AttentionConfig>& configs, const ops::At
   for (int64_t times = 1, last = 0; times <= 4 && last < kv_heads; times *= 2) {
     last = std::min(times * std::max<int64_t>(cached, 1), kv_heads);
     config.strips_at_once = static_cast<int>(last * strips_per_kv_head);
-    configs.push_back(config);
+    for (const int multicast : {2, 1}) {
+      config.multicast = multicast;
+      configs.push_back(config);
+    }
   }
 }
 
@@ -32,8 +37,10 @@ QuerySchedule AttentionConfig::schedule(const ops::Attention& op, int multiproce
   const int heads = heads_per_block(op);
   const auto strips_per_sample = static_cast<int>(op.heads / heads);
   const int strips = static_cast<int>(op.batch) * strips_per_sample;
-  const int tiles_per_strip = ceil_div(static_cast<int>(op.queries), shape.rows / heads);
-  return {.blocks = std::min(multiprocessors, strips * tiles_per_strip),
+  const int tiles_per_strip =
+      ceil_div(static_cast<int>(op.queries), shape.rows / heads * multicast);
+  return {.clusters = std::min(multiprocessors / multicast, strips * tiles_per_strip),
+          .multicast = multicast,
           .strips = strips,
           .strips_at_once = strips_at_once,
           .strips_per_sample = strips_per_sample,
@@ -46,8 +53,7 @@ QuerySchedule AttentionConfig::schedule(const ops::Attention& op, int multiproce
 /// attention.cu and persistent.cuh have the layouts.
 int AttentionConfig::shared_bytes() const {
   const int reduction = splits > 1 ? round_up(shape.rows, splits) * shape.partial_row_bytes() : 0;
-  return (is_persistent() ? 2 : 1) * shape.rows * shape.padded_row_bytes() +
-         stages * shape.value_bytes() +
+  return shape.rows * shape.padded_row_bytes() + stages * shape.value_bytes() +
          std::max(stages * shape.key_bytes(), round_up(reduction, kTileAlignment)) + kTileAlignment;
 }
 
@@ -57,7 +63,8 @@ std::string describe(const AttentionConfig& config) {
       "{}x{}, {} splits, {} stages of {} keys{}{}", shape.head_size, shape.rows, config.splits,
       config.stages, shape.keys_per_step,
       shape.value_parts > 1 ? fmt::format(", values in {} parts", shape.value_parts) : "",
-      config.is_persistent() ? fmt::format(", persistent over {} strips", config.strips_at_once)
+      config.is_persistent() ? fmt::format(", persistent over {} strips{}", config.strips_at_once,
+                                           config.multicast > 1 ? ", multicast" : "")
                              : "");
 }
 
@@ -87,9 +94,7 @@ std::vector<AttentionConfig> configs_for(const ops::Attention& op, int multiproc
         if (config.shared_bytes() <= kMostSharedBytes) configs.push_back(config);
       }
     }
-    // They have not run on a card, so nothing gets them by default.
-    if (op.provider == ops::Provider::native)
-      add_persistent_configs(configs, op, shape, multiprocessors);
+    add_persistent_configs(configs, op, shape, multiprocessors);
   }
   return configs;
 }

@@ -63,8 +63,11 @@ struct AttentionConfig {
   int stages;
   /// If not zero, blocks are persistent, under a `QuerySchedule`.
   int strips_at_once = 0;
+  /// One or two persistent blocks share their loads of the keys and values.
+  int multicast = 1;
 
   bool is_persistent() const { return strips_at_once > 0; }
+  bool is_experimental() const { return is_persistent(); }
   QuerySchedule schedule(const ops::Attention& op, int multiprocessors) const;
   int shared_bytes() const;
 };

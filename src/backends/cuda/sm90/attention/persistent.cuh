@@ -6,11 +6,14 @@
 //
 // Warps:    two consumer warp groups under `PingPong`, and the producer's, which gives them its
 //           registers.
-// Tiles:    as in attention.cu, with no splits.
-// Shared:   [two tiles' Q | `stages` of V | `stages` of K]. An output is staged in its Q's place.
+// Tiles:    as in attention.cu, with no splits, and Q in registers. The blocks of a cluster take
+//           neighbouring tiles of the same heads, and get their keys by multicast.
+// Shared:   [Q | `stages` of V | `stages` of K]. Once a tile's Q is in registers, the output of the
+//           tile before is staged in its place.
 // Barriers: a pipeline's for each of Q, K and V; named barriers 2 and 3 for `PingPong`.
 
 #include "backends/cuda/sm90/attention/query_tile.cuh"
+#include "backends/cuda/sm90/ptx/multicast.cuh"
 
 namespace accelbench::sm90 {
 
@@ -21,7 +24,7 @@ struct PersistentState {
     int first_query;
     int steps;
   } tiles[2];
-  PipelineBarriers<2> q;
+  PipelineBarriers<1> q;
   PipelineBarriers<kMostAttentionStages> k;
   PipelineBarriers<kMostAttentionStages> v;
   /// The epilogue's, which it uses only under split-K.
@@ -48,42 +51,46 @@ class PersistentBlock {
         p_(p),
         schedule_(schedule),
         shared_(uniform_reference(shared)),
-        memory_{tile_memory()} {}
+        queries_{tile_memory()},
+        cluster_(schedule.multicast) {}
 
   __device__ void run() {
     if (threadIdx.x == kConsumerWarps * kWarpSize) {
       for (const CUtensorMap* map : {&maps_.q, &maps_.k, &maps_.v}) prefetch_map(*map);
-      shared_.q.init(2, kConsumerWarps);
-      for (Pipeline* each : {&shared_.k, &shared_.v}) each->init(p_.stages, kConsumerWarps);
+      shared_.q.init(1, kConsumerWarps);
+      for (Pipeline* each : {&shared_.k, &shared_.v})
+        each->init(p_.stages, cluster_.blocks() * kConsumerWarps);
       Barrier::fence_init();
     }
     __syncthreads();
+    cluster_.synchronise();
     pdl_wait();
     if (warp_index() < kConsumerWarps) {
       Registers::take();
       consume();
+      cluster_.synchronise();
     } else {
       Registers::give();
       if (is_elected_in(kConsumerWarps)) produce();
+      cluster_.synchronise();
     }
   }
 
  private:
-  __device__ static int block() { return static_cast<int>(blockIdx.y); }
-  __device__ bool has_work(int turn) const { return schedule_.has_tile(block(), turn); }
+  __device__ int cluster() const { return static_cast<int>(blockIdx.y) >> (cluster_.blocks() - 1); }
+  __device__ bool has_work(int turn) const { return schedule_.has_tile(cluster(), turn); }
 
-  __device__ QTile queries(int turn) const { return memory_[2 * (turn & 1)]; }
-  __device__ KeyTile v_stages() const { return {memory_[4].address}; }
+  __device__ KeyTile v_stages() const { return {queries_[2].address}; }
   __device__ KeyTile k_stages() const { return v_stages()[p_.stages]; }
 
   __device__ void load(KeyTile stages, const CUtensorMap& map, Pipeline& pipeline,
-                       PipelineState& state, int4 at) const {
+                       PipelineState& state, int4 at, int loader) const {
     Barrier& full = pipeline.full[state.stage];
     pipeline.empty[state.stage].wait(state.parity ^ 1);  // true on the first lap
     full.arrive_and_expect(KeyTile::kBytes);
 #pragma unroll
     for (int panel = 0; panel < KeyTile::kPanels; ++panel, at.x += KeyTile::kPanelColumns)
-      tma_load(stages[state.stage].panel(panel), map, full, at);
+      cluster_.load(loader, stages[state.stage].panel(panel), map, full, at);
     state.advance(p_.stages);
   }
 
@@ -94,27 +101,30 @@ class PersistentBlock {
     // The keys run a step ahead of the values, as the MMAs do.
     int4 behind{};
     for (int turn = 0; has_work(turn); ++turn) {
-      const auto [sample, first_head, first_query] = schedule_.tile_of(block(), turn);
+      const auto [sample, first_head, of_cluster] = schedule_.tile_of(cluster(), turn);
+      // A block past the last query has no rows, but still does its share of the loads.
+      const int first_query = min(of_cluster + cluster_.rank() * schedule_.tile_queries,
+                                  static_cast<int>(p_.op.queries));
       const QueryTile<kShape> tile{p_, first_head, first_query};
       const int kv_head = first_head / schedule_.group_heads;
-      const int steps = ceil_div(tile.visible_to(kShape.rows - 1), kKeys);
-      shared_.q.empty[turn & 1].wait((turn >> 1 & 1) ^ 1);
+      const int steps =
+          ceil_div(tile.visible_to((cluster_.blocks() - cluster_.rank()) * kShape.rows - 1), kKeys);
+      shared_.q.empty[0].wait((turn & 1) ^ 1);
       shared_.tiles[turn & 1] = {tile.target(sample, 0), first_query, steps};
-      tile.load(queries(turn), maps_, shared_.q.full[turn & 1], sample);
+      tile.load(queries_, maps_, shared_.q.full[0], sample);
 #pragma unroll 1
       for (int step = 0; step < steps; ++step) {
         const int4 at{0, kv_head, step * kKeys - tile.overlap_of(step), sample};
-        load(k_stages(), maps_.k, shared_.k, k, at);
-        if (turn > 0 || step > 0) load(v_stages(), maps_.v, shared_.v, v, behind);
+        load(k_stages(), maps_.k, shared_.k, k, at, 0);
+        if (turn > 0 || step > 0) load(v_stages(), maps_.v, shared_.v, v, behind, 1);
         behind = at;
       }
     }
-    load(v_stages(), maps_.v, shared_.v, v, behind);
+    load(v_stages(), maps_.v, shared_.v, v, behind, 1);
   }
 
   /// A consumer warp group's progress through a tile's keys.
   struct Progress {
-    QTile q;
     int steps_left;
     int last_overlap;
     /// For each of a thread's two rows, counted from the next step's first key.
@@ -122,28 +132,32 @@ class PersistentBlock {
     OnlineSoftmax softmax;
   };
 
-  __device__ QTile own_queries(int turn) const {
-    return queries(turn)[warp_index() / kWarpsPerGroup];
-  }
+  __device__ QTile own_queries() const { return queries_[warp_index() / kWarpsPerGroup]; }
 
-  __device__ Progress begin(int turn) const {
-    shared_.q.full[turn & 1].wait(turn >> 1 & 1);
+  __device__ Progress begin(int turn, RegisterTile<kShape.head_size>& q) const {
+    shared_.q.full[0].wait(turn & 1);
+#pragma unroll
+    for (int slice = 0; slice < q.kSlices; ++slice)
+      own_queries().load_fragment(warp_index() % kWarpsPerGroup * 16, slice, &q.pairs[4 * slice]);
+    q.pin();
     const QueryTile<kShape> tile{p_, 0, shared_.tiles[turn & 1].first_query};
     const int steps = uniform(shared_.tiles[turn & 1].steps);
     const int upper = upper_row_of(thread_index());
-    return {own_queries(turn),
-            steps,
-            tile.overlap_of(steps - 1),
-            {tile.visible_to(upper), tile.visible_to(upper + 8)}};
+    return {
+        steps, tile.overlap_of(steps - 1), {tile.visible_to(upper), tile.visible_to(upper + 8)}};
   }
 
   __device__ void finish(int turn, const typename Epilogue::Output& o,
                          OnlineSoftmax softmax) const {
     softmax.finish();
-    Epilogue(p_.op, shared_.tiles[turn & 1].target, own_queries(turn), {shared_.reduction, 0, 0, 1})
+    Epilogue(p_.op, shared_.tiles[turn & 1].target, own_queries(), {shared_.reduction, 0, 0, 1})
         .finish(o, softmax);
+    release_queries();
+  }
+
+  __device__ void release_queries() const {
     ptx::fence_proxy_async(ptx::space_shared);
-    shared_.q.empty[turn & 1].arrive_as_warp();
+    shared_.q.empty[0].arrive_as_warp();
   }
 
   __device__ void consume() const {
@@ -152,20 +166,24 @@ class PersistentBlock {
     typename Epilogue::Output o;
     PipelineState k;
     PipelineState v;
-    Progress now = begin(0);
+    RegisterTile<kShape.head_size> q;
+    Progress now = begin(0, q);
+    release_queries();
+    bool has_moved = false;
 
     const auto issue_scores = [&] {
       scores.pin();
       wgmma_fence();
-      mma_abt(scores, now.q, k_stages()[k.stage], false);
+      mma_abt(scores, q, k_stages()[k.stage]);
       wgmma_commit();
     };
     const auto weigh_keys = [&] {
       scores.pin();
-      shared_.k.empty[k.stage].arrive_as_warp();
+      q.pin();
+      cluster_.release(shared_.k.empty[k.stage]);
       k.advance(p_.stages);
-      now.softmax.exponentiate(scores, --now.steps_left == 0 ? now.last_overlap : 0, now.visible,
-                               p_.scale);
+      has_moved = now.softmax.exponentiate_lazily(
+          scores, --now.steps_left == 0 ? now.last_overlap : 0, now.visible, p_.scale);
       for (int& keys : now.visible) keys -= kKeys;
     };
     const auto issue_output = [&] {
@@ -188,7 +206,7 @@ class PersistentBlock {
       wgmma_wait<0>();
       o.pin();
       probabilities.pin();
-      shared_.v.empty[v.stage].arrive_as_warp();
+      cluster_.release(shared_.v.empty[v.stage]);
       v.advance(p_.stages);
       probabilities.round(scores);
     };
@@ -204,12 +222,12 @@ class PersistentBlock {
     while (true) {
       while (now.steps_left > 0) {
         take_step();
-        now.softmax.rescale(o);
+        if (has_moved) now.softmax.rescale(o);
         o.pin();
       }
       if (!has_work(turn + 1)) break;
       const OnlineSoftmax ended = now.softmax;
-      now = begin(turn + 1);
+      now = begin(turn + 1, q);
       take_step();
       finish(turn++, o, ended);
       o = {};
@@ -226,7 +244,8 @@ class PersistentBlock {
   const AttentionProblem& p_;
   const QuerySchedule& schedule_;
   PersistentState& shared_;
-  QTile memory_;
+  QTile queries_;
+  Multicast cluster_;
 };
 
 }  // namespace accelbench::sm90

@@ -14,34 +14,20 @@ class OnlineSoftmax {
   template <int kKeys>
   __device__ void exponentiate(Accumulator<kKeys>& scores, int skipped, const int (&visible)[2],
                                float scale) {
-    using S = Accumulator<kKeys>;
-    if (skipped > 0 || min(visible[0], visible[1]) < kKeys) {
-#pragma unroll
-      for (int i = 0; i < S::kSize; ++i)
-        scores[i] = static_cast<unsigned>(S::column_of(i) - skipped) <
-                            static_cast<unsigned>(max(visible[S::row_of(i)], 0))
-                        ? scores[i]
-                        : -INFINITY;
-    }
-    float maxima[2] = {-INFINITY, -INFINITY};
-#pragma unroll
-    for (int i = 0; i < S::kSize; ++i)
-      maxima[S::row_of(i)] = fmaxf(maxima[S::row_of(i)], scores[i]);
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      maxima[row] = fmaxf(maxima[row], gpu::shuffle_xor(maxima[row], 1));
-      maxima[row] = fmaxf(maxima[row], gpu::shuffle_xor(maxima[row], 2));
-      const float wanted = maxima[row] * scale;
-      const float shift = wanted > shift_[row] + kHeadroom ? wanted : shift_[row];
-      correction_[row] = power_of_two(shift_[row] - shift);
-      shift_[row] = shift;
-      sum_[row] *= correction_[row];
-    }
-#pragma unroll
-    for (int i = 0; i < S::kSize; ++i) {
-      scores[i] = power_of_two(scores[i] * scale - shift_[S::row_of(i)]);
-      sum_[S::row_of(i)] += scores[i];
-    }
+    mask(scores, skipped, visible);
+    follow_maxima(scores, scale);
+    weigh(scores, scale);
+  }
+
+  /// The same for one of many steps, of which few move a shift. Returns whether this one may have.
+  template <int kKeys>
+  __device__ bool exponentiate_lazily(Accumulator<kKeys>& scores, int skipped,
+                                      const int (&visible)[2], float scale) {
+    mask(scores, skipped, visible);
+    const bool moves = may_outgrow_shift(scores, scale);
+    if (moves) follow_maxima(scores, scale);
+    weigh(scores, scale);
+    return moves;
   }
 
   /// Brings the output of earlier steps to the last step's shift.
@@ -67,6 +53,64 @@ class OnlineSoftmax {
   static constexpr float kLowest = -1e30F;
   /// Probabilities may reach 2 to this power before the shift follows, so few steps rescale.
   static constexpr float kHeadroom = 8;
+
+  template <int kKeys>
+  __device__ static void mask(Accumulator<kKeys>& scores, int skipped, const int (&visible)[2]) {
+    using S = Accumulator<kKeys>;
+    if (skipped > 0 || min(visible[0], visible[1]) < kKeys) {
+#pragma unroll
+      for (int i = 0; i < S::kSize; ++i)
+        scores[i] = static_cast<unsigned>(S::column_of(i) - skipped) <
+                            static_cast<unsigned>(max(visible[S::row_of(i)], 0))
+                        ? scores[i]
+                        : -INFINITY;
+    }
+  }
+
+  /// Floats that are not negative are in the order of their bits, and one instruction finds the
+  /// largest of three integers.
+  template <int kKeys>
+  __device__ bool may_outgrow_shift(const Accumulator<kKeys>& scores, float scale) const {
+    int bounds[2] = {0, 0};
+#pragma unroll
+    for (int i = 0; i < scores.kSize; i += 2) {
+      int& bound = bounds[scores.row_of(i)];
+      bound = __vimax3_s32(bound, __float_as_int(scores[i]), __float_as_int(scores[i + 1]));
+    }
+    const auto outgrows = [&](int row) {
+      return __int_as_float(bounds[row]) * scale > shift_[row] + kHeadroom;
+    };
+    return __any_sync(0xFFFFFFFF, outgrows(0) || outgrows(1)) != 0;
+  }
+
+  template <int kKeys>
+  __device__ void follow_maxima(const Accumulator<kKeys>& scores, float scale) {
+    using S = Accumulator<kKeys>;
+    float maxima[2] = {-INFINITY, -INFINITY};
+#pragma unroll
+    for (int i = 0; i < S::kSize; ++i)
+      maxima[S::row_of(i)] = fmaxf(maxima[S::row_of(i)], scores[i]);
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      maxima[row] = fmaxf(maxima[row], gpu::shuffle_xor(maxima[row], 1));
+      maxima[row] = fmaxf(maxima[row], gpu::shuffle_xor(maxima[row], 2));
+      const float wanted = maxima[row] * scale;
+      const float shift = wanted > shift_[row] + kHeadroom ? wanted : shift_[row];
+      correction_[row] = power_of_two(shift_[row] - shift);
+      shift_[row] = shift;
+      sum_[row] *= correction_[row];
+    }
+  }
+
+  template <int kKeys>
+  __device__ void weigh(Accumulator<kKeys>& scores, float scale) {
+    using S = Accumulator<kKeys>;
+#pragma unroll
+    for (int i = 0; i < S::kSize; ++i) {
+      scores[i] = power_of_two(scores[i] * scale - shift_[S::row_of(i)]);
+      sum_[S::row_of(i)] += scores[i];
+    }
+  }
 
   float shift_[2] = {kLowest, kLowest};
   float sum_[2] = {0, 0};

@@ -37,6 +37,9 @@ struct GemmShape {
   /// Zero if the launch decides.
   int splits = 0;
   Norm norm = Norm::none;
+  /// One or two blocks with neighbouring features share their loads of the tokens. Two do not go
+  /// with split-K.
+  int multicast = 1;
 
   /// An MMA's M is always 64, and its N any multiple of 8. So the side that must be cut finely to
   /// waste little goes on N.
@@ -66,9 +69,9 @@ struct GemmShape {
 
 // clang-format off
 constexpr GemmShape kGemmShapes[] = {
-    {GemmKind::skinny, 64, 56, 1}, {GemmKind::skinny, 64, 56, 2}, {GemmKind::skinny, 64, 56, 3},
-    {GemmKind::skinny, 64, 56, 4}, {GemmKind::skinny, 64, 56, 7}, {GemmKind::skinny, 64, 56, 8},
-    {GemmKind::skinny, 128, 56, 2}, {GemmKind::skinny, 128, 56, 4}, {GemmKind::skinny, 128, 56, 8},
+    {GemmKind::skinny, 64, 64, 1}, {GemmKind::skinny, 64, 64, 2}, {GemmKind::skinny, 64, 64, 3},
+    {GemmKind::skinny, 64, 64, 4}, {GemmKind::skinny, 64, 64, 7}, {GemmKind::skinny, 64, 64, 8},
+    {GemmKind::skinny, 128, 64, 2}, {GemmKind::skinny, 128, 64, 4}, {GemmKind::skinny, 128, 64, 8},
     {GemmKind::tiled, 64, 128}, {GemmKind::tiled, 128, 96}, {GemmKind::tiled, 128, 128},
     {GemmKind::tiled, 128, 144}, {GemmKind::tiled, 128, 192}, {GemmKind::tiled, 128, 208},
     {GemmKind::tiled, 128, 232}, {GemmKind::tiled, 128, 256},
@@ -82,7 +85,9 @@ constexpr GemmShape kGemmShapes[] = {
     {GemmKind::persistent, 144, 128, 1, Norm::layer}, {GemmKind::persistent, 160, 128, 1, Norm::layer},
     {GemmKind::persistent, 200, 128, 1, Norm::layer},
     {GemmKind::persistent, 64, 128, 1, Norm::rms}, {GemmKind::persistent, 112, 128, 1, Norm::rms},
-    {GemmKind::persistent, 144, 128, 1, Norm::rms}, {GemmKind::persistent, 160, 128, 1, Norm::rms}};
+    {GemmKind::persistent, 144, 128, 1, Norm::rms}, {GemmKind::persistent, 160, 128, 1, Norm::rms},
+    {GemmKind::gated, 256, 200, 1, Norm::none, 2}, {GemmKind::gated, 256, 208, 1, Norm::none, 2},
+    {GemmKind::tiled, 128, 256, 0, Norm::none, 2}, {GemmKind::persistent, 208, 128, 0, Norm::none, 2}};
 // clang-format on
 
 constexpr int kSkinnyTokens = kGemmShapes[0].tokens;
@@ -100,6 +105,7 @@ struct GemmConfig {
   int splits = 1;
   int stages = 0;
 
+  bool is_experimental() const { return shape.multicast > 1; }
   int stage_bytes() const { return (shape.features + tokens) * kSwizzleBytes; }
   int shared_bytes() const;
   /// The blocks of a persistent kernel that share a tile of features: the fewest that finish in the

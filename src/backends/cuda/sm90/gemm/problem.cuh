@@ -34,6 +34,9 @@ struct GemmProblem {
   /// one before, rather than reach past the weights.
   int last_first_feature;
 
+  /// A skinny kernel's weights are too many for the L2 cache. It then prefetches none, and lets the
+  /// next kernel start loading only as its own loads end.
+  bool streams;
   bool normalise;
   float inverse_k;
   float epsilon;

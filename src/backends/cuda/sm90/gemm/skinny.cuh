@@ -6,7 +6,7 @@
 // Warps:    a consumer warp group, which sends its accumulator from registers to the block that
 //           owns each token; an epilogue warp group, which sums the tokens' squares for RMSNorm
 //           meanwhile, and then adds up the parts; and the producer.
-// Tiles:    up to 56 tokens on M, and 64 or 128 features on N.
+// Tiles:    up to 64 tokens on M, and 64 or 128 features on N.
 // Shared:   after the stages, the reduction buffer. A part of a token's row is two features of the
 //           tile's first half, then two of its second, and so on; then the sum of squares.
 // Barriers: the reduction buffer's `full`.

@@ -66,7 +66,8 @@ struct PairedWeights {
                int2{k, first_feature + half * distance}, policy);
   }
   __device__ void prefetch(const CUtensorMap* maps, int k) const {
-    for (int half = 0; half < 2; ++half) tma_prefetch(*maps, {k, first_feature + half * distance});
+    for (int half = 0; half < 2; ++half)
+      tma_prefetch(*maps, int2{k, first_feature + half * distance});
   }
 };
 

@@ -16,9 +16,17 @@ void with_index_of(const Shape& shape, const Shape (&shapes)[kCount], Use use) {
   }(std::make_index_sequence<kCount>());
 }
 
-/// With PDL, so the kernel must call `pdl_wait` and `pdl_trigger`. `grid.x` is the cluster's size.
+/// A cluster is all the blocks along x, by `multicast` along z if there are several, or else y.
+struct Grid {
+  Grid(dim3 all, int together = 1) : blocks(all), multicast(together) {}
+
+  dim3 blocks;
+  unsigned multicast;
+};
+
+/// With PDL, so the kernel must call `pdl_wait` and `pdl_trigger`.
 template <typename... Parameters>
-void launch(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, int threads,
+void launch(cudaStream_t stream, void (*kernel)(Parameters...), Grid grid, int threads,
             int shared_bytes, const std::type_identity_t<Parameters>&... arguments) {
   const auto set = [&](cudaFuncAttribute attribute, int value) {
     gpu::check(cudaFuncSetAttribute(kernel, attribute, value), "reserving shared memory");
@@ -35,9 +43,11 @@ void launch(cudaStream_t stream, void (*kernel)(Parameters...), dim3 grid, int t
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
-  attributes[1].val.clusterDim = {grid.x, 1, 1};
-  const cudaLaunchConfig_t config{grid,   dim3(threads), static_cast<size_t>(shared_bytes),
-                                  stream, attributes,    grid.x > 1 ? 2U : 1U};
+  attributes[1].val.clusterDim = {grid.blocks.x, grid.blocks.z > 1 ? 1 : grid.multicast,
+                                  grid.blocks.z > 1 ? grid.multicast : 1};
+  const cudaLaunchConfig_t config{
+      grid.blocks, dim3(threads), static_cast<size_t>(shared_bytes),
+      stream,      attributes,    grid.blocks.x * grid.multicast > 1 ? 2U : 1U};
   gpu::check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 

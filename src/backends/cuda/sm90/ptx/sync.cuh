@@ -116,6 +116,17 @@ class Barrier {
         : "memory");
   }
 
+  /// One arrival for the whole warp, in this block if `blocks` is one, and otherwise in each of the
+  /// cluster. It does not branch.
+  __device__ void arrive_as_warp_in_blocks(int blocks) {
+    __syncwarp();
+    asm volatile(
+        "{.reg .pred p; setp.lt.s32 p, %1, %2; @p mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::
+            "r"(blocks == 1 ? address() : address_in_block(lane() & (blocks - 1), address())),
+        "r"(lane()), "r"(blocks)
+        : "memory");
+  }
+
   __device__ void arrive_and_expect(uint32_t bytes) {
     ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared, &state_,
                                    bytes);

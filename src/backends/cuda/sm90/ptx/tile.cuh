@@ -97,6 +97,31 @@ __device__ void tma_load(Tile to, const CUtensorMap& map, Barrier& full, int4 at
       : "memory");
 }
 
+// To the same place and barrier in each of the cluster's `blocks`.
+
+template <typename Tile>
+__device__ void tma_multicast(Tile to, const CUtensorMap& map, Barrier& full, int2 at, int blocks,
+                              CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%3, %4}], [%2], %5, %6;" ::"r"(to.address),
+      "l"(&map), "r"(full.address()), "r"(at.x), "r"(at.y),
+      "h"(static_cast<uint16_t>((1 << blocks) - 1)), "l"(static_cast<uint64_t>(policy))
+      : "memory");
+}
+
+template <typename Tile>
+__device__ void tma_multicast(Tile to, const CUtensorMap& map, Barrier& full, int4 at, int blocks,
+                              CachePolicy policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster.L2::cache_hint [%0], [%1, {%3, %4, %5, %6}], [%2], %7, %8;" ::"r"(
+          to.address),
+      "l"(&map), "r"(full.address()), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w),
+      "h"(static_cast<uint16_t>((1 << blocks) - 1)), "l"(static_cast<uint64_t>(policy))
+      : "memory");
+}
+
 // Runs of bytes, which start and end on multiples of 16.
 
 __device__ inline void bulk_load(uint32_t to, const void* from, int bytes, Barrier& full) {
@@ -129,6 +154,12 @@ __device__ inline void wait_for_bulk_reads() {
 __device__ inline void tma_prefetch(const CUtensorMap& map, int2 at) {
   asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(at.x),
                "r"(at.y)
+               : "memory");
+}
+
+__device__ inline void tma_prefetch(const CUtensorMap& map, int4 at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
                : "memory");
 }
 

@@ -198,6 +198,7 @@ DEFINE_WGMMA_BOTH_TRANSPOSED(128, "%64,%65", "%66")
 DEFINE_WGMMA_FRAGMENT(wgmma_fragment, 32, "{%16,%17,%18,%19},%20", "%21", 0)
 DEFINE_WGMMA_FRAGMENT(wgmma_fragment, 64, "{%32,%33,%34,%35},%36", "%37", 0)
 DEFINE_WGMMA_FRAGMENT(wgmma_fragment, 96, "{%48,%49,%50,%51},%52", "%53", 0)
+DEFINE_WGMMA_FRAGMENT(wgmma_fragment, 128, "{%64,%65,%66,%67},%68", "%69", 0)
 DEFINE_WGMMA_FRAGMENT(wgmma_transposed, 64, "{%32,%33,%34,%35},%36", "%37", 1)
 DEFINE_WGMMA_FRAGMENT(wgmma_transposed, 80, "{%40,%41,%42,%43},%44", "%45", 1)
 DEFINE_WGMMA_FRAGMENT(wgmma_transposed, 96, "{%48,%49,%50,%51},%52", "%53", 1)
@@ -216,6 +217,15 @@ __device__ void mma_abt(Accumulator<kN>& d, SharedTile<T, kMmaRows, kK> a, Share
     wgmma<T>(d, descriptor_of(a, panel * a.kPanelBytes + k % kSwizzleBytes),
              descriptor_of(b, panel * b.kPanelBytes + k % kSwizzleBytes), accumulate || k > 0);
   }
+}
+
+/// `d = a · bᵀ`
+template <int kN, int kK>
+__device__ void mma_abt(Accumulator<kN>& d, const RegisterTile<kK>& a, SharedTile<Bf16, kN, kK> b) {
+#pragma unroll
+  for (int slice = 0; slice < a.kSlices; ++slice)
+    wgmma_fragment(d, a.fragment(slice),
+                   descriptor_of(b, slice / 4 * b.kPanelBytes + slice % 4 * kMmaKBytes), slice > 0);
 }
 
 /// `d += a · b`, or `d =` if not `accumulate`.

@@ -16,6 +16,8 @@ struct Design {
   int tiles;
   int part_keys;
   bool adaptive;
+  /// The second tile has `kNarrowTileTokens` at most.
+  bool narrow = false;
 
   bool operator==(const Design&) const = default;
 };

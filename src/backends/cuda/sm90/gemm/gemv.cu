@@ -1,0 +1,289 @@
+// The Linear op of a decode step, for up to eight tokens. Its time is that of reading the weights,
+// so the aim is that DRAM never idles: a block takes half a multiprocessor, and the next kernel
+// fills the other half with its first weights while this one drains.
+//
+// Warps:    eight consumers, each with 128 bytes of a step's K; the epilogue's, which adds up their
+//           sums; and the producer.
+// Tiles:    eight pairs of features, through the whole of K in steps of 1 KiB. Blocks take tiles in
+//           turn. Weights in fp8 are widened in registers.
+// Shared:   `stages` times [w: 2 halves x 8 panels x 8 features | x: panels x tokens], and then
+// each
+//           consumer's sums.
+// Barriers: `full` and `empty` for each stage, and for the sums.
+
+#include "backends/cuda/sm90/gemm/gemv.hpp"
+#include "backends/cuda/sm90/ptx/launch.cuh"
+#include "backends/cuda/sm90/ptx/tensor_map.hpp"
+#include "backends/cuda/sm90/ptx/tile.cuh"
+#include "backends/gpu/fragments.cuh"
+#include "backends/gpu/linear_epilogue.cuh"
+
+namespace accelbench::sm90 {
+namespace {
+
+constexpr int kGemvWarps = 8;
+constexpr int kGemvThreads = (kGemvWarps + 2) * kWarpSize;
+constexpr int kTilePairs = 8;
+constexpr int kMostGemvStages = 6;
+/// With the barriers and what the driver keeps, two blocks fill a multiprocessor.
+constexpr int kGemvSharedBytes = 113 * 1024 - 256;
+
+/// A panel for each consumer.
+using HalfTile = SharedTile<Bf16, kGemvWarps * kTilePairs>;
+
+/// Of one token and one consumer. A lane of the token's quad has two pairs.
+struct TokenSums {
+  Packet<float> of_lane[4];
+  alignas(16) float squares;
+};
+
+struct GemvProblem {
+  gpu::Epilogue epilogue;
+  int tokens;
+  int tiles;
+  /// Of a tile.
+  int steps;
+  int stages;
+  int stage_bytes;
+  int trigger_lead;
+  int prefetched;
+};
+
+struct GemvMaps {
+  CUtensorMap w;
+  CUtensorMap x;
+};
+
+struct GemvBarriers {
+  PipelineBarriers<kMostGemvStages> stages;
+  Barrier sums_full;
+  Barrier sums_empty;
+};
+
+/// As `Fragments::widened`, in two instructions of the integer unit and not four.
+__device__ gpu::Fragments<1> widened(const gpu::Fragments<1>& packed, int half) {
+  gpu::Fragments<1> made;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    uint32_t& two = made.rows[0][i / 4].stored[i % 4];
+    asm("{prmt.b32 %0, %1, 0, %2; mul.lo.u32 %0, %0, 16;"
+        "lop3.b32 %0, %0, 0x87F087F0, 0x38003800, 0xEA;}"
+        : "=r"(two)
+        : "r"(packed.rows[0][i / 4].stored[2 * half + i % 4 / 2]),
+          "r"(i % 2 == 0 ? 0x9180 : 0xB3A2));
+  }
+  return made;
+}
+
+template <bool kWidens>
+class GemvBlock {
+  /// The panels of `x` that meet one of the weights.
+  static constexpr int kPacked = kWidens ? 2 : 1;
+
+ public:
+  __device__ GemvBlock(const GemvProblem& p, GemvBarriers& barriers)
+      : p_(p), barriers_(barriers), memory_(tile_memory()) {}
+
+  __device__ void run(const GemvMaps& maps) const {
+    if (thread_index() == (kGemvWarps + 1) * kWarpSize) {
+      prefetch_map(maps.w);
+      prefetch_map(maps.x);
+      barriers_.stages.init(p_.stages, kGemvWarps);
+      barriers_.sums_full.init(kGemvWarps);
+      barriers_.sums_empty.init(1);
+      Barrier::fence_init();
+    }
+    __syncthreads();
+    const int warp = warp_index();
+    if (warp < kGemvWarps) return consume(warp);
+    if (warp == kGemvWarps) return finish_tiles();
+    if (is_elected_in(kGemvWarps + 1)) produce(maps);
+  }
+
+ private:
+  __device__ static int first_tile() { return static_cast<int>(blockIdx.y); }
+  __device__ static int blocks() { return static_cast<int>(gridDim.y); }
+
+  __device__ HalfTile weights(int stage) const { return {memory_ + stage * p_.stage_bytes}; }
+  __device__ HalfTile x(int stage) const { return weights(stage)[2]; }
+  /// Lanes with no token take the last.
+  __device__ int token() const { return min(lane() / 4, p_.tokens - 1); }
+  __device__ bool has_token() const { return lane() / 4 < p_.tokens; }
+  __device__ TokenSums& sums_of(int warp) const {
+    return shared_pointer<TokenSums>(weights(p_.stages).address)[warp * p_.tokens + token()];
+  }
+
+  struct Step {
+    int tile = first_tile();
+    int step = 0;
+
+    __device__ void advance(int steps) {
+      if (++step < steps) return;
+      step = 0;
+      tile += blocks();
+    }
+  };
+
+  __device__ int4 place_of(Step at, int half) const {
+    return {0, p_.epilogue.column_of(at.tile * kTilePairs, half), at.step * kGemvWarps, 0};
+  }
+  __device__ void load_weights(const GemvMaps& maps, int stage, Step at) const {
+    Barrier& full = barriers_.stages.full[stage];
+    full.arrive_and_expect(p_.stage_bytes);
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      tma_load(weights(stage)[half], maps.w, full, place_of(at, half), CachePolicy::evict_first);
+  }
+  __device__ void load_tokens(const GemvMaps& maps, int stage, Step at) const {
+    tma_load(x(stage), maps.x, barriers_.stages.full[stage],
+             int4{0, 0, at.step * kGemvWarps * kPacked, 0});
+  }
+
+  __device__ void produce(const GemvMaps& maps) const {
+    int left = ceil_div(p_.tiles - first_tile(), blocks()) * p_.steps;
+    const int first_lap = min(left, p_.stages);
+    Step at;
+#pragma unroll 1
+    for (int stage = 0; stage < first_lap; ++stage, at.advance(p_.steps))
+      load_weights(maps, stage, at);
+#pragma unroll 1
+    for (int i = min(left - first_lap, p_.prefetched); i > 0; --i, at.advance(p_.steps)) {
+      for (int half = 0; half < 2; ++half) tma_prefetch(maps.w, place_of(at, half));
+    }
+    pdl_wait();
+    at = {};
+#pragma unroll 1
+    for (int stage = 0; stage < first_lap; ++stage, at.advance(p_.steps))
+      load_tokens(maps, stage, at);
+    PipelineState state;
+#pragma unroll 1
+    for (left -= first_lap; left > 0; --left, at.advance(p_.steps), state.advance(p_.stages)) {
+      if (left <= p_.trigger_lead) pdl_trigger();
+      barriers_.stages.empty[state.stage].wait(state.parity);
+      load_weights(maps, state.stage, at);
+      load_tokens(maps, state.stage, at);
+    }
+    pdl_trigger();
+  }
+
+  /// A lane takes 32 bytes of a feature, which spreads neighbouring features over the banks.
+  __device__ void multiply(int stage, int warp, gpu::TileAccumulator (&sums)[2], float& squares,
+                           bool sums_squares) const {
+    gpu::Fragments<1> w[2];
+    gpu::Fragments<1> tokens[2 * kPacked];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      w[i / 2].rows[0][i % 2] =
+          weights(stage)[i % 2].packet(warp * kTilePairs + lane() / 4, lane() % 4 * 2 + i / 2);
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * kPacked; ++i) {
+      const int packet = (warp * 4 + lane() % 4) * 2 * kPacked + i;
+      tokens[i].rows[0][0] = x(stage).packet(packet / 8 * p_.tokens + token(), packet % 8);
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * kPacked; ++i) {
+      const gpu::Fragments<1> own = kWidens ? widened(w[i / 2], i % 2) : w[i];
+#pragma unroll
+      for (int half = 0; half < 2; ++half)
+        gpu::mma(sums[half], tokens[i].tile(0, half), own.tile(0, half));
+    }
+    if (!sums_squares) return;
+#pragma unroll
+    for (const auto& each : tokens) squares += gpu::sum_of_squares(each.rows[0][0]);
+  }
+
+  __device__ void consume(int warp) const {
+    PipelineState state;
+    float squares = 0;
+#pragma unroll 1
+    for (int tile = first_tile(), turn = 0; tile < p_.tiles; tile += blocks(), ++turn) {
+      // Two, so that an MMA need not wait for the one before.
+      gpu::TileAccumulator sums[2] = {};
+#pragma unroll 1
+      for (int step = 0; step < p_.steps; ++step, state.advance(p_.stages)) {
+        barriers_.stages.full[state.stage].wait(state.parity);
+        multiply(state.stage, warp, sums, squares, turn == 0 && p_.epilogue.normalises());
+        barriers_.stages.empty[state.stage].arrive_as_warp();
+      }
+      const float of_token = gpu::across_row(squares, [](float a, float b) { return a + b; });
+      barriers_.sums_empty.wait((turn & 1) ^ 1);  // true on the first lap
+      if (has_token()) {
+        sums_of(warp).of_lane[lane() % 4] = Packet<float>::of([&](int i) {
+          return sums[0].values[i / 2 * 4 + i % 2] + sums[1].values[i / 2 * 4 + i % 2];
+        });
+        if (lane() % 4 == 0) sums_of(warp).squares = of_token;
+      }
+      barriers_.sums_full.arrive_as_warp();
+    }
+  }
+
+  __device__ void finish_tiles() const {
+    constexpr float kFactor = kWidens ? gpu::Fragments<1>::kWideningFactor : 1;
+    pdl_wait();
+#pragma unroll 1
+    for (int tile = first_tile(), turn = 0; tile < p_.tiles; tile += blocks(), ++turn) {
+      const int pair = tile * kTilePairs + lane() % 4 * 2;
+      const auto operands = p_.epilogue.load<2>(token(), pair);
+      barriers_.sums_full.wait(turn & 1);
+      float sums[2][2] = {};
+      float squares = 0;
+#pragma unroll
+      for (int warp = 0; warp < kGemvWarps; ++warp) {
+        const Packet<float> part = sums_of(warp).of_lane[lane() % 4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums[i / 2][i % 2] += kFactor * part[i];
+        squares += sums_of(warp).squares;
+      }
+      barriers_.sums_empty.arrive_as_warp();
+      if (has_token()) p_.epilogue.finish(token(), pair, sums, squares, operands);
+    }
+  }
+
+  const GemvProblem& p_;
+  GemvBarriers& barriers_;
+  uint32_t memory_;
+};
+
+template <bool kWidens>
+__global__ void __launch_bounds__(kGemvThreads, 2)
+    gemv(GRID_CONSTANT GemvMaps maps, GRID_CONSTANT GemvProblem problem) {
+  __shared__ GemvBarriers barriers;
+  GemvBlock<kWidens>(problem, uniform_reference(barriers)).run(maps);
+}
+
+}  // namespace
+
+void enqueue(const ops::Linear& op, const GemvConfig& config, const gpu::Call& call) {
+  const auto tokens = static_cast<int>(op.m);
+  const int packed = op.weight_only ? 2 : 1;
+  const auto panels = static_cast<int>(op.k * size_of(op.dtype) / kSwizzleBytes);
+  const int stage_bytes = 2 * HalfTile::kBytes + kGemvWarps * packed * tokens * kSwizzleBytes;
+  const int other_bytes =
+      kGemvWarps * tokens * static_cast<int>(sizeof(TokenSums)) + kTileAlignment;
+  const GemvProblem problem{
+      .epilogue = gpu::Epilogue(op, call),
+      .tokens = tokens,
+      .tiles = static_cast<int>(op.n / 2 / kTilePairs),
+      .steps = ceil_div(panels, kGemvWarps),
+      .stages = std::min((kGemvSharedBytes - other_bytes) / stage_bytes, kMostGemvStages),
+      .stage_bytes = stage_bytes,
+      .trigger_lead = config.trigger_lead,
+      .prefetched = config.prefetched};
+  const auto map = [&](int slot, DType dtype, Dimension rows, int panels_at_once) {
+    const auto columns = static_cast<int>(kSwizzleBytes / size_of(dtype));
+    return map_tensor(call.operands[slot], dtype,
+                      {{columns, 1, columns},
+                       rows,
+                       {op.k / columns, columns, panels_at_once},
+                       {1, rows.size * op.k, 1}});
+  };
+  const GemvMaps maps{map(ops::Linear::kW, op.dtype, {op.n, op.k, kTilePairs}, kGemvWarps),
+                      map(ops::Linear::kX, DType::bf16, {op.m, op.k, tokens}, kGemvWarps * packed)};
+  // The fewest blocks that finish in the same number of turns.
+  const int blocks = ceil_div(problem.tiles, ceil_div(problem.tiles, call.queue.multiprocessors));
+  launch(call.queue.stream, op.weight_only ? gemv<true> : gemv<false>, dim3(1, blocks),
+         kGemvThreads, problem.stages * stage_bytes + other_bytes, maps, problem);
+}
+
+}  // namespace accelbench::sm90
