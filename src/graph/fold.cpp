@@ -41,7 +41,7 @@ class Folder {
   void fold_gain(size_t index) {
     constexpr int64_t kFewRows = 128;
     // Past one tile of tokens, the kernels that normalise read a large matrix more than once.
-    constexpr int64_t kFewRowsWithoutGain = 32;
+    constexpr int64_t kFewRowsWithoutGain = 64;
     using ops::RmsNorm;
     const Node& first = graph_.nodes[index];
     const auto* norm = first.as<RmsNorm>();

@@ -27,8 +27,6 @@ void expect_runnable(const ops::Linear& op, const GemmConfig& config) {
     EXPECT_LE(blocks * ceil_div<int64_t>(op.n, shape.features) * config.splits, 132);
     EXPECT_TRUE(config.splits == 1 || blocks * shape.tokens >= op.m);
   }
-  EXPECT_TRUE(shape.multicast == 1 ||
-              (config.splits == 1 && ceil_div<int64_t>(op.n, shape.features) % 2 == 0));
   // A stage is freed only once the next is full.
   EXPECT_GE(config.stages, std::min<int64_t>(ceil_div<int64_t>(steps, config.splits), 2));
   EXPECT_TRUE(op.dtype == DType::bf16 || shape.takes_fp8());

@@ -113,9 +113,10 @@ class CudaDevice final : public gpu::GpuDevice, graph::Compiler {
 
   std::unique_ptr<Kernel> plan_typed(const ops::Linear& op) override {
     auto kernels = family_kernels(op);
-    // The family's tiles are for Pi0's matrices. For an LLM's, the others may be faster.
-    const bool is_large = std::min(op.n, op.k) >= (op.m <= 128 ? 2048 : 4096) && !card_.is_part;
-    if (kernels.empty() || is_large)
+    // The family's tiles are for one sample of Pi0. For an LLM or a batch, others may be faster.
+    const bool is_large = std::min(op.n, op.k) >= (op.m <= 128 ? 2048 : 4096) ||
+                          (op.m > 1024 && gpu::LibraryLinear::is_one_gemm(op));
+    if (kernels.empty() || (is_large && !card_.is_part))
       std::ranges::move(gpu::portable_variants(*this, op, card_.multiprocessors, portable()),
                         std::back_inserter(kernels));
     return std::make_unique<KernelChoice>(*this, std::move(kernels));
@@ -146,8 +147,7 @@ class CudaDevice final : public gpu::GpuDevice, graph::Compiler {
     if (provider == ops::Provider::vendor) return plan_cudnn(op, workspace);
     Kernels kernels;
     if (auto cudnn = optional_cudnn(op, provider, workspace)) kernels.push_back(std::move(cudnn));
-    const bool may_choose = card_.experimental && provider == ops::Provider::automatic;
-    if (family_ != nullptr && (provider == ops::Provider::native || may_choose))
+    if (family_ != nullptr && provider != ops::Provider::plain)
       std::ranges::move(family_->backward_for(op, card_, workspace), std::back_inserter(kernels));
     if (kernels.empty()) gpu::add_portable_variants(kernels, op, card_.multiprocessors, portable());
     return std::make_unique<KernelChoice>(*this, std::move(kernels));
@@ -231,18 +231,17 @@ DeviceInfo describe(int index, const cudaDeviceProp& properties) {
                   {"multiprocessors", int64_t{properties.multiProcessorCount}}}};
 }
 
-std::string chosen_kernels() {
-  std::string choice = variable("ACCELBENCH_CUDA_KERNELS", "all");
-  if (choice != "all" && choice != "portable" && choice != "experimental")
-    throw UsageError(
-        fmt::format("ACCELBENCH_CUDA_KERNELS is all, portable or experimental, not '{}'", choice));
-  return choice;
+bool wants_portable_kernels() {
+  const std::string choice = variable("ACCELBENCH_CUDA_KERNELS", "all");
+  if (choice != "all" && choice != "portable")
+    throw UsageError(fmt::format("ACCELBENCH_CUDA_KERNELS is all or portable, not '{}'", choice));
+  return choice == "portable";
 }
 
 class CudaBackend final : public gpu::GpuBackend {
  public:
   CudaBackend() {
-    const std::string kernels = chosen_kernels();
+    const bool portable_only = wants_portable_kernels();
     std::vector<cudaDeviceProp> all(count_devices());
     std::set<std::string> addresses;
     for (int index = 0; index < std::ssize(all); ++index) {
@@ -254,8 +253,7 @@ class CudaBackend final : public gpu::GpuBackend {
       const gpu::Card card{.index = index,
                            .multiprocessors = properties.multiProcessorCount,
                            .capability = properties.major * 10 + properties.minor,
-                           .portable_only = kernels == "portable",
-                           .experimental = kernels == "experimental"};
+                           .portable_only = portable_only};
       add_card(card, describe(index, properties), /*has_peers=*/addresses.size() > 1);
     }
   }

@@ -42,7 +42,7 @@ cuda::Kernels kernels_for(const ops::Op& op, const gpu::Card& card) {
   const auto offer = [&]<typename Op, typename Config>(const Op& typed,
                                                        const std::vector<Config>& configs) {
     for (const Config& config : configs) {
-      if ((!card.is_part || config.splits <= 2) && (card.experimental || !config.is_experimental()))
+      if (!card.is_part || config.splits <= 2)
         kernels.push_back(std::make_unique<ConfiguredKernel<Op, Config>>(typed, config));
     }
   };

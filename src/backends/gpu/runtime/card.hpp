@@ -13,8 +13,6 @@ struct Card {
   /// Leave out Hopper's kernels, and cuDNN's unless they are asked for: what runs is what `hip`
   /// runs.
   bool portable_only = false;
-  /// Also offer the kernels that have not run on a card.
-  bool experimental = false;
   /// Whether these multiprocessors are only a part of the card. Clusters are then pairs at most.
   bool is_part = false;
 };

@@ -67,7 +67,6 @@ struct AttentionConfig {
   int multicast = 1;
 
   bool is_persistent() const { return strips_at_once > 0; }
-  bool is_experimental() const { return is_persistent(); }
   QuerySchedule schedule(const ops::Attention& op, int multiprocessors) const;
   int shared_bytes() const;
 };

@@ -74,7 +74,7 @@ std::vector<GemmConfig> possible_configs(const ops::Linear& op) {
       configs.push_back(*config);
   };
   for (const GemmShape& shape : kGemmShapes) {
-    if (shape.multicast > 1 || !can_run(shape, op)) continue;
+    if (!can_run(shape, op)) continue;
     if (shape.kind == GemmKind::skinny) {
       const int64_t tokens = ceil_div(op.m, ceil_div<int64_t>(op.m, shape.tokens));
       // These leave room for a block of the next kernel, or a small one, to load its weights.
@@ -115,25 +115,14 @@ std::vector<GemmConfig> persistent_configs(const ops::Linear& op, Norm norm, int
     const GemmConfig wanted{.shape = shape, .splits = splits};
     const int64_t blocks =
         splits > 1 ? block_count(op, wanted) : ceil_div<int64_t>(op.n, shape.features);
-    if (shape.kind != GemmKind::persistent || shape.norm != norm || shape.multicast > 1 ||
-        !can_run(shape, op) || steps < 2 || blocks > multiprocessors)
+    if (shape.kind != GemmKind::persistent || shape.norm != norm || !can_run(shape, op) ||
+        steps < 2 || blocks > multiprocessors)
       continue;
     if (const auto config = deepest(wanted, steps)) configs.push_back(*config);
   }
   std::ranges::stable_sort(
       configs, {}, [&](const GemmConfig& config) { return estimate(op, config, multiprocessors); });
   return configs;
-}
-
-/// Beside each of them that is also compiled with multicast.
-void add_multicast_configs(std::vector<GemmConfig>& configs, const ops::Linear& op) {
-  for (size_t index = 0, end = configs.size(); index < end; ++index) {
-    GemmConfig config = configs[index];
-    config.shape.multicast = 2;
-    if (config.splits == 1 && ceil_div<int64_t>(op.n, config.shape.features) % 2 == 0 &&
-        std::ranges::count(kGemmShapes, config.shape) > 0)
-      configs.push_back(config);
-  }
 }
 
 }  // namespace
@@ -158,10 +147,9 @@ int GemmConfig::token_blocks(const ops::Linear& op, int multiprocessors) const {
 
 std::string describe(const GemmConfig& config) {
   constexpr std::array kKinds{"skinny", "tiled", "gated", "persistent"};
-  return fmt::format("{}x{}, {} splits, {} stages, {}{}", config.shape.features, config.tokens,
+  return fmt::format("{}x{}, {} splits, {} stages, {}", config.shape.features, config.tokens,
                      config.splits, config.stages,
-                     kKinds.at(static_cast<size_t>(config.shape.kind)),
-                     config.shape.multicast > 1 ? ", multicast" : "");
+                     kKinds.at(static_cast<size_t>(config.shape.kind)));
 }
 
 std::optional<GemmConfig> persistent_config(const ops::Linear& op, Norm norm, int multiprocessors) {
@@ -185,7 +173,6 @@ std::vector<GemmConfig> configs_for(const ops::Linear& op, int multiprocessors) 
     std::copy_n(persistent.begin(), std::min<size_t>(persistent.size(), splits == 1 ? 3 : 1),
                 std::back_inserter(configs));
   }
-  add_multicast_configs(configs, op);
   return configs;
 }
 

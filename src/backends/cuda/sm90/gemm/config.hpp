@@ -37,9 +37,6 @@ struct GemmShape {
   /// Zero if the launch decides.
   int splits = 0;
   Norm norm = Norm::none;
-  /// One or two blocks with neighbouring features share their loads of the tokens. Two do not go
-  /// with split-K.
-  int multicast = 1;
 
   /// An MMA's M is always 64, and its N any multiple of 8. So the side that must be cut finely to
   /// waste little goes on N.
@@ -85,9 +82,7 @@ constexpr GemmShape kGemmShapes[] = {
     {GemmKind::persistent, 144, 128, 1, Norm::layer}, {GemmKind::persistent, 160, 128, 1, Norm::layer},
     {GemmKind::persistent, 200, 128, 1, Norm::layer},
     {GemmKind::persistent, 64, 128, 1, Norm::rms}, {GemmKind::persistent, 112, 128, 1, Norm::rms},
-    {GemmKind::persistent, 144, 128, 1, Norm::rms}, {GemmKind::persistent, 160, 128, 1, Norm::rms},
-    {GemmKind::gated, 256, 200, 1, Norm::none, 2}, {GemmKind::gated, 256, 208, 1, Norm::none, 2},
-    {GemmKind::tiled, 128, 256, 0, Norm::none, 2}, {GemmKind::persistent, 208, 128, 0, Norm::none, 2}};
+    {GemmKind::persistent, 144, 128, 1, Norm::rms}, {GemmKind::persistent, 160, 128, 1, Norm::rms}};
 // clang-format on
 
 constexpr int kSkinnyTokens = kGemmShapes[0].tokens;
@@ -105,7 +100,6 @@ struct GemmConfig {
   int splits = 1;
   int stages = 0;
 
-  bool is_experimental() const { return shape.multicast > 1; }
   int stage_bytes() const { return (shape.features + tokens) * kSwizzleBytes; }
   int shared_bytes() const;
   /// The blocks of a persistent kernel that share a tile of features: the fewest that finish in the

@@ -112,17 +112,15 @@ dim3 schedule(GemmProblem& p, const Linear& op, const GemmConfig& config, int mu
   p.token_tiles = ceil_div(p.m, config.tokens);
   p.tiles = p.token_tiles * feature_tiles;
   if (config.shape.kind == GemmKind::gated) {
-    p.tiles /= config.shape.multicast;
-    // The fewest clusters that finish in the same number of turns.
-    const int clusters =
-        ceil_div(p.tiles, ceil_div(p.tiles, multiprocessors / config.shape.multicast));
+    // The fewest blocks that finish in the same number of turns.
+    const int blocks = ceil_div(p.tiles, ceil_div(p.tiles, multiprocessors));
     p.tile_tokens = std::min(config.tokens, p.m);
-    p.token_tile_shift = clusters % p.token_tiles == 0 ? 1 : 0;
+    p.token_tile_shift = blocks % p.token_tiles == 0 ? 1 : 0;
     // The pipeline must keep the leading group from ending two tiles before the other waits.
     p.lead = p.k_steps > 2 * p.stages ? p.stages - 1 : 0;
     p.x_policy = CachePolicy::normal;
     p.w_policy = CachePolicy::evict_first;
-    return dim3(1, clusters * config.shape.multicast);
+    return dim3(1, blocks);
   }
   // In one wave, all who want a tile want it at once. It can then leave the cache first, which
   // leaves more room for the activations.
@@ -149,8 +147,7 @@ void launch_gemm(const Linear& op, const GemmConfig& config, const gpu::Call& ca
   GemmMaps<C::Weights::kMaps> maps{
       {map_x(problem.tile_tokens), map_x((problem.m - 1) % problem.tile_tokens + 1)}};
   for (int i = 0; i < C::Weights::kMaps; ++i) maps.w[i] = C::Weights::encode(op, w, i);
-  launch(call.queue.stream, gemm<C>, {grid, config.shape.multicast}, C::kThreads,
-         config.shared_bytes(), maps, problem);
+  launch(call.queue.stream, gemm<C>, grid, C::kThreads, config.shared_bytes(), maps, problem);
 }
 
 }  // namespace

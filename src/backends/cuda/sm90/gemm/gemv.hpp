@@ -19,8 +19,6 @@ struct GemvConfig {
   int prefetched;
   /// It has no split-K among blocks.
   static constexpr int splits = 1;
-
-  static bool is_experimental() { return true; }
 };
 
 inline std::string describe(const GemvConfig& config) {

@@ -45,15 +45,14 @@ struct GroupedProblem {
   Bf16* y;
   int n;
   int steps;
-  int multicast;
   bool gated;
 };
 
 template <size_t kIndex>
 class GroupedBlock {
-  static constexpr int kFeatures = kGroupedShapes[kIndex].features;
-  static constexpr int kTokens = kGroupedShapes[kIndex].tokens;
-  static constexpr bool kScaled = kGroupedShapes[kIndex].dtype == DType::fp8;
+  static constexpr int kFeatures = kGroupedConfigs[kIndex].features;
+  static constexpr int kTokens = kGroupedConfigs[kIndex].tokens;
+  static constexpr bool kScaled = kGroupedConfigs[kIndex].dtype == DType::fp8;
   using T = std::conditional_t<kScaled, Fp8, Bf16>;
   using WTile = SharedTile<T, kFeatures>;
   using XTile = SharedTile<T, kTokens>;
@@ -83,19 +82,17 @@ class GroupedBlock {
       prefetch_map(maps.w);
       for (int stage = 0; stage < kStages; ++stage) {
         barriers_.full[stage].init(kScaled ? 2 : 1);
-        barriers_.empty[stage].init(p_.multicast * kConsumerWarps);
+        barriers_.empty[stage].init(kConsumerWarps);
       }
       Barrier::fence_init();
     }
     __syncthreads();
-    cluster().synchronise();
     // Even the weights to load depend on the counts.
     pdl_wait();
     pdl_trigger();
     if (warp_ < kConsumerWarps) {
       Registers::take();
       for_tiles([&](const GroupTile& tile) { consume<kNarrowest>(tile, uniform(tile.rows)); });
-      cluster().synchronise();
     } else {
       Registers::give();
       if (is_elected_in(kConsumerWarps))
@@ -103,23 +100,14 @@ class GroupedBlock {
       if constexpr (kScaled) {
         if (warp_ > kConsumerWarps) for_tiles([&](const GroupTile& tile) { write_scales(tile); });
       }
-      cluster().synchronise();
     }
   }
 
  private:
-  __device__ Multicast cluster() const { return Multicast(p_.multicast); }
-
-  /// The scheduler's tiles are a cluster's.
   template <typename Use>
   __device__ void for_tiles(Use use) const {
-    const int bits = p_.multicast - 1;
-    const auto block = static_cast<int>(blockIdx.y);
-    p_.tiles.template for_own<kTokens>(block >> bits, static_cast<int>(gridDim.y) >> bits,
-                                       [&](GroupTile tile) {
-                                         tile.across = tile.across << bits | (block & bits);
-                                         use(tile);
-                                       });
+    p_.tiles.template for_own<kTokens>(static_cast<int>(blockIdx.y), static_cast<int>(gridDim.y),
+                                       use);
   }
 
   __device__ WTile w_tile() const { return {memory_ + state_.stage * kStageBytes}; }
@@ -148,7 +136,7 @@ class GroupedBlock {
                  int4{k, mma * kChunk, 0, first_feature(tile) / kWarpOutputs},
                  CachePolicy::evict_first);
       }
-      cluster().load(step, x_tile(), maps.x[width], full, int2{k, tile.first_row});
+      tma_load(x_tile(), maps.x[width], full, int2{k, tile.first_row});
     }
   }
 
@@ -223,12 +211,12 @@ class GroupedBlock {
         start_mma(sums[mma], mma, /*accumulate=*/true);
         if (mma > 0 || step == 0) continue;
         wgmma_wait<1>();
-        cluster().release(barriers_.empty[previous]);
+        barriers_.empty[previous].arrive_as_warp();
       }
     }
     wgmma_wait<0>();
     for (auto& each : sums) each.pin();
-    cluster().release(barriers_.empty[previous]);
+    barriers_.empty[previous].arrive_as_warp();
   }
 
   /// One warp group scales its sums while the other has the tensor cores.
@@ -253,7 +241,7 @@ class GroupedBlock {
             sums[mma][4 * chunk + i] += factors[i] * unscaled[4 * chunk + i];
         }
       }
-      cluster().release(barriers_.empty[state_.stage]);
+      barriers_.empty[state_.stage].arrive_as_warp();
     }
   }
 
@@ -297,16 +285,15 @@ void enqueue(const GroupedGemm& op, const GroupedConfig& config, const gpu::Call
   const auto narrow = [](int64_t value) { return static_cast<int>(value); };
   const GroupedProblem problem{
       .tiles = {call.operand<int32_t>(GroupedGemm::kEnds), narrow(op.groups), narrow(op.rows),
-                narrow(op.n / config.shape.features / config.multicast)},
+                narrow(op.n / config.features)},
       .x_scales = call.operand<float>(GroupedGemm::kXScales),
       .w_scales = call.operand<float>(GroupedGemm::kWScales),
       .y = call.operand<Bf16>(GroupedGemm::kY),
       .n = narrow(op.n),
       .steps = narrow(op.k * size_of(op.dtype) / kSwizzleBytes),
-      .multicast = config.multicast,
       .gated = op.gated};
   const Dimension along_k{op.k, 1, narrow(kSwizzleBytes / size_of(op.dtype))};
-  with_index_of(config.shape, kGroupedShapes, [&]<size_t kIndex>() {
+  with_index_of(config, kGroupedConfigs, [&]<size_t kIndex>() {
     using Block = GroupedBlock<kIndex>;
     constexpr int kOutputs = Block::kWarpOutputs;
     GroupedMaps maps{
@@ -315,13 +302,11 @@ void enqueue(const GroupedGemm& op, const GroupedConfig& config, const gpu::Call
                     {kOutputs, op.k, kChunk},
                     {2, op.n / 2 * op.k, 2},
                     {(op.groups * op.n - op.n / 2) / kOutputs, kOutputs * op.k, kConsumerWarps}})};
-    for (int i = 0; kNarrowest + i * kWidthStep <= config.shape.tokens; ++i) {
+    for (int i = 0; kNarrowest + i * kWidthStep <= config.tokens; ++i) {
       maps.x[i] = map_tensor(call.operands[GroupedGemm::kX], op.dtype,
                              {along_k, {op.rows, op.k, kNarrowest + i * kWidthStep}});
     }
-    launch(call.queue.stream, grouped_gemm<kIndex>,
-           {dim3(1, call.queue.multiprocessors / config.multicast * config.multicast),
-            config.multicast},
+    launch(call.queue.stream, grouped_gemm<kIndex>, dim3(1, call.queue.multiprocessors),
            kGroupedThreads, Block::kSharedBytes, maps, problem);
   });
 }

@@ -9,40 +9,30 @@
 namespace accelbench::sm90 {
 
 /// What one grouped GEMM kernel is compiled for: a block's largest tile.
-struct GroupedShape {
+struct GroupedConfig {
   DType dtype;
   int features;
   int tokens;
-
-  bool operator==(const GroupedShape&) const = default;
-};
-
-struct GroupedConfig {
-  GroupedShape shape;
-  /// One or two blocks with neighbouring features share their loads of the tokens.
-  int multicast;
   /// It has no split-K.
   static constexpr int splits = 1;
 
-  bool is_experimental() const { return multicast > 1; }
+  bool operator==(const GroupedConfig&) const = default;
 };
 
 /// In fp8 a step's unscaled sums need registers too.
-constexpr GroupedShape kGroupedShapes[] = {
+constexpr GroupedConfig kGroupedConfigs[] = {
     {DType::bf16, 256, 192}, {DType::fp8, 256, 128}, {DType::fp8, 128, 192}};
 
 inline std::string describe(const GroupedConfig& config) {
-  return "grouped " + std::to_string(config.shape.features) + "x" +
-         std::to_string(config.shape.tokens) + (config.multicast > 1 ? ", multicast" : "");
+  return "grouped " + std::to_string(config.features) + "x" + std::to_string(config.tokens);
 }
 
 /// None unless each half of the features is whole tiles, which then lie within a block of scales.
 inline std::vector<GroupedConfig> configs_for(const ops::GroupedGemm& op, int /*multiprocessors*/) {
   std::vector<GroupedConfig> configs;
-  for (const GroupedShape& shape : kGroupedShapes) {
-    if (shape.dtype != op.dtype || op.parts > 0 || op.n % (2 * ops::kValuesPerScale) != 0) continue;
-    configs.push_back({shape, 1});
-    if (op.n / shape.features % 2 == 0) configs.push_back({shape, 2});
+  for (const GroupedConfig& config : kGroupedConfigs) {
+    if (config.dtype == op.dtype && op.parts == 0 && op.n % (2 * ops::kValuesPerScale) == 0)
+      configs.push_back(config);
   }
   return configs;
 }

@@ -6,15 +6,13 @@
 //           epilogue's own warp group, if it has one; then the producer warp, in which one thread
 //           issues every TMA load.
 // Tiles:    a block computes `features` x `tokens` outputs, in steps of 128 bytes of K. Under
-//           split-K the blocks of a cluster share out the steps. Under multicast they have
-//           neighbouring features, and take turns to load the tokens.
+//           split-K the blocks of a cluster share out the steps.
 // Shared:   `stages` times [x: tokens x 128 bytes | w: features x 128 bytes]. The epilogue may have
 //           more after them, or take their place.
 // Barriers: `full` and `empty` for each stage; those of the reduction buffer; named barrier 1 for
 //           the epilogue, and 2 for `Stagger`.
 
 #include "backends/cuda/sm90/gemm/weights.cuh"
-#include "backends/cuda/sm90/ptx/multicast.cuh"
 #include "backends/cuda/sm90/ptx/split_k.cuh"
 #include "backends/cuda/sm90/ptx/wgmma.cuh"
 
@@ -72,7 +70,6 @@ class Stagger {
 template <GemmShape kShape, typename T, template <int> typename WeightLayout>
 class Mainloop {
   static constexpr int kFeatures = kShape.features;
-  static constexpr int kMulticast = kShape.multicast;
   static constexpr int kGroups = kShape.consumer_groups();
   static constexpr bool kTokensOnM = kShape.tokens_on_m();
   static constexpr bool kSkinny = kShape.kind == GemmKind::skinny;
@@ -107,8 +104,8 @@ class Mainloop {
   __device__ Mainloop(const GemmProblem& problem, GemmBarriers& of_block)
       : p(problem),
         barriers(of_block),
-        weights(p, kGated ? features_of(first_tile()) : static_cast<int>(blockIdx.z)),
-        first_token((kGated ? first_tile() % p.token_tiles : block()) * p.tile_tokens),
+        weights(p, kGated ? block() / p.token_tiles : static_cast<int>(blockIdx.z)),
+        first_token((kGated ? block() % p.token_tiles : block()) * p.tile_tokens),
         tokens(uniform(min(p.tile_tokens, p.m - first_token))),
         first_step(kGated ? 0 : SplitK::first_step(p.k_steps, SplitK::rank())),
         steps(kGated ? p.k_steps
@@ -116,8 +113,6 @@ class Mainloop {
         memory_(tile_memory()),
         refills_(uniform(refills())),
         group_(kGroups == 1 ? 0 : uniform(thread_index() / kWarpGroupSize)) {}
-
-  __device__ static Multicast cluster() { return Multicast(kMulticast); }
 
   __device__ XTile x_tile(int stage) const {
     return {memory_ + stage * (kSkinny ? p.stage_bytes : XTile::kBytes + WTile::kBytes)};
@@ -129,8 +124,8 @@ class Mainloop {
   /// together. Otherwise a block keeps its features.
   __device__ bool next_tile() {
     if constexpr (kGated) {
-      const int tile = first_tile() + ++turn_ * static_cast<int>(gridDim.y / kMulticast);
-      weights = Weights(p, features_of(tile));
+      const int tile = block() + ++turn_ * static_cast<int>(gridDim.y);
+      weights = Weights(p, tile / p.token_tiles);
       first_token = (tile + turn_ * p.token_tile_shift) % p.token_tiles * p.tile_tokens;
       tokens = min(p.tile_tokens, p.m - first_token);
       return tile < p.tiles;
@@ -147,7 +142,7 @@ class Mainloop {
   __device__ void release_last_stage() const {
     if (!has_more_tokens()) return;
     ptx::fence_proxy_async(ptx::space_shared);
-    release(previous_);
+    barriers.pipeline.empty[previous_].arrive_as_warp();
   }
 
   __device__ void prefetch_maps(const Maps& maps) const {
@@ -207,7 +202,7 @@ class Mainloop {
     stagger.after_last_step();
     wgmma_wait<0>();
     for (auto& accumulator : accumulators) accumulator.pin();
-    if constexpr (kGated) release(previous_);
+    if constexpr (kGated) barriers.pipeline.empty[previous_].arrive_as_warp();
   }
 
   /// For other warps that read the tokens, and count among the pipeline's consumers.
@@ -222,15 +217,6 @@ class Mainloop {
 
  private:
   __device__ static int block() { return static_cast<int>(blockIdx.y); }
-  // A gated kernel's tiles are a cluster's.
-  __device__ static int first_tile() { return block() / kMulticast; }
-  __device__ int features_of(int tile) const {
-    return tile / p.token_tiles * kMulticast + block() % kMulticast;
-  }
-  __device__ void release(int stage) const {
-    Barrier& empty = barriers.pipeline.empty[stage];
-    kMulticast == 1 ? empty.arrive_as_warp() : cluster().release(empty);
-  }
   __device__ int next_token() const {
     return first_token + static_cast<int>(gridDim.y) * p.tile_tokens;
   }
@@ -247,8 +233,8 @@ class Mainloop {
     weights.load(w_tile(stage), maps.w, barriers.pipeline.full[stage], k_of(step), p.w_policy);
   }
   __device__ void load_tokens(const Maps& maps, int stage, int step) const {
-    cluster().load(step, x_tile(stage), x_map(maps), barriers.pipeline.full[stage],
-                   int2{k_of(step), first_token}, p.x_policy);
+    tma_load(x_tile(stage), x_map(maps), barriers.pipeline.full[stage],
+             int2{k_of(step), first_token}, p.x_policy);
   }
 
   /// Issues a step's MMAs while those of the step before still run, and then frees that one's
@@ -269,7 +255,7 @@ class Mainloop {
       wgmma_commit();
       if (i > 0 || !is_refilled_after(step - 1)) continue;
       wgmma_wait<1>();
-      release(previous_);
+      barriers.pipeline.empty[previous_].arrive_as_warp();
     }
   }
 
@@ -333,14 +319,12 @@ class GemmBlock {
     if (threadIdx.x == kProducerWarp * kWarpSize) {
       loop.prefetch_maps(maps);
       // The epilogue's own warps read the tokens only to normalise them.
-      shared.barriers.pipeline.init(
-          p.stages, p.normalise ? kProducerWarp : kShape.multicast * kConsumerWarps);
+      shared.barriers.pipeline.init(p.stages, p.normalise ? kProducerWarp : kConsumerWarps);
       Epilogue::init_barriers(loop, shared.tables);
       Barrier::fence_init();
     }
     __syncthreads();
     SplitK::cluster_arrive();
-    Loop::cluster().synchronise();
 
     if (warp < kConsumerWarps) {
       Registers::take();
@@ -351,7 +335,6 @@ class GemmBlock {
           compute_tile<Epilogue, kN>(loop, shared.tables);
         }
       } while (loop.next_tile());
-      Loop::cluster().synchronise();
     } else if (warp < kProducerWarp) {
       if constexpr (kProducerWarp > kConsumerWarps) Epilogue::run_epilogue_warps(loop);
     } else {
@@ -360,7 +343,6 @@ class GemmBlock {
       if (is_elected_in(kProducerWarp)) loop.produce(maps);
       __syncwarp();
       SplitK::cluster_wait();
-      Loop::cluster().synchronise();
     }
   }
 };

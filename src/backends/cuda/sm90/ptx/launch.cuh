@@ -16,7 +16,7 @@ void with_index_of(const Shape& shape, const Shape (&shapes)[kCount], Use use) {
   }(std::make_index_sequence<kCount>());
 }
 
-/// A cluster is all the blocks along x, by `multicast` along z if there are several, or else y.
+/// A cluster is all the blocks along x, by `multicast` along y.
 struct Grid {
   Grid(dim3 all, int together = 1) : blocks(all), multicast(together) {}
 
@@ -43,8 +43,7 @@ void launch(cudaStream_t stream, void (*kernel)(Parameters...), Grid grid, int t
   attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
   attributes[0].val.programmaticStreamSerializationAllowed = 1;
   attributes[1].id = cudaLaunchAttributeClusterDimension;
-  attributes[1].val.clusterDim = {grid.blocks.x, grid.blocks.z > 1 ? 1 : grid.multicast,
-                                  grid.blocks.z > 1 ? grid.multicast : 1};
+  attributes[1].val.clusterDim = {grid.blocks.x, grid.multicast, 1};
   const cudaLaunchConfig_t config{
       grid.blocks, dim3(threads), static_cast<size_t>(shared_bytes),
       stream,      attributes,    grid.blocks.x * grid.multicast > 1 ? 2U : 1U};

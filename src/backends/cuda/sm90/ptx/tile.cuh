@@ -97,19 +97,7 @@ __device__ void tma_load(Tile to, const CUtensorMap& map, Barrier& full, int4 at
       : "memory");
 }
 
-// To the same place and barrier in each of the cluster's `blocks`.
-
-template <typename Tile>
-__device__ void tma_multicast(Tile to, const CUtensorMap& map, Barrier& full, int2 at, int blocks,
-                              CachePolicy policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster.L2::cache_hint [%0], [%1, {%3, %4}], [%2], %5, %6;" ::"r"(to.address),
-      "l"(&map), "r"(full.address()), "r"(at.x), "r"(at.y),
-      "h"(static_cast<uint16_t>((1 << blocks) - 1)), "l"(static_cast<uint64_t>(policy))
-      : "memory");
-}
-
+/// To the same place and barrier in each of the cluster's `blocks`.
 template <typename Tile>
 __device__ void tma_multicast(Tile to, const CUtensorMap& map, Barrier& full, int4 at, int blocks,
                               CachePolicy policy) {

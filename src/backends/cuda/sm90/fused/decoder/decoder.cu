@@ -7,9 +7,8 @@
 //           group as its helper, so that all of a GEMM's activations are in flight at once.
 // Tiles:    up to 64 tokens on M, read from the workspace straight into registers. `Role` gives a
 //           block's features, keys and share of K in each stage.
-//           A second tile of up to 16 tokens can use `mma.sync`, and spare the tensor cores.
 // Shared:   192 KiB, taken in turn by a layer's 22 pieces of weights and KV cache; then each
-//           tile's scales of two adaptive norms, and a GEMM's partial results.
+//           tile's scales of two adaptive norms, and the helper's results.
 // Barriers: `loaded` for each piece, `done` for each stage, and `blanked`; a named barrier for each
 //           warp group, and some between them. There is none between blocks: see workspace.cuh.
 
@@ -56,14 +55,13 @@ __device__ void blank_activations(const Problem& p, Barriers& barriers) {
 template <Design kDesign>
 struct AfterMatrices {
   static constexpr int kAllScaleBytes = kDesign.adaptive ? 2 * kDesign.tiles * kScaleBytes : 0;
-  static constexpr int kBytes =
-      kAllScaleBytes + (kDesign.tiles == 1 || kDesign.narrow ? sizeof(PartialResults) : 0);
+  static constexpr int kBytes = kAllScaleBytes + (kDesign.tiles == 1 ? sizeof(HalfResult) : 0);
 
   __device__ static uint32_t scales(int tile, Matrix matrix) {
     return kFirstPlace + kMatrixBytes + (2 * tile + (matrix == kQkvWeights ? 0 : 1)) * kScaleBytes;
   }
-  __device__ static PartialResults& partials() {
-    return *shared_pointer<PartialResults>(kFirstPlace + kMatrixBytes + kAllScaleBytes);
+  __device__ static HalfResult& half_result() {
+    return *shared_pointer<HalfResult>(kFirstPlace + kMatrixBytes + kAllScaleBytes);
   }
 };
 
@@ -99,7 +97,7 @@ class Helper {
     Group::await(Group::kStageBegun);
     barriers_.wait_for_loaded<kMatrix>(layer);
     gemm.compute(x, slot_);
-    gemm.send(AfterMatrices<kDesign>::partials());
+    gemm.send(AfterMatrices<kDesign>::half_result());
   }
 
   const Problem& p_;
@@ -185,12 +183,8 @@ class Stages {
     Gemm<kDesign, kMatrix, kShared ? KRange::first_half : KRange::all> gemm(group_, of_norm);
     if constexpr (kShared) Group::announce(Group::kStageBegun);
     barriers_.wait_for_loaded<kMatrix>(layer_);
-    if (kDesign.narrow && own_ == 1) {
-      gemm.compute_narrow(x, tile(), AfterMatrices<kDesign>::partials());
-    } else {
-      gemm.compute(x, slot_);
-    }
-    if constexpr (kShared) gemm.add_received(AfterMatrices<kDesign>::partials());
+    gemm.compute(x, slot_);
+    if constexpr (kShared) gemm.add_received(AfterMatrices<kDesign>::half_result());
     return gemm;
   }
 
@@ -314,8 +308,7 @@ class Stages {
 constexpr Design kDesigns[] = {
     {1, kNarrowPartKeys, false}, {1, kWidePartKeys, false},
     {2, kNarrowPartKeys, false}, {2, kWidePartKeys, false},
-    {1, kWidePartKeys, true}, {2, kWidePartKeys, true},
-    {2, kNarrowPartKeys, false, true}, {2, kWidePartKeys, false, true}, {2, kWidePartKeys, true, true}};
+    {1, kWidePartKeys, true}, {2, kWidePartKeys, true}};
 // clang-format on
 
 template <size_t kIndex>
@@ -362,7 +355,7 @@ __global__ void __launch_bounds__(C::kThreads, 1) decoder_layers(GRID_CONSTANT P
 
 /// Blocks wait for each other, so all must run at once: the fusion asks for enough multiprocessors.
 void enqueue(const Problem& problem, const gpu::Queue& queue) {
-  const Design design{problem.tile_count, problem.part_keys, problem.adaptive, problem.narrow};
+  const Design design{problem.tile_count, problem.part_keys, problem.adaptive};
   with_index_of(design, kDesigns, [&]<size_t kIndex>() {
     using C = Compiled<kIndex>;
     launch(queue.stream, decoder_layers<C>, dim3(1, kBlocks), C::kThreads, C::kSharedBytes,

@@ -8,8 +8,8 @@ namespace accelbench::sm90::decoder {
 /// How much of a GEMM's K a warp group takes.
 enum class KRange { all, first_half, second_half };
 
-/// One GEMM's results over parts of K, as the threads of the helper or of a narrow tile hold them.
-struct PartialResults {
+/// The helper's results of one GEMM, as its threads hold them.
+struct HalfResult {
   uint4 chunks[8][kSlots];
   float2 squares[kSlots];
 };
@@ -62,47 +62,26 @@ class Gemm {
     }
   }
 
-  /// For a tile whose tokens are all the first warp's. A `wgmma` would keep the tensor cores from
-  /// the other tile for as long as a full one does, so the warps share out K on `mma.sync`.
-  __device__ void compute_narrow(const Slice* x, const Tile& tile, PartialResults& partials) {
-    constexpr int kEach = kSlices / kWarpsPerGroup;
-    const int first = uniform(Group::thread() / kWarpSize) * kEach;
-    const auto slot = [&](int i) -> const uint4& {
-      return x[first + i][min(lane(), tile.last_slot)];
-    };
-    wait_for_slot(slot(lane() % kEach));
-    uint4 slots[kEach] = {};
-    gather(slots, slot);
-    // Also for the scales, and so that the last GEMM's partial results have been read.
-    group_.keep_order();
-    squares_[0] = squares_[1] = 0;
-    if constexpr (kNormalise) add_squares(slots);
-    if constexpr (kNormalise && kDesign.adaptive) apply_gain(first, slots);
-    gpu::TileAccumulator sums[kColumns / gpu::kTileSide] = {};
+  __device__ void send(HalfResult& half) const {
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) {
-#pragma unroll
-      for (int j = 0; j < kColumns / gpu::kTileSide; ++j)
-        gpu::mma(sums[j], {{slots[i].x, slots[i].y, slots[i].z, slots[i].w}},
-                 Weights::right_tile(first + i, j));
-    }
-#pragma unroll
-    for (int i = 0; i < result.kSize; ++i) result[i] = sums[i / 8].values[i % 8];
-    if (first > 0) store(partials);
-    group_.keep_order();
-    if (first > 0) return;
-#pragma unroll
-    for (int warp = 1; warp < kWarpsPerGroup; ++warp) add(partials, warp * kWarpSize + lane());
-  }
-
-  __device__ void send(PartialResults& half) const {
-    store(half);
+    for (int chunk = 0; chunk < result.kChunks; ++chunk)
+      half.chunks[chunk][Group::thread()] = result.bits_of(chunk);
+    if constexpr (kNormalise) half.squares[Group::thread()] = {squares_[0], squares_[1]};
     Group::announce(Group::kHalfDone);
   }
 
-  __device__ void add_received(const PartialResults& half) {
+  __device__ void add_received(const HalfResult& half) {
     Group::await(Group::kHalfDone);
-    add(half, Group::thread());
+#pragma unroll
+    for (int chunk = 0; chunk < result.kChunks; ++chunk) {
+      const uint4 words = half.chunks[chunk][Group::thread()];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) result[4 * chunk + i] += __uint_as_float(word_of(words, i));
+    }
+    if constexpr (kNormalise) {
+      squares_[0] += half.squares[Group::thread()].x;
+      squares_[1] += half.squares[Group::thread()].y;
+    }
   }
 
   /// Makes the result that of rows that had been through RMSNorm.
@@ -120,26 +99,6 @@ class Gemm {
   static constexpr int kBatch = 8;
   static constexpr int kBatches = kSlices / kBatch;
   static constexpr int kHeld = kBatches < 4 ? kBatches : 4;
-
-  __device__ void store(PartialResults& to) const {
-#pragma unroll
-    for (int chunk = 0; chunk < result.kChunks; ++chunk)
-      to.chunks[chunk][Group::thread()] = result.bits_of(chunk);
-    if constexpr (kNormalise) to.squares[Group::thread()] = {squares_[0], squares_[1]};
-  }
-
-  __device__ void add(const PartialResults& from, int thread) {
-#pragma unroll
-    for (int chunk = 0; chunk < result.kChunks; ++chunk) {
-      const uint4 words = from.chunks[chunk][thread];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) result[4 * chunk + i] += __uint_as_float(word_of(words, i));
-    }
-    if constexpr (kNormalise) {
-      squares_[0] += from.squares[thread].x;
-      squares_[1] += from.squares[thread].y;
-    }
-  }
 
   __device__ void start_slice(int slice, const uint4& slot) {
     wgmma_fragment(result, slot, Weights::descriptor(kFirstSlice + slice), slice > 0);
@@ -159,7 +118,7 @@ class Gemm {
 #pragma unroll
     for (int batch = 0; batch < kBatches; ++batch) {
       if constexpr (kNormalise) add_squares(held[batch % kHeld]);
-      if constexpr (kNormalise && kDesign.adaptive) apply_gain(batch * kBatch, held[batch % kHeld]);
+      if constexpr (kNormalise && kDesign.adaptive) apply_gain(batch, held[batch % kHeld]);
       wgmma_fence();
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) start_slice(batch * kBatch + i, held[batch % kHeld][i]);
@@ -174,10 +133,9 @@ class Gemm {
     result.pin();
   }
 
-  template <int kCount>
-  __device__ void add_squares(uint4 (&slots)[kCount]) {
+  __device__ void add_squares(uint4 (&slots)[kBatch]) {
 #pragma unroll
-    for (int i = 0; i < kCount; i += 2) {
+    for (int i = 0; i < kBatch; i += 2) {
       squares_[0] += sum_of_squares(slots[i].x, slots[i].z, slots[i + 1].x, slots[i + 1].z);
       squares_[1] += sum_of_squares(slots[i].y, slots[i].w, slots[i + 1].y, slots[i + 1].w);
     }
@@ -187,12 +145,11 @@ class Gemm {
     slots[0].y |= __float_as_uint(squares_[1]) & kSign;
   }
 
-  template <int kCount>
-  __device__ void apply_gain(int first_slice, uint4 (&slots)[kCount]) const {
+  __device__ void apply_gain(int batch, uint4 (&slots)[kBatch]) const {
 #pragma unroll
-    for (int i = 0; i < kCount; i += 2) {
+    for (int i = 0; i < kBatch; i += 2) {
       uint32_t scales[4];
-      load_matrices(scales_ + (first_slice + i) * kMmaKBytes, scales);
+      load_matrices(scales_ + (batch * kBatch + i) * kMmaKBytes, scales);
 #pragma unroll
       for (int j = 0; j < 2; ++j) {
         const auto scaled = [&](uint32_t pair, int half) {

@@ -147,9 +147,7 @@ std::unique_ptr<Kernel> plan_fusion(Nodes nodes, const gpu::Card& card) {
   std::vector<LayerNodes> of_layers;
   while (!nodes.empty())
     nodes = nodes.subspan(of_layers.emplace_back(LayerNodes::first_of(nodes).value()).all.size());
-  Problem problem = problem_of(of_layers);
-  problem.narrow =
-      card.experimental && problem.tile_count == 2 && problem.tiles[1].tokens <= kNarrowTileTokens;
+  const Problem problem = problem_of(of_layers);
   std::vector<Layer> layers(of_layers.size());
   std::ranges::transform(of_layers, layers.begin(),
                          [&](const LayerNodes& each) { return layer_of(each, problem); });

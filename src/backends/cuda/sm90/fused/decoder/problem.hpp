@@ -104,8 +104,6 @@ struct Tile {
 struct Problem {
   ops::Attention attention;
   bool adaptive;
-  /// As in `Design`.
-  bool narrow;
   int tile_count;
   Tile tiles[kMostTiles];
   int prefix;

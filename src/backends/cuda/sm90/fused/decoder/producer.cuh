@@ -2,7 +2,6 @@
 
 // A block's share of a layer's matrices, and the producer's thread, which loads them with TMA.
 
-#include "backends/cuda/gpu_tiles.cuh"
 #include "backends/cuda/sm90/fused/decoder/problem.hpp"
 #include "backends/cuda/sm90/ptx/wgmma.cuh"
 
@@ -57,17 +56,6 @@ struct Place {
     if constexpr (kIsCache) return descriptor_of(panel(slice / kPanelSlices), offset);
     return descriptor_of(SharedTile<Bf16, kGroupRows>{kFirstPlace + kStart}[slice / kPanelSlices],
                          offset, kShare.panels * kTileAlignment);
-  }
-
-  /// The same for `mma.sync`, by a warp: sixteen of the weights' rows, from `16 * index`.
-  __device__ static gpu::Tile right_tile(int slice, int index) {
-    const int group = 2 * index + lane() / 8 % 2;
-    const auto rows = SharedTile<Bf16, kGroupRows>{
-        kFirstPlace + kStart}[group * kShare.panels + slice / kPanelSlices];
-    gpu::Tile tile;
-    load_matrices(shared_address(&rows.packet(lane() % 8, slice % kPanelSlices * 2 + lane() / 16)),
-                  tile.pairs);
-    return tile;
   }
 };
 

@@ -12,8 +12,6 @@ constexpr int kIntermediateSize = 4096;
 /// A tile is tokens of one sample, and has a warp group in every block.
 constexpr int kTileTokens = 64;
 constexpr int kMostTiles = 2;
-/// A warp's rows of an MMA.
-constexpr int kNarrowTileTokens = 16;
 
 constexpr int kBlocks = 128;
 /// The split-K of `out` and `down`.

@@ -16,8 +16,6 @@ struct Design {
   int tiles;
   int part_keys;
   bool adaptive;
-  /// The second tile has `kNarrowTileTokens` at most.
-  bool narrow = false;
 
   bool operator==(const Design&) const = default;
 };
