@@ -50,7 +50,8 @@ cuda::Kernels kernels_for(const ops::Op& op, const gpu::Card& card) {
     if (typed != nullptr) offer(*typed, configs_for(*typed, card.multiprocessors));
   };
   const auto* linear = std::get_if<ops::Linear>(&op);
-  if (linear != nullptr && gpu::has_fused_epilogue(*linear)) offer(*linear, gemv_configs(*linear));
+  if (linear != nullptr && gpu::has_fused_epilogue(*linear))
+    offer(*linear, gemv_configs(*linear, card.multiprocessors));
   add(linear);
   add(std::get_if<ops::GroupedGemm>(&op));
   add(std::get_if<ops::Attention>(&op));

@@ -1,6 +1,6 @@
 // The Linear op of a decode step, for up to eight tokens. Its time is that of reading the weights,
-// so the aim is that DRAM never idles: a block takes half a multiprocessor, and the next kernel
-// fills the other half with its first weights while this one drains.
+// so the aim is that DRAM never idles: a block takes half a multiprocessor, and whichever block
+// follows it, of this kernel or the next, loads its first weights while the other half drains.
 //
 // Warps:    eight consumers, each with 128 bytes of a step's K; the epilogue's, which adds up their
 //           sums; and the producer.
@@ -23,7 +23,6 @@ namespace {
 
 constexpr int kGemvWarps = 8;
 constexpr int kGemvThreads = (kGemvWarps + 2) * kWarpSize;
-constexpr int kTilePairs = 8;
 constexpr int kMostGemvStages = 6;
 /// With the barriers and what the driver keeps, two blocks fill a multiprocessor.
 constexpr int kGemvSharedBytes = 113 * 1024 - 256;
@@ -45,8 +44,6 @@ struct GemvProblem {
   int steps;
   int stages;
   int stage_bytes;
-  int trigger_lead;
-  int prefetched;
 };
 
 struct GemvMaps {
@@ -146,10 +143,6 @@ class GemvBlock {
 #pragma unroll 1
     for (int stage = 0; stage < first_lap; ++stage, at.advance(p_.steps))
       load_weights(maps, stage, at);
-#pragma unroll 1
-    for (int i = min(left - first_lap, p_.prefetched); i > 0; --i, at.advance(p_.steps)) {
-      for (int half = 0; half < 2; ++half) tma_prefetch(maps.w, place_of(at, half));
-    }
     pdl_wait();
     at = {};
 #pragma unroll 1
@@ -158,11 +151,11 @@ class GemvBlock {
     PipelineState state;
 #pragma unroll 1
     for (left -= first_lap; left > 0; --left, at.advance(p_.steps), state.advance(p_.stages)) {
-      if (left <= p_.trigger_lead) pdl_trigger();
       barriers_.stages.empty[state.stage].wait(state.parity);
       load_weights(maps, state.stage, at);
       load_tokens(maps, state.stage, at);
     }
+    // Earlier, the next kernel's loads would only compete with these.
     pdl_trigger();
   }
 
@@ -267,9 +260,7 @@ void enqueue(const ops::Linear& op, const GemvConfig& config, const gpu::Call& c
       .tiles = static_cast<int>(op.n / 2 / kTilePairs),
       .steps = ceil_div(panels, kGemvWarps),
       .stages = std::min((kGemvSharedBytes - other_bytes) / stage_bytes, kMostGemvStages),
-      .stage_bytes = stage_bytes,
-      .trigger_lead = config.trigger_lead,
-      .prefetched = config.prefetched};
+      .stage_bytes = stage_bytes};
   const auto map = [&](int slot, DType dtype, Dimension rows, int panels_at_once) {
     const auto columns = static_cast<int>(kSwizzleBytes / size_of(dtype));
     return map_tensor(call.operands[slot], dtype,
@@ -280,8 +271,7 @@ void enqueue(const ops::Linear& op, const GemvConfig& config, const gpu::Call& c
   };
   const GemvMaps maps{map(ops::Linear::kW, op.dtype, {op.n, op.k, kTilePairs}, kGemvWarps),
                       map(ops::Linear::kX, DType::bf16, {op.m, op.k, tokens}, kGemvWarps * packed)};
-  // The fewest blocks that finish in the same number of turns.
-  const int blocks = ceil_div(problem.tiles, ceil_div(problem.tiles, call.queue.multiprocessors));
+  const int blocks = ceil_div(problem.tiles, config.turns);
   launch(call.queue.stream, op.weight_only ? gemv<true> : gemv<false>, dim3(1, blocks),
          kGemvThreads, problem.stages * stage_bytes + other_bytes, maps, problem);
 }

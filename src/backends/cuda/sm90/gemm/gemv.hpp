@@ -2,6 +2,7 @@
 
 // How the GEMV is configured for a Linear op. This needs no CUDA.
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -11,27 +12,33 @@
 namespace accelbench::sm90 {
 
 constexpr int kMostGemvTokens = 8;
+/// The pairs of features in a tile.
+constexpr int kTilePairs = 8;
 
 struct GemvConfig {
-  /// The next kernel may start when a block has so many steps left to ask for.
-  int trigger_lead;
-  /// The steps that a block prefetches into the L2 cache, after those that fill its stages.
-  int prefetched;
+  /// A block takes so many tiles.
+  int turns;
   /// It has no split-K among blocks.
   static constexpr int splits = 1;
 };
 
 inline std::string describe(const GemvConfig& config) {
-  return "GEMV, " + std::to_string(config.prefetched) + " steps prefetched, trigger " +
-         std::to_string(config.trigger_lead) + " steps early";
+  return "GEMV, " + std::to_string(config.turns) + " tiles a block";
 }
 
 /// For an op that `gpu::has_fused_epilogue`. None unless its rows are whole panels.
-inline std::vector<GemvConfig> gemv_configs(const ops::Linear& op) {
+inline std::vector<GemvConfig> gemv_configs(const ops::Linear& op, int multiprocessors) {
   if (op.m > kMostGemvTokens || op.x_dtype() != DType::bf16 ||
       op.k * size_of(op.dtype) % kSwizzleBytes != 0)
     return {};
-  return {{0, 0}, {3, 0}, {0, 4}, {3, 4}, {0, 10}, {3, 10}};
+  std::vector<GemvConfig> configs;
+  // Two blocks fit on a multiprocessor. With fewer, some may get two while others get none.
+  for (const int64_t blocks_each : {2, 1, 4, 8, 16}) {
+    const auto turns =
+        static_cast<int>(ceil_div(op.n / 2 / kTilePairs, blocks_each * multiprocessors));
+    if (std::ranges::count(configs, turns, &GemvConfig::turns) == 0) configs.push_back({turns});
+  }
+  return configs;
 }
 
 void enqueue(const ops::Linear& op, const GemvConfig& config, const gpu::Call& call);
