@@ -80,55 +80,49 @@ class HeadGroup {
     return sequence_ * p_.op.heads + kv_head_ * p_.group_heads;
   }
 
-  /// The block calls `keep(head, column, value)` for each element of the queries, after RoPE. If it
+  /// The block calls `keep(head, column, packet)` for each packet of the queries, after RoPE. If it
   /// `appends`, it writes them, the key and the value.
-  template <typename Keep>
+  template <int kWidth, typename Keep>
   __device__ void begin(int position, bool appends, Keep keep) const {
+    using P = Packet<T, kWidth>;
     const ops::PagedKv& cache = p_.op.cache;
     const int half = size() / 2;
+    const int packets = half / kWidth;
     const int64_t page = start_of(position / kPageTokens);
-    const int pairs = (p_.group_heads + (appends ? 2 : 0)) * half;
-    // A thread loads several pairs before it stores any, and so waits for memory only once.
-    constexpr int kAtOnce = 3;
-    for (auto first = static_cast<int>(threadIdx.x); first < pairs;
-         first += kAtOnce * kPagedThreads) {
-      Packet<float, 2> turned[kAtOnce];
+    const int items = (p_.group_heads + (appends ? 2 : 0)) * packets;
+#pragma unroll 1
+    for (auto item = static_cast<int>(threadIdx.x); item < items; item += kPagedThreads) {
+      const int head = item / packets;
+      const int first = (item - head * packets) * kWidth;
+      const int of_kv = head - p_.group_heads;
+      const int64_t in_merged = of_kv < 0 ? kv_head_ * p_.group_heads + head
+                                          : p_.op.heads + of_kv * cache.kv_heads + kv_head_;
+      const T* from = p_.merged + sequence_ * p_.op.merged_cols() + in_merged * size() + first;
+      const P given[2] = {*reinterpret_cast<const P*>(from),
+                          *reinterpret_cast<const P*>(from + half)};
+      const auto angles = *reinterpret_cast<const Packet<float, 2 * kWidth>*>(
+          p_.rope_table + int64_t{position} * size() + 2 * first);
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i)
-        turned[i] = after_rope(min(first + i * kPagedThreads, pairs - 1), position);
+      for (int side = 0; side < 2; ++side) {
+        const int column = first + side * half;
+        const P turned = P::of([&](int i) {
+          const float sine = side == 0 ? -angles[2 * i + 1] : angles[2 * i + 1];
+          return given[side][i] * angles[2 * i] + given[1 - side][i] * sine;
+        });
+        if (of_kv < 0) keep(head, column, turned);
+        if (of_kv < 0 && appends)
+          *reinterpret_cast<P*>(p_.q + (first_head() + head) * size() + column) = turned;
+        if (of_kv == 0)
+          *reinterpret_cast<P*>(p_.keys + page + cache.key_at(position, column)) = turned;
+        if (of_kv != 1) continue;
 #pragma unroll
-      for (int i = 0; i < 2 * kAtOnce; ++i) {
-        const int pair = first + i / 2 * kPagedThreads;
-        if (pair >= pairs) continue;
-        const int head = pair / half;
-        const int column = pair % half + i % 2 * half;
-        const int of_kv = head - p_.group_heads;
-        const T value(turned[i / 2][i % 2]);
-        if (of_kv < 0) keep(head, column, value);
-        if (of_kv < 0 && appends) p_.q[(first_head() + head) * size() + column] = value;
-        if (of_kv == 0) p_.keys[page + cache.key_at(position, column)] = value;
-        if (of_kv == 1) p_.values[page + cache.value_at(position, column)] = value;
+        for (int i = 0; i < kWidth; ++i)
+          p_.values[page + cache.value_at(position, column + i)] = T(given[side][i]);
       }
     }
   }
 
  private:
-  /// Pairs are counted through the group's queries, the key, and the value, which has no RoPE.
-  __device__ Packet<float, 2> after_rope(int pair, int position) const {
-    const int half = size() / 2;
-    const int head = pair / half;
-    const int column = pair % half;
-    const int of_kv = head - p_.group_heads;
-    const int64_t in_merged = of_kv < 0 ? kv_head_ * p_.group_heads + head
-                                        : p_.op.heads + of_kv * p_.op.cache.kv_heads + kv_head_;
-    const T* from = p_.merged + sequence_ * p_.op.merged_cols() + in_merged * size() + column;
-    const float* angle = p_.rope_table + int64_t{position} * size() + 2 * column;
-    const auto low = static_cast<float>(from[0]);
-    const auto high = static_cast<float>(from[half]);
-    const float turned[2] = {low * angle[0] - high * angle[1], high * angle[0] + low * angle[1]};
-    return {{of_kv == 1 ? low : turned[0], of_kv == 1 ? high : turned[1]}};
-  }
-
   const PagedProblem<T>& p_;
   int sequence_;
   int kv_head_;
@@ -141,12 +135,14 @@ class PagedBlock {
   static constexpr int kHeadTiles = kHeadSize / kTileSide;
   static constexpr int kWidth = kPacketWidth<Bf16>;
   using Scores = TileAccumulator[2];
+  /// A thread's share of RoPE and of the merge. At batch 1 their instructions are most of the time.
+  using Four = Packet<Bf16, 4>;
 
  public:
   struct Shared {
     /// The padding spreads rows over the banks.
     alignas(16) Bf16 queries[kTileSide][kHeadSize + kStepLength];
-    float outputs[kPagedWarps][kTileSide][kHeadSize];
+    alignas(16) float outputs[kPagedWarps][kTileSide][kHeadSize];
     float shifts[kPagedWarps][kTileSide];
     float denominators[kPagedWarps][kTileSide];
   };
@@ -170,8 +166,11 @@ class PagedBlock {
       load_values(start);
     };
     if (page < last_page) load_first_page();
-    group_.begin(position_, (last_page - first_page) % turns / kPagedWarps == split(),
-                 [&](int head, int column, Bf16 value) { shared_.queries[head][column] = value; });
+    group_.template begin<Four::kSize>(
+        position_, (last_page - first_page) % turns / kPagedWarps == split(),
+        [&](int head, int column, Four packet) {
+          *reinterpret_cast<Four*>(&shared_.queries[head][column]) = packet;
+        });
     __syncthreads();
     // It has only now got the new key and value.
     if (page == last_page) load_first_page();
@@ -302,21 +301,29 @@ class PagedBlock {
   /// A split that has no page gives zeros, with an LSE of minus infinity.
   __device__ void merge() const {
     const int64_t first = split() * p_.op.cache.sequences * p_.op.heads + group_.first_head();
-    for (auto i = static_cast<int>(threadIdx.x); i < p_.group_heads * group_.size();
-         i += kPagedThreads) {
-      const int head = i / group_.size();
-      const int column = i % group_.size();
+    constexpr int kPackets = kHeadSize / Four::kSize;
+#pragma unroll 1
+    for (auto item = static_cast<int>(threadIdx.x); item < p_.group_heads * kPackets;
+         item += kPagedThreads) {
+      const int head = item / kPackets;
+      const int column = item % kPackets * Four::kSize;
+      if (column >= group_.size()) continue;
       float shift = -INFINITY;
       for (const auto& of_warp : shared_.shifts) shift = fmaxf(shift, of_warp[head]);
-      float sum = 0;
+      float sums[Four::kSize] = {};
       float denominator = 0;
 #pragma unroll
       for (int each = 0; each < kPagedWarps; ++each) {
         const float weight = power_of_two(shared_.shifts[each][head] - shift);
-        sum += weight * shared_.outputs[each][head][column];
+        const auto part =
+            *reinterpret_cast<const Packet<float>*>(&shared_.outputs[each][head][column]);
+#pragma unroll
+        for (int i = 0; i < Four::kSize; ++i) sums[i] += weight * part[i];
         denominator += weight * shared_.denominators[each][head];
       }
-      p_.o[first * group_.size() + i] = Bf16(denominator == 0 ? 0.0F : sum / denominator);
+      const float factor = denominator == 0 ? 0 : __fdividef(1, denominator);
+      *reinterpret_cast<Four*>(p_.o + (first + head) * group_.size() + column) =
+          Four::of([&](int i) { return sums[i] * factor; });
       if (p_.lse != nullptr && column == 0)
         p_.lse[first + head] = shift * std::numbers::ln2_v<float> + logf(denominator);
     }
@@ -348,7 +355,7 @@ __global__ void __launch_bounds__(kPagedThreads)
   pdl_wait_and_trigger();
   const HeadGroup<T> group(p, static_cast<int>(blockIdx.x));
   const int position = group.position();
-  group.begin(position, true, [](int /*head*/, int /*column*/, T /*value*/) {});
+  group.template begin<1>(position, true, [](int /*head*/, int /*column*/, auto /*packet*/) {});
   __syncthreads();
   const auto for_columns = [&](auto use) {
 #pragma unroll
