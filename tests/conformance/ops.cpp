@@ -55,6 +55,7 @@ std::vector<OpCase> grouped_gemm_cases() {
         // Hopper's kernels need whole tiles of features.
         {"every_width", Counts{0, 5, 65, 81, 0, 97, 113, 129, 145, 161, 177}, 256, 256},
         {"every_stage", Counts{390, 3}, 512, 896},
+        {"every_stage_staggered", Counts{200, 70}, 256, 1280},
         {"many_experts", Counts(520, 1), 32, 128}}) {
     std::partial_sum(ends.begin(), ends.end(), ends.begin());
     for (const DType dtype : {DType::bf16, DType::fp8}) {

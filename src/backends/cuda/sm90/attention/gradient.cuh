@@ -54,22 +54,10 @@ struct Gradient {
   template <int kColumns>
   __device__ void store(const Accumulator<kColumns>& tile, const HeadTile& at, int part) const {
     const int upper = first_row(at.tile) + upper_row_of(thread_index() % kWarpGroupSize);
-    const bool odd = lane() % 2 == 1;
-    const int first_column = part * kColumns + lane() % 2 * 8 + lane() % 4 / 2 * 4;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      Bf16* to = values + offset_of(at, upper + 8 * row) + first_column;
-      const int columns = belongs_to(at.tile, upper + 8 * row) ? head_size - first_column : 0;
-#pragma unroll
-      for (int slice = 0; slice < kColumns / 16; ++slice) {
-        const uint4 pairs = tile.fragment(slice, factor, factor);
-        const uint32_t left = row == 0 ? pairs.x : pairs.y;
-        const uint32_t right = row == 0 ? pairs.z : pairs.w;
-        // Neighbours trade a pair, so that a quad writes a whole sector.
-        const uint32_t got = __shfl_xor_sync(0xFFFFFFFF, odd ? left : right, 1);
-        const uint32_t four[2] = {odd ? got : left, odd ? right : got};
-        store_if(16 * slice < columns, to + 16 * slice, four);
-      }
+      store_row(tile, row, factor, values + offset_of(at, upper + 8 * row) + part * kColumns,
+                belongs_to(at.tile, upper + 8 * row) ? head_size - part * kColumns : 0);
     }
   }
 };

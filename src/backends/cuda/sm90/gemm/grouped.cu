@@ -6,9 +6,10 @@
 // Tiles:    128 or 256 features on M, as one or two MMAs to a warp group. A thread's upper row is
 //           in the first half of the features and its lower row in the second, as in gated.cuh.
 //           Tokens are on N, the narrowest that holds a tile's, so ragged groups waste little.
+//           Or in fp8, a warp group has 64 tokens on M, and an MMA for each half of the features.
 // Shared:   `kStages` times [w: features x 128 bytes | x: tokens x 128 bytes], and then in fp8 each
-//           stage's scales, already multiplied and in the order of a thread's accumulators.
-// Barriers: `full` and `empty` for each stage.
+//           stage's scales.
+// Barriers: `full` and `empty` for each stage, and in bf16 named barrier 2 for `Stagger`.
 
 #include "backends/cuda/sm90/gemm/gated.cuh"
 #include "backends/cuda/sm90/gemm/grouped.hpp"
@@ -46,6 +47,7 @@ struct GroupedProblem {
   int n;
   int steps;
   bool gated;
+  CachePolicy w_policy;
 };
 
 template <size_t kIndex>
@@ -53,6 +55,7 @@ class GroupedBlock {
   static constexpr int kFeatures = kGroupedConfigs[kIndex].features;
   static constexpr int kTokens = kGroupedConfigs[kIndex].tokens;
   static constexpr bool kScaled = kGroupedConfigs[kIndex].dtype == DType::fp8;
+  static constexpr bool kTokensOnM = kGroupedConfigs[kIndex].tokens_on_m;
   using T = std::conditional_t<kScaled, Fp8, Bf16>;
   using WTile = SharedTile<T, kFeatures>;
   using XTile = SharedTile<T, kTokens>;
@@ -62,7 +65,17 @@ class GroupedBlock {
   static constexpr int kBoxRows = 2 * kMmaRows;
   static constexpr int kMmas = kFeatures / kBoxRows;
   static constexpr int kStageBytes = WTile::kBytes + XTile::kBytes;
-  static constexpr int kScaleBytes = kScaled ? 2 * kTokens * sizeof(float) : 0;
+  /// Of one step.
+  struct Scales {
+    /// In an order that gives a thread on N its four of each sixteen tokens in one load.
+    Packet<float> of_tokens[kTokens / 4];
+    alignas(16) float2 of_halves;
+
+    __device__ float& of_token(int token) {
+      return of_tokens[token / 16 * 4 + token % 8 / 2].stored[token / 8 % 2 * 2 + token % 2];
+    }
+  };
+  static constexpr int kScaleBytes = kScaled ? sizeof(Scales) : 0;
   static constexpr int kStages = (kMostSharedBytes - kTileAlignment) / (kStageBytes + kScaleBytes);
   // A warp that skips phases must not find a barrier two of them behind.
   static_assert(kStages >= kScaleWarps);
@@ -92,7 +105,13 @@ class GroupedBlock {
     pdl_trigger();
     if (warp_ < kConsumerWarps) {
       Registers::take();
-      for_tiles([&](const GroupTile& tile) { consume<kNarrowest>(tile, uniform(tile.rows)); });
+      for_tiles([&](const GroupTile& tile) {
+        if constexpr (kTokensOnM) {
+          consume_on_m(tile, uniform(tile.rows));
+        } else {
+          consume<kNarrowest>(tile, uniform(tile.rows));
+        }
+      });
     } else {
       Registers::give();
       if (is_elected_in(kConsumerWarps))
@@ -112,9 +131,8 @@ class GroupedBlock {
 
   __device__ WTile w_tile() const { return {memory_ + state_.stage * kStageBytes}; }
   __device__ XTile x_tile() const { return {w_tile().address + WTile::kBytes}; }
-  /// For each pair of tokens: times the scale of the first half, and then of the second.
-  __device__ float* scales() const {
-    return shared_pointer<float>(memory_ + kStages * kStageBytes + state_.stage * kScaleBytes);
+  __device__ Scales& scales() const {
+    return *shared_pointer<Scales>(memory_ + kStages * kStageBytes + state_.stage * kScaleBytes);
   }
   /// Among all groups' rows of `w`.
   __device__ int first_feature(const GroupTile& tile) const {
@@ -132,9 +150,13 @@ class GroupedBlock {
       const int k = step * WTile::kPanelColumns;
 #pragma unroll
       for (int mma = 0; mma < kMmas; ++mma) {
-        tma_load(w_tile().template rows<kBoxRows>(mma * kBoxRows), maps.w, full,
-                 int4{k, mma * kChunk, 0, first_feature(tile) / kWarpOutputs},
-                 CachePolicy::evict_first);
+        const auto to = w_tile().template rows<kBoxRows>(mma * kBoxRows);
+        if constexpr (kTokensOnM) {
+          tma_load(to, maps.w, full, int2{k, first_feature(tile) + mma * (p_.n / 2)}, p_.w_policy);
+        } else {
+          tma_load(to, maps.w, full, int4{k, mma * kChunk, 0, first_feature(tile) / kWarpOutputs},
+                   p_.w_policy);
+        }
       }
       tma_load(x_tile(), maps.x[width], full, int2{k, tile.first_row});
     }
@@ -154,12 +176,10 @@ class GroupedBlock {
       for (int i = 0; i < kTokens / kWarpSize; ++i)
         own[i] = of_rows[min(i * kWarpSize + lane(), tile.rows - 1) * p_.steps + step];
       barriers_.empty[state_.stage].wait(state_.parity ^ 1);
-      float* to = scales() + lane() / 2 * 4 + lane() % 2;
 #pragma unroll
-      for (int i = 0; i < kTokens / kWarpSize; ++i) {
-        to[2 * i * kWarpSize] = own[i] * of_halves.x;
-        to[2 * i * kWarpSize + 2] = own[i] * of_halves.y;
-      }
+      for (int i = 0; i < kTokens / kWarpSize; ++i)
+        scales().of_token(i * kWarpSize + lane()) = own[i];
+      if (lane() == 0) scales().of_halves = of_halves;
       barriers_.full[state_.stage].arrive_as_warp();
     }
   }
@@ -177,8 +197,7 @@ class GroupedBlock {
     }
     if (p_.gated) {
       return store<kN>(tile, 0, p_.n / 2, [&](int mma, int chunk, int i) {
-        const float gate = sums[mma].at(chunk, 0, i);
-        return gate * gpu::sigmoid_at({}, gate) * sums[mma].at(chunk, 1, i);
+        return swiglu(sums[mma].at(chunk, 0, i), sums[mma].at(chunk, 1, i));
       });
     }
 #pragma unroll
@@ -201,10 +220,14 @@ class GroupedBlock {
   template <int kN>
   __device__ void add_steps(Accumulator<kN> (&sums)[kMmas]) {
     for (auto& each : sums) each.pin();
+    // The pipeline must keep the leading group from ending two tiles before the other waits.
+    const Stagger<true> stagger(warp_ >= kWarpsPerGroup, p_.steps,
+                                p_.steps > 2 * kStages ? kStages - 1 : 0);
     int previous = 0;
     __builtin_assume(p_.steps > 0);
 #pragma unroll 1
     for (int step = 0; step < p_.steps; ++step, previous = state_.stage, state_.advance(kStages)) {
+      stagger.before_step(step);
       barriers_.full[state_.stage].wait(state_.parity);
 #pragma unroll
       for (int mma = 0; mma < kMmas; ++mma) {
@@ -214,6 +237,7 @@ class GroupedBlock {
         barriers_.empty[previous].arrive_as_warp();
       }
     }
+    stagger.after_last_step();
     wgmma_wait<0>();
     for (auto& each : sums) each.pin();
     barriers_.empty[previous].arrive_as_warp();
@@ -226,7 +250,7 @@ class GroupedBlock {
 #pragma unroll 1
     for (int step = 0; step < p_.steps; ++step, state_.advance(kStages)) {
       barriers_.full[state_.stage].wait(state_.parity);
-      const auto* own = reinterpret_cast<const Packet<float>*>(scales()) + lane() % 4;
+      const float2 of_halves = scales().of_halves;
 #pragma unroll
       for (int mma = 0; mma < kMmas; ++mma) {
         unscaled.pin();
@@ -234,15 +258,65 @@ class GroupedBlock {
         wgmma_wait<0>();
         unscaled.pin();
 #pragma unroll
-        for (int chunk = 0; chunk < unscaled.kChunks; ++chunk) {
-          const Packet<float> factors = own[4 * chunk];
+        for (int first = 0; first < unscaled.kSize; first += 8) {
+          const Packet<float> of_tokens = scales().of_tokens[first / 2 + lane() % 4];
 #pragma unroll
-          for (int i = 0; i < 4; ++i)
-            sums[mma][4 * chunk + i] += factors[i] * unscaled[4 * chunk + i];
+          for (int i = 0; i < 8; ++i) {
+            const float of_half = unscaled.row_of(i) == 0 ? of_halves.x : of_halves.y;
+            sums[mma][first + i] += of_tokens[i / 4 * 2 + i % 2] * of_half * unscaled[first + i];
+          }
         }
       }
       barriers_.empty[state_.stage].arrive_as_warp();
     }
+  }
+
+  __device__ void consume_on_m(const GroupTile& tile, int tokens) {
+    const int first_token = warp_ / kWarpsPerGroup * kMmaRows;
+    const int upper = upper_row_of(thread_index());
+    Accumulator<kBoxRows> sums[2];
+    Accumulator<kBoxRows> unscaled;
+#pragma unroll 1
+    for (int step = 0; step < p_.steps; ++step, state_.advance(kStages)) {
+      barriers_.full[state_.stage].wait(state_.parity);
+      const float2 of_halves = scales().of_halves;
+      const float of_rows[2] = {scales().of_token(upper), scales().of_token(upper + 8)};
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        if (first_token >= tokens) break;
+        unscaled.pin();
+        wgmma_fence();
+        mma_abt(unscaled, x_tile().template rows<kMmaRows>(first_token),
+                w_tile().template rows<kBoxRows>(half * kBoxRows), false);
+        wgmma_commit();
+        wgmma_wait<0>();
+        unscaled.pin();
+        const float of_half = half == 0 ? of_halves.x : of_halves.y;
+#pragma unroll
+        for (int i = 0; i < unscaled.kSize; ++i)
+          sums[half][i] += of_rows[unscaled.row_of(i)] * of_half * unscaled[i];
+        sums[half].pin();
+      }
+      barriers_.empty[state_.stage].arrive_as_warp();
+    }
+    if (p_.gated) {
+#pragma unroll
+      for (int i = 0; i < unscaled.kSize; ++i) sums[0][i] = swiglu(sums[0][i], sums[1][i]);
+    }
+    const int y_cols = p_.gated ? p_.n / 2 : p_.n;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int token = upper + i % 2 * 8;
+      if (i < 2 || !p_.gated)
+        store_row(sums[i / 2], i % 2, 1,
+                  p_.y + int64_t{tile.first_row + token} * y_cols + i / 2 * (p_.n / 2) +
+                      tile.across * kBoxRows,
+                  token < tokens ? kBoxRows : 0);
+    }
+  }
+
+  __device__ static float swiglu(float gate, float up) {
+    return gate * gpu::sigmoid_at({}, gate) * up;
   }
 
   /// Transposes `result(mma, chunk, i)`, so that a quad writes all the warp's outputs of a token.
@@ -291,17 +365,23 @@ void enqueue(const GroupedGemm& op, const GroupedConfig& config, const gpu::Call
       .y = call.operand<Bf16>(GroupedGemm::kY),
       .n = narrow(op.n),
       .steps = narrow(op.k * size_of(op.dtype) / kSwizzleBytes),
-      .gated = op.gated};
+      .gated = op.gated,
+      // Several tiles of tokens read the same weights.
+      .w_policy =
+          op.rows > op.groups * config.tokens ? CachePolicy::normal : CachePolicy::evict_first};
   const Dimension along_k{op.k, 1, narrow(kSwizzleBytes / size_of(op.dtype))};
   with_index_of(config, kGroupedConfigs, [&]<size_t kIndex>() {
     using Block = GroupedBlock<kIndex>;
     constexpr int kOutputs = Block::kWarpOutputs;
-    GroupedMaps maps{
-        map_tensor(call.operands[GroupedGemm::kW], op.dtype,
-                   {along_k,
-                    {kOutputs, op.k, kChunk},
-                    {2, op.n / 2 * op.k, 2},
-                    {(op.groups * op.n - op.n / 2) / kOutputs, kOutputs * op.k, kConsumerWarps}})};
+    GroupedMaps maps{config.tokens_on_m
+                         ? map_tensor(call.operands[GroupedGemm::kW], op.dtype,
+                                      {along_k, {op.groups * op.n, op.k, config.features / 2}})
+                         : map_tensor(call.operands[GroupedGemm::kW], op.dtype,
+                                      {along_k,
+                                       {kOutputs, op.k, kChunk},
+                                       {2, op.n / 2 * op.k, 2},
+                                       {(op.groups * op.n - op.n / 2) / kOutputs, kOutputs * op.k,
+                                        kConsumerWarps}})};
     for (int i = 0; kNarrowest + i * kWidthStep <= config.tokens; ++i) {
       maps.x[i] = map_tensor(call.operands[GroupedGemm::kX], op.dtype,
                              {along_k, {op.rows, op.k, kNarrowest + i * kWidthStep}});

@@ -13,6 +13,8 @@ struct GroupedConfig {
   DType dtype;
   int features;
   int tokens;
+  /// Then a thread has two tokens, and so two scales to read, but an MMA takes 64 tokens or none.
+  bool tokens_on_m = false;
   /// It has no split-K.
   static constexpr int splits = 1;
 
@@ -20,11 +22,14 @@ struct GroupedConfig {
 };
 
 /// In fp8 a step's unscaled sums need registers too.
-constexpr GroupedConfig kGroupedConfigs[] = {
-    {DType::bf16, 256, 192}, {DType::fp8, 256, 128}, {DType::fp8, 128, 192}};
+constexpr GroupedConfig kGroupedConfigs[] = {{DType::bf16, 256, 192},
+                                             {DType::fp8, 256, 128},
+                                             {DType::fp8, 128, 192},
+                                             {DType::fp8, 256, 128, true}};
 
 inline std::string describe(const GroupedConfig& config) {
-  return "grouped " + std::to_string(config.features) + "x" + std::to_string(config.tokens);
+  return "grouped " + std::to_string(config.features) + "x" + std::to_string(config.tokens) +
+         (config.tokens_on_m ? ", tokens on M" : "");
 }
 
 /// None unless each half of the features is whole tiles, which then lie within a block of scales.

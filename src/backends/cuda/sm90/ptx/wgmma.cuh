@@ -3,6 +3,7 @@
 // Tiles in registers, and `wgmma`: the asynchronous MMA of a warp group on the tensor cores. One
 // instruction is 64 rows by N columns, over 32 bytes of K.
 
+#include "backends/cuda/sm90/ptx/global.cuh"
 #include "backends/cuda/sm90/ptx/tile.cuh"
 
 namespace accelbench::sm90 {
@@ -61,6 +62,24 @@ struct Accumulator {
     for (int i = 0; i < kSize; ++i) asm volatile("" : "+f"(values[i])::"memory");
   }
 };
+
+/// By whole warps: the first `columns` of each thread's upper or lower row, times `factor`.
+template <int kColumns>
+__device__ void store_row(const Accumulator<kColumns>& tile, int row, float factor, Bf16* to,
+                          int columns) {
+  const bool odd = lane() % 2 == 1;
+  const int first = lane() % 2 * 8 + lane() % 4 / 2 * 4;
+#pragma unroll
+  for (int slice = 0; slice < kColumns / 16; ++slice) {
+    const uint4 pairs = tile.fragment(slice, factor, factor);
+    const uint32_t left = row == 0 ? pairs.x : pairs.y;
+    const uint32_t right = row == 0 ? pairs.z : pairs.w;
+    // Neighbours trade a pair, so that a quad writes a whole sector.
+    const uint32_t got = __shfl_xor_sync(0xFFFFFFFF, odd ? left : right, 1);
+    const uint32_t four[2] = {odd ? got : left, odd ? right : got};
+    store_if(16 * slice < columns - first, to + first + 16 * slice, four);
+  }
+}
 
 /// A warp group's 64 rows of bf16, as an MMA's A operand: an accumulator's values, in pairs.
 template <int kColumns>
