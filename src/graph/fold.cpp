@@ -39,7 +39,8 @@ class Folder {
   /// With few rows, a kernel takes longer to start and to fetch its weights than to compute. So
   /// a norm is left to the Linear op after it, whose matrix takes Gemma's gain.
   void fold_gain(size_t index) {
-    constexpr int64_t kFewRows = 128;
+    constexpr int64_t kFewRows = 192;
+    constexpr int64_t kFewRowsOfWideLayer = 128;
     // Past one tile of tokens, the kernels that normalise read a large matrix more than once.
     constexpr int64_t kFewRowsWithoutGain = 64;
     using ops::RmsNorm;
@@ -48,9 +49,10 @@ class Folder {
     if (norm == nullptr || norm->gain != ops::Gain::one_plus || norm->residual) return;
     const Tensor& gain = first.tensors[RmsNorm::kWeight];
     const bool has_gain = gain.kind != Kind::zeros;
-    if (norm->rows > (has_gain ? kFewRows : kFewRowsWithoutGain)) return;
     Node* second = linear_of(first.tensors[RmsNorm::kY], {index, index + 2});
     if (second == nullptr) return;
+    const int64_t few_rows = second->as<Linear>()->gated ? kFewRowsOfWideLayer : kFewRows;
+    if (norm->rows > (has_gain ? few_rows : kFewRowsWithoutGain)) return;
 
     if (Tensor& w = second->tensors[Linear::kW]; has_gain) {
       if (gain.kind != Kind::weight || w.dtype == DType::fp8) return;
