@@ -211,6 +211,11 @@ class PagedBlock {
   __device__ static Packet<Bf16> packet_at(const Bf16* from) {
     return *reinterpret_cast<const Packet<Bf16>*>(from);
   }
+  /// A step reads the KV cache once.
+  __device__ static Packet<Bf16> streamed(const Bf16* from) {
+    const uint4 words = load_once(reinterpret_cast<const std::byte*>(from));
+    return {{words.x, words.y, words.z, words.w}};
+  }
   __device__ static int column_in(int step) { return step * kStepLength + part_of_row() * kWidth; }
 
   __device__ void load_keys(int64_t start) {
@@ -222,7 +227,7 @@ class PagedBlock {
 #pragma unroll
       for (int step = 0; step < kSteps; ++step)
         keys_[step].rows[tile][i % kLaneRows] =
-            packet_at(key + min(column_in(step), group_.size() - kWidth));
+            streamed(key + min(column_in(step), group_.size() - kWidth));
     }
   }
 
@@ -230,8 +235,8 @@ class PagedBlock {
 #pragma unroll
     for (int i = 0; i < kHeadTiles * kLaneRows; ++i) {
       const int column = i / kLaneRows * kTileSide + tile_row(i % kLaneRows);
-      values_.rows[i / kLaneRows][i % kLaneRows] = packet_at(
-          p_.values + start + min(column, group_.size() - 1) * kPageTokens + column_in(0));
+      values_.rows[i / kLaneRows][i % kLaneRows] =
+          streamed(p_.values + start + min(column, group_.size() - 1) * kPageTokens + column_in(0));
     }
   }
 

@@ -200,7 +200,8 @@ void Generator::tune(std::span<const int32_t> prompts) {
     const auto end = std::ranges::find_if(plan_.probes, [&](const Probe& probe) {
       return probe.node > first && probe.layer == std::min(kTunedLayers, request_.layers);
     });
-    executable_->tune_in_context(*stream_, {first, end->node});
+    // Twice, because each kernel's best depends on its neighbours'.
+    for (int pass = 0; pass < 2; ++pass) executable_->tune_in_context(*stream_, {first, end->node});
   }
 }
 
