@@ -51,8 +51,8 @@ auto reducer_for(Reduce::Kind kind) {
                             : reduce<P, amax>;
 }
 
-constexpr int kStripPackets = 2;
-constexpr int kStripRows = 256;
+constexpr int kStripPackets = 4;
+constexpr int kStripRows = 128;
 
 /// A block takes a narrow strip of columns, all the way down.
 template <typename P>
