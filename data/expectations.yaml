@@ -134,8 +134,24 @@ models:
          where: *norm}
       - {benchmark: kernel.gelu_mul, metric: bandwidth, expected: 4388, source: measured-h200,
          where: *gate}
+      - {benchmark: kernel.attention, metric: throughput, expected: 730, source: measured-h200,
+         where: {shape: llama, pass: forward, dtype: bf16, impl: auto}}
       - {benchmark: kernel.attention, metric: throughput, expected: 586, source: measured-h200,
-         where: *llama}
+         where: {shape: llama, pass: forward, dtype: bf16, impl: vendor}}
+      - {benchmark: kernel.grouped_gemm, metric: throughput, expected: 127, source: measured-h200,
+         where: {dtype: bf16, experts: 32, tokens: 128, topk: 8, hidden: 7168, width: 2048, part: both, routing: uniform}}
+      - {benchmark: kernel.grouped_gemm, metric: throughput, expected: 247, source: measured-h200,
+         where: {dtype: fp8, experts: 32, tokens: 128, topk: 8, hidden: 7168, width: 2048, part: both, routing: uniform}}
+      - {benchmark: moe.layer, metric: throughput, expected: 163000, source: measured-h200,
+         where: {dtype: bf16, mode: low_latency, experts: 32, tokens: 128, topk: 8, groups: 8, hidden: 7168, width: 2048,
+                 routing: uniform, transport: auto, ranks: 1}}
+      - {benchmark: moe.layer, metric: throughput, expected: 292500, source: measured-h200,
+         where: {dtype: fp8, mode: low_latency, experts: 32, tokens: 128, topk: 8, groups: 8, hidden: 7168, width: 2048,
+                 routing: uniform, transport: auto, ranks: 1}}
+      - {benchmark: llm.infer, metric: throughput, expected: 4400, source: measured-h200,
+         where: {model: 1b, layers: 16, batch: 4, prompt: 256, generate: 32, dtype: bf16, alone: true}}
+      - {benchmark: llm.infer, metric: throughput, expected: 11184, source: measured-h200,
+         where: {model: 1b, layers: 16, batch: 16, prompt: 1024, generate: 128, dtype: bf16, alone: true}}
       - {benchmark: pi0.infer, metric: rate, expected: 100.4, source: measured-h200, where: *pi0}
       - {benchmark: pi0.infer, metric: rate, expected: 121.5, source: measured-h200, where: *pi0_3_48_50_fp8}
       - {benchmark: pi0.infer, metric: rate, expected: 123.3, source: measured-h200, where: *pi0_2_48_50}

@@ -359,7 +359,7 @@ class Measurements:
             elif not peer_case:
                 goals = {"17,500": rate >= 17500} if card_of(record) == "H200" else {"runs": True}
             else:
-                continue
+                goals = {}
             yield [
                 case,
                 card_of(record),
