@@ -91,8 +91,8 @@ class SkinnyEpilogue : public EpilogueDefaults {
       for (int j = 0; j < 4; ++j) packets[j] = x.packet(row, first_packet + j);
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        const auto& pairs = packets[j].stored;
-        squares[j] += sum_of_squares(pairs[0], pairs[1], pairs[2], pairs[3]);
+#pragma unroll
+        for (int i = 0; i < Packet<Bf16>::kSize; ++i) squares[j] += packets[j][i] * packets[j][i];
       }
     });
     float sum = (squares[0] + squares[1]) + (squares[2] + squares[3]);
