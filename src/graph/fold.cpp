@@ -40,6 +40,7 @@ class Folder {
   /// a norm is left to the Linear op after it, whose matrix takes Gemma's gain.
   void fold_gain(size_t index) {
     constexpr int64_t kFewRows = 192;
+    // A gated layer is wider, and soon needs larger tiles than the kernels that normalise have.
     constexpr int64_t kFewRowsOfWideLayer = 128;
     // Past one tile of tokens, the kernels that normalise read a large matrix more than once.
     constexpr int64_t kFewRowsWithoutGain = 64;

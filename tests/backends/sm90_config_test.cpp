@@ -8,6 +8,7 @@
 #include "backends/cuda/sm90/attention/backward_config.hpp"
 #include "backends/cuda/sm90/attention/config.hpp"
 #include "backends/cuda/sm90/gemm/config.hpp"
+#include "backends/cuda/sm90/gemm/gemv.hpp"
 
 namespace accelbench::sm90 {
 namespace {
@@ -74,6 +75,19 @@ TEST(GemmConfigs, TheLargestBatchKeepsTheKernelsOfASmallOne) {
       has(GemmKind::persistent, {.m = kTokens, .n = 2048, .k = 16384, .residual_rows = kTokens}));
   // Its rows would lie more than 2³² values apart.
   EXPECT_TRUE(configs_for(ops::Linear{.m = kTokens, .n = 8192, .k = 2048}, 132).empty());
+}
+
+TEST(GemvConfigs, TheFirstFillsBothHalvesOfTheMultiprocessorsInOneWave) {
+  for (const int64_t n : {4096, 28672, 128256}) {
+    const int64_t tiles = n / 2 / kTilePairs;
+    const int64_t blocks = ceil_div<int64_t>(
+        tiles, gemv_configs({.m = kMostGemvTokens, .n = n, .k = 4096}, 132).at(0).turns);
+    EXPECT_LE(blocks, 264);
+    EXPECT_GE(blocks, 256);
+  }
+  EXPECT_TRUE(gemv_configs({.m = kMostGemvTokens + 1, .n = 4096, .k = 4096}, 132).empty());
+  EXPECT_TRUE(gemv_configs({.m = 1, .n = 4096, .k = 4096 + 32}, 132).empty());
+  EXPECT_TRUE(gemv_configs({.dtype = DType::fp8, .m = 1, .n = 4096, .k = 4096}, 132).empty());
 }
 
 TEST(AttentionConfigs, EveryHeadThatTmaCanLoadHasSome) {
