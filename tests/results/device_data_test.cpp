@@ -33,10 +33,12 @@ std::optional<double> bound_on(const YAML::Node& figure, const std::string& mode
       // The bus factor of eight ranks, which a switch that adds can gain.
       {"collective.all_reduce", {"peer_link", 1.75}}};
   const std::string benchmark = figure["benchmark"].Scalar();
-  if (benchmark.starts_with("train.") || benchmark == "pi0.infer" ||
+  if (benchmark.starts_with("train.") || benchmark.ends_with(".infer") ||
+      benchmark == "moe.layer" ||
       (benchmark.starts_with("collective.") && model.starts_with("AMD")))
     return std::nullopt;
-  if (benchmark == "kernel.gemm" || benchmark == "kernel.attention")
+  if (benchmark == "kernel.gemm" || benchmark == "kernel.grouped_gemm" ||
+      benchmark == "kernel.attention")
     return peak_of(model, items_of(figure["where"]["dtype"]).at(0).Scalar());
   const auto& [peak, count] = kPeakAndCount.at(benchmark);
   return count * peak_of(model, peak);
