@@ -107,8 +107,9 @@ struct Graph {
   /// Moves the nodes from `first` on back to `position`.
   void move_back(size_t first, size_t position);
 
-  /// Lets a check find the tensor after a run. A later tensor of the same name takes over its
-  /// memory. A fused kernel need not write one that only passes between its own ops.
+  /// Lets a check find the tensor after a run. A later tensor of the same name, which must be no
+  /// larger, takes over its memory. A fused kernel need not write one that only passes between its
+  /// own ops.
   void name(const std::string& name, int64_t index, const Tensor& tensor);
   const Tensor& named(const std::string& name, int64_t index = 0) const;
 

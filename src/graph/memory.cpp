@@ -50,7 +50,7 @@ int64_t pack_lasting(std::vector<Storage>& storages) {
       continue;
     }
     const Storage& previous = storages[storage.previous];
-    if (previous.life.end > storage.life.first || previous.bytes != storage.bytes) {
+    if (previous.life.end > storage.life.first || previous.bytes < storage.bytes) {
       throw std::invalid_argument(
           fmt::format("node {} makes a tensor that cannot take the place of the last of its name",
                       storage.life.first));

@@ -127,7 +127,8 @@ TEST(Pi0Fusions, TheShippedShapesRunWhollyOnHoppersKernels) {
       // Both norms of each vision layer, the projector's, and the first of each prefix layer.
       EXPECT_EQ(launches.fused[Pattern::normed_linear], 2 * 27 + 1 + 18);
       EXPECT_EQ(launches.fused[Pattern::decoder], 10);
-      EXPECT_EQ(launches.decoder_kernels, 1);
+      // The first step's, with the state, and that of the others.
+      EXPECT_EQ(launches.decoder_kernels, 2);
       EXPECT_EQ(launches.fused[Pattern::flow_step], 9);
       EXPECT_EQ(launches.portable, 0);
     }
@@ -151,6 +152,11 @@ TEST(Pi0Fusions, ThePersistentDecoderTakesOnlyWhatItCanHold) {
   EXPECT_EQ(decoders(kDefault, {.multiprocessors = 114, .capability = 90}), 0);
 }
 
+TEST(Pi0Fusions, TheStateTakesARowOfTheDecoderInTheFirstStepAlone) {
+  for (const CallShape& shape : {CallShape{1, 3, 48, 128, 10}, CallShape{2, 3, 48, 64, 10}})
+    EXPECT_EQ(launches_of(shape).fused[Pattern::decoder], 9);
+}
+
 TEST(Pi0Fusions, Fp32HasNone) { EXPECT_TRUE(launches_of(kDefault, DType::fp32).fused.empty()); }
 
 TEST(Pi0Fusions, TheChecksPathHasNone) {
@@ -167,7 +173,7 @@ TEST(Pi0Fusions, TheRecordSaysWhyOneIsRefused) {
   };
   EXPECT_EQ(reason("18 decoder layers", kDefault), "counted");
   EXPECT_EQ(reason("decoder layers", {1, 3, 600, 50, 2}),
-            "not fused: the prefix is 1368, and must be 96 to 1344");
+            "not fused: the prefix is 1369, and must be 96 to 1344");
   // Here a shorter fusion takes the layer's first nodes.
   EXPECT_EQ(reason("decoder layers", {8, 3, 48, 50, 2}),
             "not fused: the batch is 8, and must be 1 to 2");

@@ -132,7 +132,14 @@ class CallCheck {
     return {timed_.graph().named(name, index), plain_.graph().named(name, index)};
   }
 
-  bool has_state() const { return shape_.state_tokens() > 0; }
+  /// Of a tensor that every step makes anew, in the same place.
+  Twins twins_in(int64_t step, const char* name, int64_t index = 0) const {
+    const auto [timed, plain] = twins(name, index);
+    const int64_t rows = shape_.batch * shape_.tokens_in(step);
+    return {timed.rows_from(0, rows), plain.rows_from(0, rows)};
+  }
+
+  bool has_state(int64_t step) const { return shape_.tokens_in(step) > shape_.horizon; }
 
   std::vector<float> read(const Tensor& tensor) {
     return read_floats(stream_, tensor.place, tensor.dtype, tensor.elements());
@@ -213,7 +220,7 @@ class CallCheck {
   /// The steps share the memory of their layers' results, so the timed path runs each one again.
   void repeat_step(int64_t step) {
     for (int64_t layer = 0; layer < layers_; ++layer) {
-      for (const Twins& each : {twins("queries", layer), twins("output", layer)})
+      for (const Twins& each : {twins_in(step, "queries", layer), twins_in(step, "output", layer)})
         stream_.fill(each.timed.place, kPoisonByte, each.timed.bytes());
     }
     stream_.synchronize();
@@ -241,13 +248,13 @@ class CallCheck {
   }
 
   /// The suffix ends the tensor's rows. The state stands apart, since the actions would hide it.
-  void check_suffix(const Comparison& comparison, const Twins& twins) {
+  void check_suffix(int64_t step, const Comparison& comparison, const Twins& twins) {
     const auto of = [&](const char* whose) {
       return Comparison{comparison.kind, fmt::format("the {} {}", whose, comparison.what),
                         comparison.limit};
     };
     const int64_t rows = twins.timed.rows / shape_.batch;
-    if (has_state()) compare_rows(of("state's"), twins, rows - shape_.suffix(), 1);
+    if (has_state(step)) compare_rows(of("state's"), twins, rows - shape_.suffix(), 1);
     compare_rows(of("actions'"), twins, rows - shape_.horizon, shape_.horizon);
     adopt(twins);
   }
@@ -264,10 +271,11 @@ class CallCheck {
                  features, 0, shape_.horizon);
     adopt(features);
     // Pi0.5's features are its suffix.
-    if (!has_state()) return;
+    if (shape_.variant == Variant::pi05) return;
 
-    run_plain_to(twins("suffix"));
-    check_suffix(projection(fmt::format("embedding in step {}", step)), twins("suffix"));
+    const Twins suffix = twins_in(step, "suffix");
+    run_plain_to(suffix);
+    check_suffix(step, projection(fmt::format("embedding in step {}", step)), suffix);
   }
 
   /// Attention magnifies the rounding of its queries and keys, and through a few layers that
@@ -275,28 +283,27 @@ class CallCheck {
   /// remaining layers, it leaves no queries, and they are one stage that ends at the last output. A
   /// layer that wrongly leaves none hands the poison on to that output.
   void check_expert_layer(int64_t step, int64_t layer) {
-    const Twins queries = twins("queries", layer);
-    const Twins output = twins("output", layer);
+    const Twins queries = twins_in(step, "queries", layer);
+    const Twins output = twins_in(step, "output", layer);
     const bool alone = is_written(queries.timed.place);
     const std::string where = fmt::format("in layer {} of step {}", layer, step);
     run_plain_to(queries);
     for (const char* which : {"keys", "values"}) {
       const Twins cache = twins(which, layer);
-      // The state sees no action, so its keys and values are the same in every step.
-      if (step == 0 && has_state())
+      if (has_state(step))
         compare_rows(
             {"state_cache", fmt::format("the state's {} {}", which, where), limits_.state_cache},
             cache, shape_.prefix(), 1);
-      if (alone) check_suffix(projection(fmt::format("{} {}", which, where)), cache);
+      if (alone) check_suffix(step, projection(fmt::format("{} {}", which, where)), cache);
     }
-    if (alone) check_suffix(projection("queries " + where), queries);
+    if (alone) check_suffix(step, projection("queries " + where), queries);
 
     run_plain_to(output);
     if (alone)
-      return check_suffix({"expert_output", "output " + where, limits_.expert_output}, output);
+      return check_suffix(step, {"expert_output", "output " + where, limits_.expert_output}, output);
     if (layer + 1 < layers_) return;
     compare_rows({"decoder_output", "the actions' output " + where, limits_.step}, output,
-                 shape_.state_tokens(), shape_.horizon);
+                 shape_.tokens_in(step) - shape_.horizon, shape_.horizon);
     adopt(output);
   }
 

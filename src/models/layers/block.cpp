@@ -100,10 +100,11 @@ Weight Block::gain_before(const Weight& matrix) const {
 
 ops::Attention Block::attention_of(const Layers& layers, const Pass& pass) const {
   const int64_t keys = pass.seen.k.rows / pass.context.samples * layers.teams().context.size;
+  const ops::Mask mask = pass.context.is_second_block ? ops::Mask::none : design_.mask;
   return {.batch = pass.context.samples,
           .head_size = design_.head_size,
-          .mask = design_.mask,
-          .prefix = design_.mask == ops::Mask::two_blocks ? Positions(pass).own.first + 1 : 0,
+          .mask = mask,
+          .prefix = mask == ops::Mask::two_blocks ? Positions(pass).own.first + 1 : 0,
           // More kernels take attention that has no window.
           .window = design_.window < keys ? design_.window : 0,
           .for_backward = layers.is_training()};

@@ -61,6 +61,8 @@ class Block {
     graph::PagedCache pages;
     /// If given, they are each sample's last instead, and `rope` has all the cache's positions.
     Tensor lengths;
+    /// Under `two_blocks`, whether the whole of the first block is among the earlier tokens.
+    bool is_second_block = false;
   };
 
   /// The tensors of one pass through the block.

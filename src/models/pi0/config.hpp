@@ -58,6 +58,8 @@ struct CallShape {
   int64_t state_tokens() const { return variant == Variant::pi0 ? 1 : 0; }
   /// Any state token, then the actions.
   int64_t suffix() const { return state_tokens() + horizon; }
+  /// The state sees no action, so later steps find its keys and values in the cache.
+  int64_t tokens_in(int64_t step) const { return step == 0 ? suffix() : horizon; }
   int64_t sequence() const { return prefix() + suffix(); }
   int64_t action_values() const { return batch * horizon * kActionSize; }
   /// One is pure noise.

@@ -53,6 +53,7 @@ void Model::run_prefix(Layers& layers, Pass& pass, Tensor x,
 }
 
 void Model::embed_state(Layers& layers, Pass& pass, const Tensor& state) const {
+  pass.has_state = true;
   pass.suffix = layers.tensor(pass.samples * shape_.suffix(), sizes_.expert.hidden_size);
   copy(layers.graph(), layers.linear(state_proj_, state), pass.suffix.tokens(state_token()));
 }
@@ -81,26 +82,34 @@ void Model::embed_actions(Layers& layers, Pass& pass, const Tensor& actions,
   copy(graph, time.repeated(actions.rows / time.rows), pass.joined.columns(size, size));
   pass.before_activation = layers.linear(time_mlp_in_, pass.joined);
   pass.features = layers.activate(pass.before_activation, ops::Activation::silu, false);
-  copy(graph, layers.linear(time_mlp_out_, pass.features), pass.suffix.tokens(action_tokens()));
+  const Tensor embedded = layers.linear(time_mlp_out_, pass.features);
+  if (pass.has_state) return copy(graph, embedded, pass.suffix.tokens(action_tokens()));
+  pass.suffix = embedded;
 }
 
-/// `time` is embedded, with a row for each sample or one for all. The state's token comes along to
-/// the end, as one more row is free and a pass of its own is not.
+/// `time` is embedded, with a row for each sample or one for all. A state's token comes along to
+/// the end, as one more row costs less than a pass of its own.
 Tensor Model::velocity(Layers& layers, Pass& pass, const Tensor& actions,
                        const Tensor& time) const {
   embed_actions(layers, pass, actions, time);
   if (is_pi05()) pass.modulations = time;
-  const Tensor rope = pass.rope.rows_from(shape_.prefix(), shape_.suffix());
+  const int64_t tokens = pass.suffix.rows / pass.samples;
+  const graph::Tokens earlier{0, shape_.sequence() - tokens, shape_.sequence()};
+  Block::Context context{.samples = pass.samples,
+                         .rope = pass.rope.rows_from(earlier.count, tokens),
+                         .is_second_block = earlier.count > shape_.prefix()};
   Tensor x = pass.suffix;
   pass.expert.clear();
   for (size_t layer = 0; layer < expert_.size(); ++layer) {
     const Block::Pass& of_prefix = pass.prefix[layer];
-    const Block::Context context{pass.samples, rope, of_prefix.own, of_prefix.context.cache,
-                                 of_layer(layer, pass.modulations)};
+    const auto& [keys, values] = context.cache = of_prefix.context.cache;
+    context.earlier =
+        keys ? KeysAndValues{keys.tokens(earlier), values.tokens(earlier)} : of_prefix.own;
+    context.modulations = of_layer(layer, pass.modulations);
     x = pass.expert.emplace_back(expert_[layer].forward(layers, x, context)).y;
   }
   pass.normed = layers.norm(expert_norm_, x, of_last_norm(pass.modulations));
-  return layers.linear(action_out_, pass.normed).tokens(action_tokens());
+  return layers.linear(action_out_, pass.normed).tokens({tokens - shape_.horizon, shape_.horizon, tokens});
 }
 
 void Model::sample_actions(Layers& layers, const Call& call) const {
@@ -131,12 +140,13 @@ void Model::sample_actions(Layers& layers, const Call& call) const {
     graph.name("modulations", 0, times);
   } else {
     embed_state(layers, pass, convert(graph, call.state, layers.dtype()));
-    graph.name("suffix", 0, pass.suffix);
   }
   for (int64_t step = 0; step < shape_.steps; ++step) {
     const Tensor direction = velocity(layers, pass, actions.rounded, times.rows_from(step, 1));
     actions = euler_step(graph, actions.next, direction, -1 / static_cast<float>(shape_.steps));
+    pass.has_state = false;
 
+    if (!is_pi05()) graph.name("suffix", 0, pass.suffix);
     graph.name("features", step, pass.features);
     graph.name("actions", step + 1, actions.next);
     graph.name("rounded", 0, actions.rounded);

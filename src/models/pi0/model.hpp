@@ -41,9 +41,9 @@ class Model final : public models::Trainable {
   ///     "features" by step          the actions, mixed with the time; in Pi0.5 only embedded
   ///     "modulations"               Pi0.5's, with a row for each step
   ///
-  /// and these of the latest step:
+  /// and these of the latest step, in memory that all the steps share:
   ///
-  ///     "suffix"                    Pi0's embedded state and actions
+  ///     "suffix"                    Pi0's embedded actions, after its state in the first step
   ///     "queries", "output" by layer   of the expert
   ///     "rounded"                   the actions that the next step starts from
   void sample_actions(models::Layers& layers, const Call& call) const;
@@ -59,6 +59,8 @@ class Model final : public models::Trainable {
   struct Pass {
     int64_t samples = 0;
     Tensor rope;
+    /// Whether `suffix` has the state's token.
+    bool has_state = false;
     Tensor patches, image_features;
     Tensor suffix, joined, before_activation, features, normed;
     /// Of Pi0.5's time.
