@@ -59,7 +59,8 @@ def test_a_rest_comes_before_each_call_and_is_not_timed(tool):
 
 def test_the_tiny_model_gives_the_golden_output(tool):
     tool.run(TINY + " dtype=fp32,bf16,fp8")
-    for record, limit in zip(tool.records(), (0.001, 0.02, 0.05), strict=True):
+    # In fp32 it is close enough to show that later steps see the state, which only the first runs.
+    for record, limit in zip(tool.records(), (0.00005, 0.02, 0.05), strict=True):
         assert record["check"]["errors"]["known_answer"] == pytest.approx(
             error_of(record), abs=1e-5
         )
