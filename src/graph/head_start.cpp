@@ -129,11 +129,12 @@ void HeadStart::capture(Stream& stream) {
   rest_ = launches_for({both_->end_of(layers_), graph_.stage(stage_).end});
   auto earlier = stream.capture([&] { both_->enqueue(stream, layers_); });
   auto later = stream.capture([&] { enqueue_among(rest_, stream, graph_.all()); });
-  const bool is_faster = fastest_variant(device_, stream, 2, [&](size_t variant, int64_t) {
-                           stream.replay(variant == 0 ? *captured_[stage_ - 1] : *earlier);
-                           stream.replay(variant == 0 ? *captured_[stage_] : *later);
-                         }) == 1;
-  if (is_faster) {
+  const auto replay = [&](size_t variant, int64_t /*call*/) {
+    stream.replay(variant == 0 ? *earlier : *captured_[stage_ - 1]);
+    stream.replay(variant == 0 ? *later : *captured_[stage_]);
+  };
+  // It wins a near tie: under a power cap, the cores that it takes cost the earlier stage less.
+  if (fastest_variant(device_, stream, 2, replay) == 0) {
     captured_[stage_ - 1].swap(earlier);
     captured_[stage_].swap(later);
     return;

@@ -300,7 +300,8 @@ class CallCheck {
 
     run_plain_to(output);
     if (alone)
-      return check_suffix(step, {"expert_output", "output " + where, limits_.expert_output}, output);
+      return check_suffix(step, {"expert_output", "output " + where, limits_.expert_output},
+                          output);
     if (layer + 1 < layers_) return;
     compare_rows({"decoder_output", "the actions' output " + where, limits_.step}, output,
                  shape_.tokens_in(step) - shape_.horizon, shape_.horizon);

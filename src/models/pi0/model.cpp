@@ -109,7 +109,8 @@ Tensor Model::velocity(Layers& layers, Pass& pass, const Tensor& actions,
     x = pass.expert.emplace_back(expert_[layer].forward(layers, x, context)).y;
   }
   pass.normed = layers.norm(expert_norm_, x, of_last_norm(pass.modulations));
-  return layers.linear(action_out_, pass.normed).tokens({tokens - shape_.horizon, shape_.horizon, tokens});
+  return layers.linear(action_out_, pass.normed)
+      .tokens({tokens - shape_.horizon, shape_.horizon, tokens});
 }
 
 void Model::sample_actions(Layers& layers, const Call& call) const {

@@ -67,8 +67,8 @@ CallGraph::CallGraph(Device* device, const LoadedModel& loaded, Path path)
   if (path == Path::fast) {
     fuse_linear_layers(graph);
     folding = fold_constants(graph, constants);
-    // Larger batches leave no cores idle.
-    graph.stages[Model::kExpert].may_start_early = shape.batch == 1;
+    // The prefix of a larger batch makes better use of those cores.
+    graph.stages[Model::kExpert].may_start_early = shape.batch <= 4;
   } else {
     for (graph::Node& node : graph.nodes) {
       if (auto* attention = node.as<ops::Attention>()) attention->provider = ops::Provider::plain;

@@ -39,8 +39,9 @@ class AttentionPart {
   /// The helper's share. Of two tiles' warp groups, one takes the keys and the other the values.
   __device__ void load_new_keys(const Activations* of_tiles) const {
     if (!Role::projects()) wait_for_slot(new_slot(of_tiles, 0, 0));
-    uint4 slots[2 * kEach] = {};
-    gather(slots, [&](int i) -> const uint4& { return new_slot(of_tiles, i / kEach, i % kEach); });
+    uint4 slots[2 * kEach];
+    gather(true, slots,
+           [&](int i) -> const uint4& { return new_slot(of_tiles, i / kEach, i % kEach); });
     store_new(0, slots);
     store_new(1, slots + kEach);
     Group::announce(Group::kNewKeysStored);
@@ -48,18 +49,18 @@ class AttentionPart {
 
   /// `of_tiles` is every tile's.
   __device__ void run(const Activations* of_tiles, Tag tag) const {
-    Gemm<kDesign, kKeys> scores(group_);
+    Gemm<kDesign, kKeys> scores;
     const auto query = [&](int slice) -> const uint4& {
       return of_tiles[tile_].heads[head_][slice][slot_.read_from];
     };
     // Blocks that did not project come long before the queries, and would crowd out those that do.
     if (!Role::projects()) wait_for_slot(query(0));
-    uint4 queries[kHeadSlices] = {};
+    uint4 queries[kHeadSlices];
     if (kTiles == 1 || !has_new_keys()) {
-      gather(queries, query);
+      gather(slot_.has_token(), queries, query);
     } else {
-      uint4 slots[kEach + kHeadSlices] = {};
-      gather(slots, [&](int i) -> const uint4& {
+      uint4 slots[kEach + kHeadSlices];
+      gather(true, slots, [&](int i) -> const uint4& {
         return i < kEach ? new_slot(of_tiles, own_tile_, i) : query(i - kEach);
       });
 #pragma unroll
@@ -72,7 +73,7 @@ class AttentionPart {
     softmax.exponentiate(scores.result, skipped_, visible_, p_.scale);
     softmax.finish();
     publish_if(slot_.has_token() && slot_.own % 4 == 0,
-               p_.workspace->parts[tile_].lses[head_][Role::part()][slot_.own / 4],
+               p_.parts_of_tiles[tile_].lses[head_][Role::part()][slot_.own / 4],
                tag.on(uint2{__float_as_uint(softmax.lse(0)), __float_as_uint(softmax.lse(1))}));
     RegisterTile<kPartKeys> probabilities;
     probabilities.round(scores.result, softmax.inverse_sum(0), softmax.inverse_sum(1));
@@ -133,8 +134,7 @@ class AttentionPart {
       uint4 slot = o.fragment(i);
       // The tag takes the first value's last bit, so that value is rounded to one bit fewer.
       slot.x = __byte_perm(__float_as_uint(o[8 * i]) + 0x10000, slot.x, 0x7632);
-      Slice(&parts)[kMostParts] =
-          p_.workspace->parts[tile_].values[head_][panel * kPanelSlices + i];
+      Slice(&parts)[kMostParts] = p_.parts_of_tiles[tile_].values[head_][panel * kPanelSlices + i];
       publish_if(slot_.has_token(), parts[Role::part()][slot_.own], tag.on(slot));
     }
     group_.keep_order();

@@ -7,8 +7,8 @@
 //           group as its helper, so that all of a GEMM's activations are in flight at once.
 // Tiles:    up to 64 tokens on M, read from the workspace straight into registers. `Role` gives a
 //           block's features, keys and share of K in each stage.
-// Shared:   192 KiB, taken in turn by a layer's 22 pieces of weights and KV cache; then each
-//           tile's scales of two adaptive norms, and the helper's results.
+// Shared:   192 KiB, taken in turn by a layer's 22 pieces of weights and KV cache; then the
+//           helper's results.
 // Barriers: `loaded` for each piece, `done` for each stage, and `blanked`; a named barrier for each
 //           warp group, and some between them. There is none between blocks: see workspace.cuh.
 
@@ -19,9 +19,6 @@
 namespace accelbench::sm90::decoder {
 namespace {
 
-constexpr int kScaleBytes = kHiddenSize * sizeof(Bf16);
-static_assert(kScaleBytes == kWarpGroupSize * sizeof(uint4), "a thread copies one packet");
-
 /// Layers are counted on from launch to launch, so that the workspace needs no clearing between.
 __device__ int first_count(const Problem& p) {
   return static_cast<int>(uniform(load_word(&p.workspace->last_layer[Role::block()]) + 1));
@@ -29,7 +26,7 @@ __device__ int first_count(const Problem& p) {
 
 /// Of every tile.
 __device__ Activations* activations_of(const Problem& p, int count) {
-  return p.workspace->activations[count % Workspace::kTurns];
+  return p.workspace->activations[static_cast<unsigned>(count) % Workspace::kTurns];
 }
 
 /// Once a block is through `gate_up`, all have read the activations of the layer before. And nobody
@@ -51,19 +48,23 @@ __device__ void blank_activations(const Problem& p, Barriers& barriers) {
   }
 }
 
-/// What follows the matrices in shared memory.
-template <Design kDesign>
-struct AfterMatrices {
-  static constexpr int kAllScaleBytes = kDesign.adaptive ? 2 * kDesign.tiles * kScaleBytes : 0;
-  static constexpr int kBytes = kAllScaleBytes + (kDesign.tiles == 1 ? sizeof(HalfResult) : 0);
+/// It follows the matrices in shared memory.
+__device__ HalfResult& half_result() {
+  return *shared_pointer<HalfResult>(kFirstPlace + kMatrixBytes);
+}
 
-  __device__ static uint32_t scales(int tile, Matrix matrix) {
-    return kFirstPlace + kMatrixBytes + (2 * tile + (matrix == kQkvWeights ? 0 : 1)) * kScaleBytes;
-  }
-  __device__ static HalfResult& half_result() {
-    return *shared_pointer<HalfResult>(kFirstPlace + kMatrixBytes + kAllScaleBytes);
-  }
-};
+/// A warp group's share of a GEMM, once the weights have come.
+template <Design kDesign, Matrix kMatrix, KRange kRange, typename... Input>
+__device__ auto share_of_gemm(Barriers& barriers, int layer, const Input&... input) {
+  Gemm<kDesign, kMatrix, kRange> gemm;
+  if constexpr (kRange == KRange::first_half) Group::announce(Group::kStageBegun);
+  if constexpr (kRange == KRange::second_half) Group::await(Group::kStageBegun);
+  barriers.wait_for_loaded<kMatrix, kDesign>(layer);
+  gemm.compute(input...);
+  if constexpr (kRange == KRange::first_half) gemm.add_received(half_result());
+  if constexpr (kRange == KRange::second_half) gemm.send(half_result());
+  return gemm;
+}
 
 /// The second half of K in the three long GEMMs, and the new keys. It starts each when told to,
 /// since polling any sooner would only get in the way.
@@ -79,25 +80,20 @@ class Helper {
 #pragma unroll 1
     for (int layer = 0; layer < p_.layer_count; ++layer) {
       const Activations* activations = activations_of(p_, first + layer);
-      if (Role::projects()) multiply<kQkvWeights>(layer, activations->x);
+      if (Role::projects()) multiply<kQkvWeights>(layer, activations->x, slot_, group_, p_.epsilon);
       if (Role::attends(p_) && attention_.has_new_keys()) {
         Group::await(Group::kStageBegun);
         attention_.load_new_keys(activations);
       }
-      multiply<kGateUpWeights>(layer, activations->mlp_input);
-      multiply<kDownWeights>(layer, Role::split_of(activations->intermediate));
+      multiply<kGateUpWeights>(layer, activations->mlp_input, slot_, group_, p_.epsilon);
+      multiply<kDownWeights>(layer, Role::split_of(activations->intermediate), slot_);
     }
   }
 
  private:
-  template <Matrix kMatrix>
-  __device__ void multiply(int layer, const Slice* x) const {
-    Gemm<kDesign, kMatrix, KRange::second_half> gemm(group_,
-                                                     AfterMatrices<kDesign>::scales(0, kMatrix));
-    Group::await(Group::kStageBegun);
-    barriers_.wait_for_loaded<kMatrix>(layer);
-    gemm.compute(x, slot_);
-    gemm.send(AfterMatrices<kDesign>::half_result());
+  template <Matrix kMatrix, typename... Input>
+  __device__ void multiply(int layer, const Input&... input) const {
+    share_of_gemm<kDesign, kMatrix, KRange::second_half>(barriers_, layer, input...);
   }
 
   const Problem& p_;
@@ -116,14 +112,14 @@ class Stages {
   __device__ Stages(const Problem& p, Barriers& barriers)
       : p_(p),
         barriers_(barriers),
-        own_(kHasHelper ? 0 : warp_index() / kWarpsPerGroup),
+        own_(kHasHelper ? 0 : warp_index() / kWarpsPerGroup & 1),
         group_(own_),
         slot_(Group::thread(), tile()),
         attention_(p, group_, own_),
         residual_(p, tile(), slot_) {}
 
   __device__ void run() {
-    fetch_scales<kQkv>(0);
+    VectorSlot scale = own_columns(adaptation<kQkv>(0).scale);
     pdl_wait();
     pdl_trigger();
     const int first = first_count(p_);
@@ -133,19 +129,19 @@ class Stages {
       Activations* of_tiles = activations_of(p_, first + layer_);
       Activations& activations = of_tiles[own_];
       const Tag tag(first + layer_);
-      residual_.publish(activations.x);
+      residual_.publish<kAdaptive>(activations.x, scale);
       if (Role::projects()) project(activations);
       barriers_.done[kQkv].arrive_as_warp();
       if (Role::attends(p_)) attend(of_tiles, tag);
       barriers_.done[kAttention].arrive_as_warp();
-      fetch_scales<kGateUp>(layer_);
+      scale = own_columns(adaptation<kGateUp>(layer_).scale);
       merge_parts(p_, slot_, parts(), activations, tag);
       __syncwarp();
       barriers_.blanked.wait(layer_ % 2);
       add_gemm<kOutWeights, kOut>(activations.attention_output);
-      residual_.publish(activations.mlp_input);
+      residual_.publish<kAdaptive>(activations.mlp_input, scale);
       gate_up(activations);
-      if (layer_ + 1 < p_.layer_count) fetch_scales<kQkv>(layer_ + 1);
+      scale = own_columns(adaptation<kQkv>(min(layer_ + 1, p_.layer_count - 1)).scale);
       add_gemm<kDownWeights, kDown>(activations.intermediate);
     }
     residual_.store();
@@ -157,51 +153,37 @@ class Stages {
 
  private:
   __device__ const Tile& tile() const { return p_.tiles[own_]; }
-  __device__ Parts& parts() const { return p_.workspace->parts[own_]; }
+  __device__ Parts& parts() const { return p_.parts_of_tiles[own_]; }
   template <Stage kStage>
   __device__ const Adaptation& adaptation(int layer) const {
     return kStage < kGateUp ? p_.layers[layer].attention : p_.layers[layer].mlp;
   }
 
-  template <Stage kStage>
-  __device__ uint32_t scales() const {
-    return AfterMatrices<kDesign>::scales(own_, kStage == kQkv ? kQkvWeights : kGateUpWeights);
-  }
-  /// A stage or two ahead of their use.
-  template <Stage kStage>
-  __device__ void fetch_scales(int layer) const {
-    if constexpr (kAdaptive)
-      asm volatile(
-          "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(scales<kStage>() + slot_.own * 16),
-          "l"(adaptation<kStage>(layer).scale + slot_.own * 16)
-          : "memory");
+  /// The residual's sixteen columns of an adaptive layer's vector.
+  __device__ static VectorSlot own_columns(const std::byte* const& vector) {
+    return kAdaptive ? VectorSlot(vector, Residual::slice() * kSliceColumns) : VectorSlot();
   }
 
-  template <Matrix kMatrix>
-  __device__ auto multiply(const Slice* x, uint32_t of_norm = 0) const {
-    constexpr bool kShared = kHasHelper && kMatrix != kOutWeights;
-    Gemm<kDesign, kMatrix, kShared ? KRange::first_half : KRange::all> gemm(group_, of_norm);
-    if constexpr (kShared) Group::announce(Group::kStageBegun);
-    barriers_.wait_for_loaded<kMatrix>(layer_);
-    gemm.compute(x, slot_);
-    if constexpr (kShared) gemm.add_received(AfterMatrices<kDesign>::half_result());
-    return gemm;
+  template <Matrix kMatrix, typename... Input>
+  __device__ auto multiply(const Input&... input) const {
+    constexpr KRange kRange =
+        kHasHelper && kMatrix != kOutWeights ? KRange::first_half : KRange::all;
+    return share_of_gemm<kDesign, kMatrix, kRange>(barriers_, layer_, input...);
   }
 
   /// The norm, the GEMM and any bias. The block has two runs of features, `distance` apart.
   template <Matrix kMatrix, Stage kStage>
-  __device__ auto normed_gemm(const Slice* x, int first_feature, int distance) const {
+  __device__ auto normed_gemm(const NormInput& x, int first_feature, int distance) const {
     constexpr int kEach = Place<kDesign.part_keys, kMatrix>::kShare.rows / 2 / kSliceColumns;
     VectorSlot biases[2 * kEach];
     if constexpr (kAdaptive) {
-      asm volatile("cp.async.wait_all;" ::: "memory");
 #pragma unroll
       for (int i = 0; i < 2 * kEach; ++i)
         biases[i] = {adaptation<kStage>(layer_).bias,
                      first_feature + i / kEach * distance + i % kEach * kSliceColumns};
     }
-    auto gemm = multiply<kMatrix>(x, scales<kStage>());
-    gemm.normalise(p_.epsilon);
+    auto gemm = multiply<kMatrix>(x, slot_, group_, p_.epsilon);
+    gemm.normalise();
     if constexpr (kAdaptive) {
 #pragma unroll
       for (int i = 0; i < gemm.result.kSize; ++i) gemm.result[i] += biases[i / 8][i % 8];
@@ -254,7 +236,7 @@ class Stages {
   }
 
   __device__ void attend(const Activations* of_tiles, Tag tag) {
-    barriers_.wait_for_loaded<kValues>(layer_);
+    barriers_.wait_for_loaded<kValues, kDesign>(layer_);
     if (kHasHelper && attention_.has_new_keys()) Group::announce(Group::kStageBegun);
     attention_.run(of_tiles, tag);
   }
@@ -279,10 +261,8 @@ class Stages {
   __device__ void add_gemm(const Slice (&x)[kAllSlices]) {
     auto& sums = parts().sums;
     const Tag tag(kStage == kOut ? 0 : 1);
-    VectorSlot gate;
-    if constexpr (kAdaptive)
-      gate = {adaptation<kStage>(layer_).gate, Residual::slice() * kSliceColumns};
-    const auto gemm = multiply<kMatrix>(Role::split_of(x));
+    const VectorSlot gate = own_columns(adaptation<kStage>(layer_).gate);
+    const auto gemm = multiply<kMatrix>(Role::split_of(x), slot_);
 #pragma unroll
     for (int i = 0; i < Role::kSplitFeatures / 8; ++i) {
       publish_if(slot_.has_token(),
@@ -319,7 +299,7 @@ struct Compiled {
   using Registers = RegisterTransfer<232>;
   static constexpr int kThreads = 3 * kWarpGroupSize;
   static constexpr int kSharedBytes =
-      kMatrixBytes + AfterMatrices<kDesign>::kBytes + kTileAlignment;
+      kMatrixBytes + (kTiles == 1 ? sizeof(HalfResult) : 0) + kTileAlignment;
   static_assert(kSharedBytes <= kMostSharedBytes);
 
   __device__ static void run(const Problem& p, Barriers& barriers) {
@@ -333,7 +313,7 @@ struct Compiled {
     } else {
       Registers::give();
       if (warp == kProducerWarp + 1) blank_activations<kTiles>(p, barriers);
-      if (is_elected_in(kProducerWarp)) Producer<kDesign.part_keys>(p, barriers).run();
+      if (is_elected_in(kProducerWarp)) Producer<kDesign>(p, barriers).run();
     }
   }
 };

@@ -125,6 +125,7 @@ class DecoderKernel final : public Kernel {
                                std::ssize(layers) * int64_t{sizeof(Layer)});
     problem_.layers = reinterpret_cast<const Layer*>(layers_.data());
     problem_.workspace = reinterpret_cast<Workspace*>(workspace_->data());
+    problem_.parts_of_tiles = problem_.workspace->parts;
   }
 
   void launch(Stream& stream, const Arguments& /*arguments*/) override {

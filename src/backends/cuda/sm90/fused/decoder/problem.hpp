@@ -63,12 +63,23 @@ constexpr int kSlots = 128;
 constexpr int kSliceColumns = 16;
 using Slice = uint4[kSlots];
 
+/// What a norm and the GEMM after it read. The residual's owners do the norm's arithmetic, since
+/// any in the GEMM holds up its MMAs.
+struct NormInput {
+  static constexpr int kSlices = kHiddenSize / kSliceColumns;
+  /// With an adaptive norm's gain.
+  Slice values[kSlices];
+  /// A word for each slice: two rows' sums of squares, in bf16. The threads that share those rows
+  /// have a quarter of the words each.
+  Slice squares[kSlices / 16];
+};
+
 /// Of one tile in one layer. They are blank until written, which is how a reader knows.
 struct Activations {
-  Slice x[kHiddenSize / kSliceColumns];
+  NormInput x;
   Slice heads[kHeads + 2][kHeadSize / kSliceColumns];
   Slice attention_output[kHeads * kHeadSize / kSliceColumns];
-  Slice mlp_input[kHiddenSize / kSliceColumns];
+  NormInput mlp_input;
   Slice intermediate[kIntermediateSize / kSliceColumns];
 };
 
@@ -120,6 +131,8 @@ struct Problem {
   const std::byte* x;
   std::byte* y;
   Workspace* workspace;
+  /// The workspace's, which lie further into it than an instruction's offset reaches.
+  Parts* parts_of_tiles;
 };
 
 void enqueue(const Problem& problem, const gpu::Queue& queue);

@@ -2,8 +2,7 @@
 
 // A block's share of a layer's matrices, and the producer's thread, which loads them with TMA.
 
-#include "backends/cuda/sm90/fused/decoder/problem.hpp"
-#include "backends/cuda/sm90/ptx/wgmma.cuh"
+#include "backends/cuda/sm90/fused/decoder/workspace.cuh"
 
 namespace accelbench::sm90::decoder {
 
@@ -20,10 +19,10 @@ template <>
 inline constexpr int kFirstPiece<0> = 0;
 constexpr int kPieces = kFirstPiece<kMatrices>;
 
-/// The more that DRAM has to do, the longer activations take. But `qkv` has little time, as it
-/// takes the place of `gate_up`.
-template <Matrix kMatrix>
-constexpr int kInFlight = kMatrix == kQkvWeights ? 2 : 1;
+/// The more that DRAM has to do, the longer activations take. But with one tile `qkv` has little
+/// time, as it takes the place of `gate_up`.
+template <Matrix kMatrix, Design kDesign>
+constexpr int kInFlight = kMatrix == kQkvWeights && kDesign.tiles == 1 ? 2 : 1;
 
 /// The address of `tile_memory()`, which the kernel checks. As a constant, it spares the registers
 /// of some two hundred descriptors.
@@ -73,17 +72,18 @@ struct Barriers {
   }
 
   /// The earlier pieces had come before these were asked for.
-  template <Matrix kMatrix>
+  template <Matrix kMatrix, Design kDesign>
   __device__ void wait_for_loaded(int layer) {
 #pragma unroll
-    for (int i = 1; i <= kInFlight<kMatrix>; ++i)
+    for (int i = 1; i <= kInFlight<kMatrix, kDesign>; ++i)
       loaded[kFirstPiece<kMatrix + 1> - i].wait(layer % 2);
   }
 };
 
 /// What this block does in each stage.
 struct Role {
-  __device__ static int block() { return static_cast<int>(blockIdx.y); }
+  /// The remainder tells the compiler the range, which makes every division below a shift.
+  __device__ static int block() { return static_cast<int>(blockIdx.y % kBlocks); }
 
   /// Projecting takes a slice of a head and the slice that rotates with it. The last blocks do it,
   /// since the very last have no attention.
@@ -124,7 +124,7 @@ struct Role {
   static constexpr int kHiddenFeatures = kIntermediateSize / kBlocks;
 };
 
-template <int kPartKeys>
+template <Design kDesign>
 class Producer {
  public:
   __device__ Producer(const Problem& p, Barriers& barriers) : p_(p), barriers_(barriers) {}
@@ -157,7 +157,7 @@ class Producer {
 
  private:
   template <Matrix kMatrix>
-  using Of = Place<kPartKeys, kMatrix>;
+  using Of = Place<kDesign.part_keys, kMatrix>;
 
   /// The last pieces of `gate_up` come first, if they fit between the keys and the values.
   static constexpr int kEarly =
@@ -194,7 +194,7 @@ class Producer {
 #pragma unroll 1
     for (int turn = kFrom; turn < kTo; ++turn) {
       const int number = kFirstPiece<kMatrix> + turn;
-      if (const int earlier = layer * kPieces + number - kInFlight<kMatrix>; earlier >= 0)
+      if (const int earlier = layer * kPieces + number - kInFlight<kMatrix, kDesign>; earlier >= 0)
         barriers_.loaded[earlier % kPieces].wait(earlier / kPieces % 2);
       const int piece = kMatrix == kGateUpWeights ? (turn + kCount - kEarly) % kCount : turn;
       Barrier& loaded = barriers_.loaded[number];

@@ -69,8 +69,21 @@ class Residual {
     pairs_ = sums.fragment(0);
   }
 
-  __device__ void publish(Slice* activations) const {
-    publish_if(exists_, activations[slice()][slot_], pairs_);
+  /// By whole warps.
+  template <bool kScaled>
+  __device__ void publish(NormInput& to, VectorSlot scale) const {
+    Accumulator<kSliceColumns> scaled;
+    float squares[2] = {};
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const float value = bf16_of(pairs_, i);
+      scaled[i] = value * scale[i] + value;
+      squares[scaled.row_of(i)] += value * value;
+    }
+    publish_if(exists_, to.values[slice()][slot_], kScaled ? scaled.fragment(0) : pairs_);
+    auto* words = reinterpret_cast<uint32_t*>(&to.squares[slice() / 16][slot_]);
+    publish_if(exists_ && slot_ % 4 == slice() / 4 % 4, words[slice() % 4],
+               gpu::pack_bf16(quad_sum(squares[0]), quad_sum(squares[1])));
   }
 
   __device__ void store() const {

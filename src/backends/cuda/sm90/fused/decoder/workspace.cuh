@@ -25,7 +25,7 @@ class Group {
  public:
   __device__ explicit Group(int index) : barrier_(1 + index) {}
 
-  __device__ static int thread() { return thread_index() % kWarpGroupSize; }
+  __device__ static int thread() { return static_cast<int>(threadIdx.x % kWarpGroupSize); }
 
   /// The assembler moves no read or write past a barrier. Left alone, it delays them.
   __device__ void keep_order() const { named_barrier_sync<kWarpGroupSize>(barrier_); }
@@ -72,6 +72,12 @@ __device__ inline uint4 read(const uint4& slot) {
   return words;
 }
 
+/// For a branch of its own. Plain zeros would be written ahead of the branch, by every warp.
+__device__ inline void clear(uint4& words) {
+  asm volatile("mov.b32 %0, 0; mov.b32 %1, 0; mov.b32 %2, 0; mov.b32 %3, 0;"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w));
+}
+
 // These read if `wanted` is not zero.
 __device__ inline void read_if(uint32_t wanted, const uint4& slot, uint4& words) {
   asm volatile(READ_SLOT(".reg .pred p; setp.ne.b32 p, %5, 0; @p")
@@ -109,6 +115,12 @@ __device__ inline void publish_if(bool wanted, uint2& slot, uint2 words) {
       "r"(words.x), "r"(words.y), "r"(int{wanted}));
 }
 
+__device__ inline void publish_if(bool wanted, uint32_t& to, uint32_t word) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.relaxed.gpu.global.b32 [%0], %1;}" ::"l"(&to),
+      "r"(word), "r"(int{wanted}));
+}
+
 __device__ inline bool is_blank(const uint4& words) { return words.x == kBlank; }
 
 /// Ends the kernel with an error after some seconds of failures.
@@ -125,16 +137,18 @@ __device__ inline void wait_for_slot(const uint4& slot) {
   until([&] { return !is_blank(read(slot)); });
 }
 
-/// Reads `slot_of(i)` into each of `slots`, until none is blank.
+/// If `wanted`, reads `slot_of(i)` into each of `slots`, until none is blank.
 template <int kCount, typename SlotOf>
-__device__ void gather(uint4 (&slots)[kCount], SlotOf slot_of) {
-  uint32_t missing = ~0U;
-  until([&] {
-    read_some(missing, slots, slot_of);
-    missing = 0;
+__device__ void gather(bool wanted, uint4 (&slots)[kCount], SlotOf slot_of) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) missing |= is_blank(slots[i]) ? 1U << i : 0;
-    return missing == 0;
+  for (int i = 0; i < kCount; ++i) slots[i] = {wanted ? kBlank : 0, 0, 0, 0};
+  until([&] {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) read_if(is_blank(slots[i]), slot_of(i), slots[i]);
+    uint32_t most = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) most = max(most, slots[i].x);
+    return most != kBlank;
   });
   __syncwarp();
 }
@@ -142,7 +156,7 @@ __device__ void gather(uint4 (&slots)[kCount], SlotOf slot_of) {
 /// The parity of a use, as `Parts` carry it.
 class Tag {
  public:
-  __device__ explicit Tag(int use) : bit_(use % 2) {}
+  __device__ explicit Tag(int use) : bit_(use & 1) {}
 
   template <typename Words>
   __device__ Words on(Words words) const {
