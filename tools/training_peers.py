@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """What a PyTorch user gets on this GPU, on the training steps that accelbench benchmarks.
 
-Prints one JSON line per case, with the median step. Every model is compiled, and every update is
-one fused pass. Llama and the decoder use cuDNN's attention; Pi0 is transformers' own. In fp8, the
-layers that accelbench quantises by default use torch._scaled_mm, in the same recipe.
+Prints one JSON line per case, with the median step. Every model is compiled block by block, as in
+torchtitan, and every update is one fused pass. Llama and the decoder use cuDNN's attention; Pi0 is
+transformers' own. In fp8, the layers that accelbench quantises by default use torch._scaled_mm, in
+the same recipe.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 BF16, E4M3, E5M2 = torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2
 Activation = Callable[[torch.Tensor], torch.Tensor]
+Tensors = tuple[torch.Tensor, ...]
 # A step returns its loss.
 Step = Callable[[], torch.Tensor]
 
@@ -219,12 +221,49 @@ def decoder(setting: Setting) -> None:
     optimiser = torch.optim.AdamW(stack.parameters(), 1e-4, fused=True)
 
     def step() -> torch.Tensor:
-        loss = stack.differentiate(vectors)
+        # Otherwise the first block would be compiled apart.
+        loss = stack.differentiate(vectors.detach().requires_grad_())
         optimiser.step()
         optimiser.zero_grad()
         return loss
 
     report("decoder, 16 x 512", setting, step, batch, "samples/s")
+
+
+class BlockCache:
+    """One block's keys and values, in place of transformers' cache of them all."""
+
+    def __init__(self, earlier: Tensors) -> None:
+        self.seen = earlier
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any) -> Tensors:
+        own: Tensors = keys, values
+        if self.seen:
+            own = tuple(torch.cat(pair, 2) for pair in zip(self.seen, own, strict=True))
+        self.seen = own
+        return own
+
+
+@torch.compile(dynamic=False, fullgraph=True)  # type: ignore[misc]
+def run_gemma_block(block: nn.Module, x: torch.Tensor, earlier: Tensors, **rest: Any) -> Tensors:
+    cache = BlockCache(earlier)
+    y = type(block).forward(block, x, past_key_values=cache, **rest)
+    return (y,) if earlier else (y, *cache.seen)
+
+
+def compile_gemma_block(block: nn.Module) -> None:
+    """With its place in the KV cache hidden, so that a tower's blocks are compiled once."""
+    index, block.self_attn.layer_idx = block.self_attn.layer_idx, 0
+
+    def forward(x: torch.Tensor, past_key_values: Any, **rest: Any) -> torch.Tensor:
+        held = past_key_values.layers[index]
+        earlier = (held.keys, held.values) if held.is_initialized else ()
+        y, *own = run_gemma_block(block, x, earlier, **rest)
+        if own:
+            past_key_values.update(*own, index)
+        return y
+
+    block.forward = forward
 
 
 def pi0(setting: Setting) -> None:
@@ -238,7 +277,7 @@ def pi0(setting: Setting) -> None:
         part.dtype = BF16
     if setting.tiny:
         for part in (vlm.text_config, vlm.vision_config, config.dit_config):
-            part.hidden_size, part.intermediate_size, part.num_hidden_layers = 32, 64, 2
+            part.hidden_size, part.intermediate_size, part.num_hidden_layers = 32, 64, 3
         vlm.projection_dim = vlm.vision_config.projection_dim = 32
     with setting.device:
         model = transformers.PI0ForConditionalGeneration._from_config(
@@ -256,15 +295,15 @@ def pi0(setting: Setting) -> None:
             "actions": torch.randn(batch, horizon, 32, dtype=BF16),
             "timestep": 0.001 + 0.999 * torch.rand(batch) ** (2 / 3),
         }
-    towers = model.model.vlm.vision_tower, model.model.vlm.language_model
-    mlps = (
-        part for tower in towers for name, part in tower.named_modules() if name.endswith("mlp")
-    )
-    use_fp8(mlps if setting.fp8 else [])
-    # A Gemma block would be compiled anew for each layer of the KV cache, so each tower is compiled
-    # whole. What lies between them has shapes that depend on data.
-    for tower in (*towers, model.model.dit):
-        tower.compile(dynamic=False)
+    vision = model.model.vlm.vision_tower.encoder.layers
+    *prefix, last = model.model.vlm.language_model.layers
+    # Only its keys and values are read. Compiled, it would differentiate the rest too.
+    last.mlp = nn.Identity()
+    use_fp8(block.mlp for block in (*vision, *prefix) if setting.fp8)
+    for block in vision:
+        block.compile(dynamic=False)
+    for block in (*prefix, *model.model.dit.layers):
+        compile_gemma_block(block)
     optimiser = torch.optim.AdamW(
         model.parameters(), 2.5e-5, (0.9, 0.95), weight_decay=1e-10, fused=True
     )

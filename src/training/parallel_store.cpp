@@ -83,8 +83,11 @@ models::Quantised ParallelStore::quantised(const Weight& weight, bool transposed
   const Tensor stored = value(weight);
   const Tensor amax = state_.amax_of(weight);
   if (stored.dtype == DType::fp8 && !transposed) return {stored, amax};
-  const Tensor made = transposed ? graph_.tensor(DType::fp8, weight.cols, weight.rows)
-                                 : graph_.tensor(DType::fp8, weight.rows, weight.cols);
+  auto& [index, made] = latest_casts_[transposed ? 1 : 0];
+  if (made && index == weight.index) return {made, amax};
+  index = weight.index;
+  made = transposed ? graph_.tensor(DType::fp8, weight.cols, weight.rows)
+                    : graph_.tensor(DType::fp8, weight.rows, weight.cols);
   cast_fp8(graph_, stored, amax, transposed ? Tensor{} : made, transposed ? made : Tensor{});
   return {made, amax};
 }

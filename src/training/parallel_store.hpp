@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <map>
 #include <optional>
@@ -60,6 +61,9 @@ class ParallelStore final : public models::WeightStore {
   /// The latest units to be gathered, and the node at which the next gather may start.
   std::deque<std::pair<int, Tensor>> held_;
   size_t prefetch_at_ = 0;
+
+  /// The latest matrix to be cast, plain and transposed. A head's serve all its chunks of tokens.
+  std::array<std::pair<int, Tensor>, 2> latest_casts_;
 
   std::set<int> begun_weights_;
   std::set<int> finished_units_;

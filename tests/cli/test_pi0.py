@@ -28,7 +28,7 @@ def error_of(record):
 
 def tiny_flops(cameras, prompt, horizon):
     """Two for each multiply-add of a product, from the sizes of the tiny model."""
-    prefix, suffix = 256 * cameras + prompt, 1 + horizon
+    prefix = 256 * cameras + prompt
 
     def gemma_layer(width, mlp):
         return width * (2 * 8 * 256 + 2 * 256 + 3 * mlp)
@@ -37,11 +37,15 @@ def tiny_flops(cameras, prompt, horizon):
     vision = cameras * 256 * (588 * 144 + 2 * vision_layer + 144 * 256)
     # The prefix's last layer gives only its keys and values.
     of_prefix = prefix * (2 * (gemma_layer(256, 512) + 2 * prefix * 2048) + 256 * 512)
-    # The state does not see the actions.
-    scores = suffix * (prefix + suffix) - horizon
-    expert = 3 * (suffix * gemma_layer(128, 256) + 2 * scores * 2048)
-    step = horizon * (32 + 128) * 128 + expert + suffix * 128 * 32
-    return 2 * (vision + of_prefix + 32 * 128 + 10 * step)
+
+    def expert(keys):
+        """For one token that sees so many."""
+        return 3 * (gemma_layer(128, 256) + 2 * keys * 2048) + 128 * 32
+
+    # The state does not see the actions, so only the first step runs it.
+    state = 32 * 128 + expert(prefix + 1)
+    step = horizon * ((32 + 128) * 128 + expert(prefix + 1 + horizon))
+    return 2 * (vision + of_prefix + state + 10 * step)
 
 
 def renamed(name, beginnings):

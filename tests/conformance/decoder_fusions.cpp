@@ -1,6 +1,9 @@
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "conformance/fusions.hpp"
+#include "core/synthetic.hpp"
 
 namespace accelbench::conformance {
 namespace {
@@ -22,6 +25,18 @@ struct DecoderShape {
   bool adaptive = false;
 };
 
+/// Every pair has one length, so that all columns err alike and one tolerance suits them.
+std::vector<float> rope_table(int64_t tokens) {
+  constexpr float kLength = 0.8F;
+  const Synthetic angles = Synthetic::named("rope", 0, 4);
+  std::vector<float> table;
+  for (int64_t i = 0; i < tokens * kHeadSize / 2; ++i) {
+    table.push_back(kLength * std::cos(angles.value(i)));
+    table.push_back(kLength * std::sin(angles.value(i)));
+  }
+  return table;
+}
+
 class Layers {
  public:
   Layers(FusedCalls& fused, const DecoderShape& shape)
@@ -29,7 +44,7 @@ class Layers {
         shape_(shape),
         m_(shape.batch * shape.tokens),
         weights_(fused.filled("weights", 3 * kIntermediateSize * kHiddenSize, 1.0F / 16)),
-        rope_(fused.filled("rope", shape.tokens * kHeadSize, 1, DType::fp32)),
+        rope_(fused.holding(rope_table(shape.tokens), DType::fp32)),
         y_(fused.filled("y", m_ * kHiddenSize, 1)) {}
 
   void add_all() {

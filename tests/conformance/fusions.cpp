@@ -52,8 +52,21 @@ graph::Fusion fusion_of(const graph::Graph& graph) {
 }  // namespace
 
 View FusedCalls::filled(const std::string& name, int64_t count, float scale, DType dtype) {
-  const View view{buffers_.emplace_back(device_.allocate(count * size_of(dtype))).get()};
-  write_floats(*stream_, view, dtype, values_of(Synthetic::named(name, 0, scale), count));
+  return holding(values_of(Synthetic::named(name, 0, scale), count), dtype);
+}
+
+View FusedCalls::holding(const std::vector<float>& values, DType dtype) {
+  const int64_t bytes = std::ssize(values) * size_of(dtype);
+  const View view{buffers_.emplace_back(device_.allocate(bytes)).get()};
+  write_floats(*stream_, view, dtype, values);
+  return view;
+}
+
+View FusedCalls::integers(const std::vector<int32_t>& values) {
+  const int64_t bytes = std::ssize(values) * size_of(DType::int32);
+  const View view{buffers_.emplace_back(device_.allocate(bytes)).get()};
+  stream_->write(view, values.data(), bytes);
+  stream_->synchronize();
   return view;
 }
 
@@ -133,6 +146,7 @@ TEST_P(Fusion, RepeatsBitForBitWhateverRanBefore) {
 }
 
 TEST_P(Fusion, IsRefusedForCallsThatAreWiredOtherwise) {
+  if (GetParam().takes_any_wiring) return;
   const bool is_gated = std::holds_alternative<ops::Modulate>(calls_.calls().back().op);
   for (const int slot : {0, is_gated ? int{ops::Modulate::kResidual} : Linear::kResidual}) {
     std::vector<OpCall> calls = calls_.calls();

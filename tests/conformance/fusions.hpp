@@ -18,6 +18,8 @@ class FusedCalls {
   explicit FusedCalls(Device& device) : device_(device), stream_(device.create_stream()) {}
 
   View filled(const std::string& name, int64_t count, float scale, DType dtype = DType::bf16);
+  View holding(const std::vector<float>& values, DType dtype);
+  View integers(const std::vector<int32_t>& values);
   /// The first call's input, which each run fills anew: uniform within one of each centre.
   View input(int64_t count, const Centres& centres);
   View input(int64_t count, float centre) {
@@ -58,6 +60,8 @@ struct NamedFusion {
   std::function<void(FusedCalls&)> build;
   /// How many roundings to bf16 add up in a result.
   int roundings;
+  /// Its kernel follows the operands, wherever they come from.
+  bool takes_any_wiring = false;
 };
 
 inline void PrintTo(const NamedFusion& each, std::ostream* out) { *out << each.name; }

@@ -81,6 +81,21 @@ std::vector<NamedOp> llama_layers() {
   return all;
 }
 
+/// Each width of Hopper's tile for them. The last tile is not whole, nor the last step.
+std::vector<NamedOp> gated_batches() {
+  const auto of = [](int64_t m, int64_t pairs, int64_t k, bool normalise) {
+    return Linear{.m = m,
+                  .n = 2 * pairs,
+                  .k = k,
+                  .normalise = normalise,
+                  .activation = Activation::silu,
+                  .gated = true};
+  };
+  return {{"gated_batch_narrow", of(9, 8176, 72, false)},
+          {"gated_batch", of(64, 14320, 456, true)},
+          {"gated_batch_wide", of(37, 18944, 136, false)}};
+}
+
 std::vector<NamedOp> weight_only_layers() {
   const auto of = [](Linear op) {
     op.dtype = DType::fp8;
@@ -110,23 +125,9 @@ std::vector<NamedOp> weight_only_layers() {
   };
 }
 
-std::vector<NamedOp> cases() {
-  constexpr DType kBf16 = DType::bf16;
-  std::vector<NamedOp> all{
-      {"affine", ops::Affine{kBf16, 6, 35, true, true, 3}},
-      {"affine_in_packets", ops::Affine{kBf16, 66, 40, false, true, 3}},
-      {"affine_only_residual", ops::Affine{kBf16, 5, 48, false, false, 5}},
-      {"copy_rows", ops::CopyRows{DType::fp32, kBf16, 6, 5, Rows{7}, Rows::within(2, 3, 5)}},
-      {"copy_many_rows", ops::CopyRows{kBf16, kBf16, 40, 5, Rows::within(2, 3, 5), Rows{7}}},
-      {"embed", ops::Embed{kBf16, 6, 40, 11, 3, Rows::within(3, 5, 40)}},
-      {"embed_a_part", ops::Embed{kBf16, 60, 40, 11, 1, Rows{40}, {3, 1}}},
-      {"cut_patches", ops::CutPatches{kBf16, 2}},
-      {"euler_step", ops::EulerStep{kBf16, 6, 32, Rows::within(3, 4, 32), -0.1F}},
-      {"fold_gain", ops::FoldGain{kBf16, 5, 33}},
-      {"fold_plain_gain", ops::FoldGain{kBf16, 5, 33, ops::Gain::plain}},
-      {"modulate_backward",
-       ops::ModulateBackward{{kBf16, 21, 35, 3, 105, ops::Gain::one_plus, true}}},
-      // Each part of the epilogue, with tiles and a K that the warps do not divide.
+/// Each part of the epilogue, with tiles and a K that the warps do not divide.
+std::vector<NamedOp> small_layers() {
+  return {
       {"small_linear_one_row", Linear{.m = 1, .n = 48, .k = 32, .bias = true}},
       {"small_linear_residual", Linear{.m = 35, .n = 80, .k = 864, .residual_rows = 35}},
       {"small_linear_activated", Linear{.m = 18,
@@ -153,6 +154,28 @@ std::vector<NamedOp> cases() {
                                       .kv_rows = Rows::within(35, 40, 48)}},
       {"small_linear_split", Linear{.m = 5, .n = 4368, .k = 40, .bias = true, .kv_cols = 1456}},
       {"small_linear_fp8", Linear{.dtype = DType::fp8, .m = 7, .n = 96, .k = 64, .bias = true}},
+  };
+}
+
+std::vector<NamedOp> cases() {
+  constexpr DType kBf16 = DType::bf16;
+  std::vector<NamedOp> all{
+      {"affine", ops::Affine{kBf16, 6, 35, true, true, 3}},
+      {"affine_in_packets", ops::Affine{kBf16, 66, 40, false, true, 3}},
+      {"affine_only_residual", ops::Affine{kBf16, 5, 48, false, false, 5}},
+      {"copy_rows", ops::CopyRows{DType::fp32, kBf16, 6, 5, Rows{7}, Rows::within(2, 3, 5)}},
+      {"copy_packets", ops::CopyRows{kBf16, kBf16, 70, 40, Rows::within(2, 3, 40), Rows{56}}},
+      {"copy_fp32_packets",
+       ops::CopyRows{DType::fp32, DType::fp32, 9, 12, Rows{16}, Rows::within(3, 5, 12)}},
+      {"copy_many_rows", ops::CopyRows{kBf16, kBf16, 40, 5, Rows::within(2, 3, 5), Rows{7}}},
+      {"embed", ops::Embed{kBf16, 6, 40, 11, 3, Rows::within(3, 5, 40)}},
+      {"embed_a_part", ops::Embed{kBf16, 60, 40, 11, 1, Rows{40}, {3, 1}}},
+      {"cut_patches", ops::CutPatches{kBf16, 2}},
+      {"euler_step", ops::EulerStep{kBf16, 6, 32, Rows::within(3, 4, 32), -0.1F}},
+      {"fold_gain", ops::FoldGain{kBf16, 5, 33}},
+      {"fold_plain_gain", ops::FoldGain{kBf16, 5, 33, ops::Gain::plain}},
+      {"modulate_backward",
+       ops::ModulateBackward{{kBf16, 21, 35, 3, 105, ops::Gain::one_plus, true}}},
       {"linear_one_row", Linear{.m = 1, .n = 72, .k = 32, .bias = true}},
       {"linear_unaligned", Linear{.m = 5, .n = 13, .k = 29, .bias = true}},
       {"linear_fp32", Linear{.dtype = DType::fp32,
@@ -184,7 +207,8 @@ std::vector<NamedOp> cases() {
                                      .activation = Activation::gelu,
                                      .gated = true}},
   };
-  for (const auto& more : {layers_of_many_tokens(), llama_layers(), weight_only_layers()})
+  for (const auto& more : {small_layers(), layers_of_many_tokens(), llama_layers(), gated_batches(),
+                           weight_only_layers()})
     all.insert(all.end(), more.begin(), more.end());
   return all;
 }
@@ -210,6 +234,11 @@ std::vector<NamedOp> attention_with_growing_keys() {
       return operand.name == "k" ? 1 + key / 50 : 1;
     };
     all.push_back({"head_" + std::to_string(head_size), op, factor});
+    // Past the range of fp32, under the shift of the keys before.
+    const auto leap = [op](const ops::Operand& operand, int64_t element) {
+      return operand.name == "k" && element / op.head_size % op.keys == 200 ? 64.0F : 1.0F;
+    };
+    all.push_back({"leap_head_" + std::to_string(head_size), op, leap});
   }
   return all;
 }

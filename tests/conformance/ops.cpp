@@ -53,7 +53,8 @@ std::vector<OpCase> grouped_gemm_cases() {
         {"one_expert_has_all", Counts{0, 261, 0}, 96, 128},
         {"ragged", Counts{17, 64, 65, 1, 128, 129}, 64, 256},
         // Hopper's kernels need whole tiles of features.
-        {"every_width", Counts{0, 5, 65, 81, 0, 97, 113, 129, 145, 161, 177}, 256, 256},
+        {"every_width", Counts{0, 5, 65, 81, 0, 97, 113, 129, 145, 161, 177, 193}, 256, 256},
+        {"spare_rows", Counts{152, 24, 153, 137, 280, 25}, 512, 384},
         {"every_stage", Counts{390, 3}, 512, 896},
         {"every_stage_staggered", Counts{200, 70}, 256, 1280},
         {"many_experts", Counts(520, 1), 32, 128}}) {

@@ -14,6 +14,20 @@ constexpr DType kBf16 = DType::bf16;
 constexpr DType kFp32 = DType::fp32;
 constexpr DType kFp8 = DType::fp8;
 
+/// Each has kernels of its own.
+struct ActivationKind {
+  std::string name;
+  Activation activation;
+  bool gated;
+};
+
+std::vector<ActivationKind> activations() {
+  return {{"gelu", Activation::gelu, false},
+          {"silu", Activation::silu, false},
+          {"geglu", Activation::gelu, true},
+          {"swiglu", Activation::silu, true}};
+}
+
 std::vector<NamedOp> gemms() {
   return {
       {"bias_and_addend", Gemm{.m = 300, .n = 264, .k = 588, .bias = true, .adds = true}},
@@ -95,6 +109,8 @@ std::vector<NamedOp> updates() {
       {"products", Reduce{kBf16, 777, Reduce::Kind::products}},
       {"amax", Reduce{kBf16, 50000, Reduce::Kind::amax}},
       {"sum_rows", ops::SumRows{kBf16, kFp32, 1000, 1160, true}},
+      {"sum_rows_side_by_side", ops::SumRows{kBf16, kBf16, 1806, 72}},
+      {"sum_a_prime_number_of_rows", ops::SumRows{kBf16, kFp32, 1031, 72}},
       {"sum_one_row", ops::SumRows{kFp32, kBf16, 1, 4099}},
       {"draw_normal", ops::DrawNormal{kFp32, 5000, Synthetic::named("normal", 0, 2, 1), true}},
       {"adamw_fp32", AdamW{kFp32, kFp32, kFp32, 3000}},
@@ -128,12 +144,11 @@ std::vector<NamedOp> fused_for_fp8() {
       cases.push_back({name + "_backward", ops::RmsNormBackward{norm}});
     }
   }
-  for (const bool gated : {false, true}) {
+  for (const auto& [name, activation, gated] : activations()) {
     for (const bool backward : {false, true}) {
       cases.push_back(
-          {fmt::format("cast_{}{}", gated ? "gated" : "activation", backward ? "_backward" : ""),
-           ops::CastActivation{136, 152, gated ? Activation::silu : Activation::gelu, gated,
-                               backward, true, true, true}});
+          {fmt::format("cast_{}{}", name, backward ? "_backward" : ""),
+           ops::CastActivation{136, 152, activation, gated, backward, true, true, true}});
     }
   }
   return cases;
@@ -144,15 +159,17 @@ std::vector<NamedOp> in_every_packet() {
   std::vector<NamedOp> cases;
   for (const DType dtype : {kBf16, kFp32}) {
     for (const int64_t cols : {200, 203}) {
-      const auto add = [&](const char* name, const ops::Op& op) {
+      const auto add = [&](const std::string& name, const ops::Op& op) {
         cases.push_back({fmt::format("{}_{}_{}", name, name_of(dtype), cols), op});
       };
       const ops::SplitHeads heads{dtype, 6, 2, 1, 2 * cols, 3};
       add("split", heads);
       add("merge", ops::MergeHeads{heads, true});
-      const ops::Activate gate{dtype, 3, cols, Activation::silu, true, true};
-      add("activate", gate);
-      add("activate_backward", ops::ActivateBackward{gate});
+      for (const auto& [name, activation, gated] : activations()) {
+        const ops::Activate op{dtype, 3, cols, activation, gated, true};
+        add(name, op);
+        add(name + "_backward", ops::ActivateBackward{op});
+      }
       add("layer_norm_backward", ops::LayerNormBackward{{dtype, 3, cols}, true});
       add("embed_backward", ops::EmbedBackward{dtype, dtype, 70, cols, 20});
       add("cross_entropy", ops::CrossEntropy{dtype, 3, cols});

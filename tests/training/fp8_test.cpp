@@ -42,24 +42,28 @@ TEST(Fp8Plan, MakesNoPassThatAProducerCouldSaveAndTakesNoMoreMemory) {
   constexpr double kMlp = 14336 * kTokens;
   constexpr double kQkv = 6144 * kTokens;
   constexpr double kWeights = 6.979;
-  constexpr double kBesideTheMlp = 4 * (5 * kHidden + kQkv) + 6 * kWeights;
+  // Attention's output is read again for its transpose, which then need not be kept.
+  constexpr double kBesideTheMlp = 4 * (5 * kHidden + kQkv) + 2 * kHidden + 6 * kWeights;
 
   const StepPlan current = estimate(model, settings);
   // Only attention's output is read for its amax, and the update's maxima.
   EXPECT_NEAR(cast_and_amax_bytes(current).second, 2 * kHidden + 2 * kWeights / 128, 0.01);
   EXPECT_NEAR(cast_and_amax_bytes(current).first, kBesideTheMlp + 12 * kMlp, 0.01);
-  EXPECT_LT(current.memory.total() / kGiB, 121.03);
+  EXPECT_LT(current.memory.total() / kGiB, 118.85);
 
   Settings selective = settings;
   selective.recompute = Recompute::selective;
-  EXPECT_LT(estimate(model, selective).memory.total() / kGiB, 82.85);
+  EXPECT_LT(estimate(model, selective).memory.total() / kGiB, 80.85);
 
   settings.fp8 = {.delayed = true};
   EXPECT_NEAR(cast_and_amax_bytes(estimate(model, settings)).first, kBesideTheMlp, 0.01);
   settings.fp8.head = true;
   const StepPlan all = estimate(model, settings);
   EXPECT_NEAR(all.fp8_flops - current.fp8_flops, 6.0 * 16384 * 4096 * 128256, 1e6);
-  EXPECT_LT(all.memory.total() / kGiB, 121.03);
+  EXPECT_LT(all.memory.total() / kGiB, 120.8);
+  // The head's matrix is cast once each way, however many chunks of logits there are.
+  EXPECT_NEAR(cast_and_amax_bytes(all).first,
+              kBesideTheMlp + (4.0 * 16384 * (4096 + 128256) + 6.0 * 4096 * 128256) / 1e9, 0.01);
 }
 
 TEST(Fp8Plan, CastsARecomputedActivationAsItIsMade) {

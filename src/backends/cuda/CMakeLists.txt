@@ -78,8 +78,10 @@ if("90a" IN_LIST architectures OR "90" IN_LIST architectures)
   set(family_libraries sm90-choices)
 endif()
 set_source_files_properties(${gpu_kernel_sources} PROPERTIES COMPILE_OPTIONS "${gencode}")
-# Exact division and roots would make the update compute-bound; the quick ones err by two fp32 steps.
-set_property(SOURCE "${gpu_update_source}" APPEND PROPERTY COMPILE_OPTIONS -prec-div=false -prec-sqrt=false)
+# Exact division, roots and subnormals would make the update compute-bound; the quick ones err by two
+# fp32 steps.
+set_property(SOURCE "${gpu_update_source}" APPEND PROPERTY COMPILE_OPTIONS
+             -prec-div=false -prec-sqrt=false -ftz=true)
 include_directories("${CMAKE_CURRENT_SOURCE_DIR}")
 add_plugin(cuda SOURCES ${sources} ../gpu/lt/gemm.cpp ${gpu_kernel_sources}
            USES graph ${family_libraries} CUDA::cudart CUDA::cublasLt)

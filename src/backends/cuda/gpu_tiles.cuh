@@ -70,6 +70,17 @@ __device__ inline Tile load_transposed_tile(const Bf16* corner, int stride) {
   return tile;
 }
 
+/// The same tile, in the order of registers that `mma` needs for its `a`.
+__device__ inline Tile load_transposed_left_tile(const Bf16* corner, int stride) {
+  const int row = lane() % 8 + lane() / 16 * 8;
+  Tile tile;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(tile.pairs[0]), "=r"(tile.pairs[1]), "=r"(tile.pairs[2]), "=r"(tile.pairs[3])
+               : "r"(shared_address(corner + row * stride + lane() / 8 % 2 * 8))
+               : "memory");
+  return tile;
+}
+
 /// `d += a · bᵀ`
 __device__ inline void mma(TileAccumulator& d, const Tile& a, const Tile& b) {
 #pragma unroll
@@ -103,6 +114,30 @@ __device__ inline void mma_fp8([[maybe_unused]] TileAccumulator& d, [[maybe_unus
 #endif
 }
 constexpr float kFp8ProductFactor = 1;
+
+/// Where `add_atomically` has one of this lane's values. Hopper adds four in one instruction.
+__device__ inline int place_in_sums(int value) {
+#if __CUDA_ARCH__ >= 900
+  return (value / 4 * kWarpSize + lane()) * 4 + value % 4;
+#else
+  return value * kWarpSize + lane();
+#endif
+}
+
+/// To a tile's fp32 sums in global memory.
+__device__ inline void add_atomically(float* sums, const TileAccumulator& tile) {
+  const auto& values = tile.values;
+#pragma unroll
+  for (int i = 0; i < kTileValues; ++i) {
+#if __CUDA_ARCH__ >= 900
+    if (i % 4 == 0)
+      atomicAdd(reinterpret_cast<float4*>(sums + place_in_sums(i)),
+                {values[i], values[i + 1], values[i + 2], values[i + 3]});
+#else
+    atomicAdd(sums + place_in_sums(i), values[i]);
+#endif
+  }
+}
 
 /// Starts copying 16 bytes to shared memory, or zeros if not `exists`; `from` must still be valid.
 __device__ inline void start_copy(void* to, const void* from, bool exists) {

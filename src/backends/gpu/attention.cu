@@ -15,6 +15,7 @@
 
 #include "backends/gpu/head_rows.cuh"
 #include "backends/gpu/kernels.hpp"
+#include "backends/gpu/merge_parts.cuh"
 #include "backends/gpu/online_softmax.cuh"
 
 namespace accelbench::gpu {
@@ -219,7 +220,6 @@ __global__ void __launch_bounds__(kAttentionThreads) flash_attention(ForwardProb
 
 constexpr int kFewSplits = 4;
 constexpr int kMergeThreads = 256;
-using MergePacket = Packet<Bf16, 4>;
 
 /// A thread takes a packet of the output. `lse` is null unless it is wanted.
 template <int kParts>
@@ -237,29 +237,10 @@ __global__ void __launch_bounds__(kMergeThreads)
   pdl_wait_and_trigger();
   if (row >= rows) return;
 
-  // All the loads start before any is used. Past the last part they repeat it.
-  MergePacket outputs[kParts];
-  float lses[kParts];
-  float largest = -INFINITY;
-#pragma unroll
-  for (int i = 0; i < kParts; ++i) {
-    const int first_row = min(i, split.splits - 1) * rows;
-    outputs[i] = parts[first_row * packets + index];
-    lses[i] = part_lses[first_row + of_lse];
-    largest = fmaxf(largest, lses[i]);
-  }
-  float denominator = 0;
-  float sums[MergePacket::kSize] = {};
-#pragma unroll
-  for (int i = 0; i < kParts; ++i) {
-    const float weight = i < split.splits ? __expf(lses[i] - largest) : 0;
-    denominator += weight;
-#pragma unroll
-    for (int j = 0; j < MergePacket::kSize; ++j) sums[j] += weight * outputs[i][j];
-  }
-  const float factor = 1 / denominator;
-  o[index] = MergePacket::of([&](int j) { return sums[j] * factor; });
-  if (lse != nullptr && index % packets == 0) lse[of_lse] = largest + logf(denominator);
+  const Merged merged =
+      merge_parts<kParts>(split.splits, parts + index, rows * packets, part_lses + of_lse, rows);
+  o[index] = merged.output;
+  if (lse != nullptr && index % packets == 0) lse[of_lse] = merged.lse;
 }
 
 template <typename B>

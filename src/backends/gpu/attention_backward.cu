@@ -1,9 +1,9 @@
-// Flash attention, backward, on any vendor's tensor cores; attention_backward.cuh has the blocks.
-// Those of the queries and those of the keys both recompute the scores, so results repeat bit for
+// Flash attention, backward, on any vendor's tensor cores.
+// Blocks of queries and blocks of keys both recompute the scores, so results repeat bit for
 // bit. Or those of the keys do it all, and add to `d_q` with atomics.
 
-#include "backends/gpu/attention_backward.cuh"
 #include "backends/gpu/kernels.hpp"
+#include "backends/gpu/key_blocks.cuh"
 #include "backends/gpu/reduce.cuh"
 
 namespace accelbench::gpu {
@@ -39,7 +39,7 @@ __global__ void gather_stats(BackwardProblem p, int64_t sum_packets) {
   const int64_t query = row / op.heads % op.queries;
   const int64_t at = op.lse_offset(row / op.heads / op.queries, query, row % op.heads);
   p.stats[at] = {p.at.as<float>(ops::AttentionBackward::kLse)[at] * std::numbers::log2e_v<float>,
-                 delta, static_cast<int>(op.visible_keys(query))};
+                 delta};
 }
 
 template <typename B>
@@ -59,7 +59,7 @@ __global__ void round_query_sums(BackwardProblem p) {
 #pragma unroll
   for (int j = 0; j < Sums::kColumnTiles * kTileValues; ++j)
     d_q[j / kTileValues].values[j % kTileValues] =
-        p.sums[Sums::offset_of(index, 0) + j * kWarpSize];
+        p.sums[Sums::offset_of(index, j / kTileValues) + place_in_sums(j % kTileValues)];
   const int64_t head = index / Sums::kRowTiles % p.op.heads;
   const int64_t step = index / Sums::kRowTiles / p.op.heads;
   const int64_t first =
@@ -101,7 +101,7 @@ template <int kHeadSize>
 void launch_gradients(const Queue& queue, const BackwardProblem& problem, bool by_atomics) {
   if constexpr (kHeadSize <= kWidestByAtomics) {
     if (by_atomics) {
-      launch_backward_blocks<KeyBlock<kHeadSize, true, true, true>>(queue, problem);
+      launch_backward_blocks<SummingBlock<kHeadSize>>(queue, problem);
       return launch(queue, round_query_sums<kHeadSize>,
                     ceil_div<int64_t>(QuerySums<kHeadSize>::tile_rows(problem.op), kBackwardWarps),
                     kBackwardWarps * kWarpSize, problem);
@@ -190,8 +190,7 @@ void enqueue(const DividedBackward& divided, const Call& call) {
                                   reinterpret_cast<float*>(call.workspace + bytes.stats),
                                   schedule,
                                   2 * of_keys,
-                                  static_cast<float>(op.score_scale()),
-                                  static_cast<int>(op.most_keys_seen())};
+                                  static_cast<float>(op.score_scale())};
     launch(call.queue, gather_stats,
            ceil_div<int64_t>(op.batch * op.queries * op.heads, kBackwardWarps), kThreads, problem,
            bytes.sums / int64_t{sizeof(Packet<float>)});

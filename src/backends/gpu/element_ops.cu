@@ -30,7 +30,32 @@ __global__ void affine_packets(ops::Affine op, ops::ElementAccess at) {
   at.as<P>(op.kY)[index] = P::of([&](int i) { return x[i] + bias[i] + residual[i]; });
 }
 
+/// `CopyRows::compute` without a conversion, for an op whose sizes count packets.
+__global__ void copy_packets(ops::CopyRows op, const uint4* from, uint4* to) {
+  pdl_wait_and_trigger();
+  const int64_t row = global_thread() / op.cols;
+  const int64_t column = global_thread() - row * op.cols;
+  if (row < op.rows) to[op.to.offset(row) + column] = from[op.from.offset(row) + column];
+}
+
 }  // namespace
+
+void enqueue(const ops::CopyRows& op, const Call& call) {
+  const int64_t width = int64_t{sizeof(uint4)} / size_of(op.from_dtype);
+  ops::CopyRows packed = op;
+  bool is_whole = op.from_dtype == op.to_dtype;
+  for (int64_t* size : {&packed.cols, &packed.from.stride, &packed.from.group_stride,
+                        &packed.to.stride, &packed.to.group_stride}) {
+    is_whole = is_whole && *size % width == 0;
+    *size /= width;
+  }
+  for (const int slot : {ops::CopyRows::kFrom, ops::CopyRows::kTo})
+    is_whole = is_whole && reinterpret_cast<uintptr_t>(call.operands[slot]) % sizeof(uint4) == 0;
+  if (!is_whole) return enqueue_elements(op, call);
+  launch(call.queue, copy_packets, ceil_div<int64_t>(packed.count(), kElementThreads),
+         kElementThreads, packed, call.operand<uint4>(ops::CopyRows::kFrom),
+         call.operand<uint4>(ops::CopyRows::kTo));
+}
 
 // Tensor parallelism adds each residual with it, after the all-reduce.
 void enqueue(const ops::Affine& op, const Call& call) {
@@ -47,7 +72,6 @@ void enqueue_elements(const Op& op, const Call& call) {
          kElementThreads, op, call.elements());
 }
 
-template void enqueue_elements(const ops::CopyRows&, const Call&);
 template void enqueue_elements(const ops::Embed&, const Call&);
 template void enqueue_elements(const ops::CutPatches&, const Call&);
 template void enqueue_elements(const ops::EulerStep&, const Call&);

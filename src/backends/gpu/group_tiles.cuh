@@ -23,8 +23,9 @@ struct GroupTiles {
   int across;
 
   /// Blocks take the tiles in turn, group by group. Those that share weights are neighbours, and so
-  /// run together. A group's rows are shared evenly among its tiles, in sixteens.
-  template <int kMostRows, typename Use>
+  /// run together. A group's rows are shared evenly among its tiles, in sixteens. The last may
+  /// have `kSpareRows` more, if that saves a tile.
+  template <int kMostRows, int kSpareRows = 0, typename Use>
   __device__ void for_own(int block, int blocks, Use use) const {
     for (int index = block, group = 0, start = 0;; index += blocks) {
       int count = 0;
@@ -32,12 +33,13 @@ struct GroupTiles {
       for (;; ++group, start += count, index -= tiles * across) {
         if (group == groups) return;
         count = max(min(ends[group], rows), start) - start;
-        tiles = ceil_div(count, kMostRows);
+        tiles = ceil_div(count > kSpareRows ? count - kSpareRows : count, kMostRows);
         if (index < tiles * across) break;
       }
-      const int each = round_up(ceil_div(count, tiles), 16);
+      const int each = min(round_up(ceil_div(count, tiles), 16), kMostRows);
       const int first = index % tiles * each;
-      use(GroupTile{group, start + first, min(each, count - first), index / tiles});
+      const int own = index % tiles == tiles - 1 ? count - first : each;
+      use(GroupTile{group, start + first, own, index / tiles});
     }
   }
 };

@@ -65,6 +65,14 @@ struct PagedSplits {
   int splits;
 
   std::string describe() const { return "pages in " + std::to_string(splits) + " parts"; }
+  /// Each split's output is that of an attention with one query.
+  SplitAttention as_attention() const {
+    return {{.batch = op.cache.sequences,
+             .queries = 1,
+             .heads = op.heads,
+             .head_size = op.cache.head_size},
+            splits};
+  }
 };
 /// Those worth timing; none if only the plain kernel can run the op.
 std::vector<PagedSplits> page_splits(const ops::PagedAttention& op, int multiprocessors);
@@ -122,6 +130,7 @@ void enqueue(const SkinnyLinear& tiled, const Call& call);
 void enqueue(const ops::LayerNorm& op, const Call& call);
 void enqueue(const ops::QuantiseRows& op, const Call& call);
 void enqueue(const ops::Affine& op, const Call& call);
+void enqueue(const ops::CopyRows& op, const Call& call);
 /// Not constrained itself, because compilers differ in whether a symbol names its constraints.
 template <typename Op>
 void enqueue_elements(const Op& op, const Call& call);
@@ -152,6 +161,7 @@ int64_t workspace_bytes(const ops::MergeHeads& op, int multiprocessors);
 int64_t workspace_bytes(const ops::Activate& op, int multiprocessors);
 int64_t workspace_bytes(const ops::ActivateBackward& op, int multiprocessors);
 int64_t workspace_bytes(const ops::Reduce& op, int multiprocessors);
+int64_t workspace_bytes(const ops::SumRows& op, int multiprocessors);
 int64_t workspace_bytes(const ops::EmbedBackward& op, int multiprocessors);
 int64_t workspace_bytes(const ops::AdamW& op, int multiprocessors);
 

@@ -36,6 +36,13 @@ __device__ float across_row(float value, Combine combine) {
   return combine(value, shuffle_xor(value, 2 * kTileSide));
 }
 
+__device__ inline int place_in_sums(int value) { return value * kWarpSize + lane(); }
+
+__device__ inline void add_atomically(float* sums, const TileAccumulator& tile) {
+#pragma unroll
+  for (int i = 0; i < kTileValues; ++i) atomicAdd(sums + place_in_sums(i), tile.values[i]);
+}
+
 __device__ inline Tile load_tile(const Bf16* corner, int stride) {
   return *reinterpret_cast<const Tile*>(corner + tile_row(0) * stride + tile_column(0));
 }
@@ -49,6 +56,10 @@ __device__ inline Tile load_transposed_tile(const Bf16* corner, int stride) {
     return corner[tile_column(value) * stride + tile_row(0)].bits;
   };
   return {{bits(0) | bits(1) << 16, bits(2) | bits(3) << 16}};
+}
+
+__device__ inline Tile load_transposed_left_tile(const Bf16* corner, int stride) {
+  return load_transposed_tile(corner, stride);
 }
 
 __device__ inline void mma(TileAccumulator& d, const Tile& a, const Tile& b) {

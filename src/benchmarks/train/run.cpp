@@ -252,10 +252,8 @@ class Run {
     context_.enter_phase("set-up");
     free_before_ = context_.device().free_memory();
     job_.emplace(context_.device(), group_, links_.communicators(), task_);
-    // The processor's kernels have no variants; fp32 and the reference recipe are for golden
-    // outputs, not speed.
-    if (!context_.device().info().is_host && task_.settings.precision != DType::fp32 &&
-        !context_.params().is("recipe", "reference")) {
+    // The processor's kernels have no variants, and fp32 is for golden outputs, not speed.
+    if (!context_.device().info().is_host && task_.settings.precision != DType::fp32) {
       context_.enter_phase("tuning");
       job_->trainer().tune();
     }

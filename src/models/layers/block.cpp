@@ -291,6 +291,7 @@ Block::Gradients Block::backward(Layers& layers, Pass kept, Recompute recompute,
 
     const Tensor d_attention = gate_backward(layers, kept.attention_branch, by.attention.gate, d_h,
                                              d_modulations.attention.gate);
+    if (recompute != Recompute::full) layers.cast_again(kept.attended.output);
     const graph::Heads d_seen = attend_backward(layers, kept, d_attention, in_team);
     d_q = d_seen.q;
     d_own = {d_seen.k, d_seen.v};

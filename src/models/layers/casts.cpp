@@ -48,9 +48,16 @@ const ops::Activate* activation_in(const Node* node, bool is_gradient) {
 
 }  // namespace
 
+void Casts::transpose_again(const Tensor& tensor) {
+  const auto found = casts_.find(identity_of(tensor));
+  if (found == casts_.end()) return;
+  Cast& cast = found->second;
+  cast.transposed = graph_.like(cast.transposed);
+  cast_fp8(graph_, tensor, cast.amax, {}, cast.transposed);
+}
+
 const Casts::Cast& Casts::of(const Tensor& tensor, const Use& use) {
-  Cast& cast =
-      casts_[{tensor.place.buffer, tensor.storage, tensor.place.offset, tensor.rows, tensor.cols}];
+  Cast& cast = casts_[identity_of(tensor)];
   if (cast.plain) return cast;
   const DType format = use.is_gradient ? DType::fp8_e5m2 : DType::fp8;
   cast.plain = graph_.tensor(format, tensor.rows, tensor.cols);

@@ -41,10 +41,15 @@ class Casts {
   explicit Casts(graph::Graph& graph) : graph_(graph) {}
 
   const Cast& of(const graph::Tensor& tensor, const Use& use);
+  /// If the tensor has been cast, its transpose is made here instead, and need not be kept.
+  void transpose_again(const graph::Tensor& tensor);
 
  private:
   /// Which tensor: its buffer or storage, its offset there, and its shape.
   using Identity = std::tuple<const Buffer*, int, int64_t, int64_t, int64_t>;
+  static Identity identity_of(const graph::Tensor& tensor) {
+    return {tensor.place.buffer, tensor.storage, tensor.place.offset, tensor.rows, tensor.cols};
+  }
 
   graph::Graph& graph_;
   std::map<Identity, Cast> casts_;

@@ -116,6 +116,9 @@ class Layers {
   Tensor linear_backward(const Dense& layer, const Tensor& x, const Tensor& d_y,
                          const Tensor& into = {});
 
+  /// Before `linear_backward`, for an `x` that is kept anyway: in fp8, its cast then need not be.
+  void cast_again(const Tensor& x) { casts_.transpose_again(x); }
+
   /// `linear` without split columns, for a context rank: `use` gets the result for each chunk of
   /// its rows as soon as that is made.
   void linear_by_chunk(const Dense& layer, const Tensor& x,

@@ -144,6 +144,9 @@ GenerationGraph::GenerationGraph(Device* device, const LoadedModel& loaded, cons
 Tensor GenerationGraph::transform(models::Layers& layers, const Tensor& ids, int64_t first,
                                   models::Block::Context context) {
   const auto probe = [&](Probe::Kind kind, int64_t layer, const Tensor& tensor) {
+    // A back end may run a lone token's layers as one kernel, so their results must outlast it.
+    if (context.lengths && request_.batch == 1)
+      graph.name(kind == Probe::Kind::queries ? "queries" : "hidden_state", layer, tensor);
     return probes.emplace_back(Probe{kind, layer, tensor, first, context.samples}).tensor;
   };
   Tensor x = probe(Probe::Kind::hidden_state, 0, model_.embed(layers, ids));

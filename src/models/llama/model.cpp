@@ -86,10 +86,10 @@ double Model::flops() const {
 /// exist together. Returns this part of the vocabulary's term of the gradient of `x`.
 Tensor Model::classify(models::Layers& layers, const models::Batch& batch, const Tensor& x,
                        const Tensor& losses) const {
-  // About a gigabyte of bf16 logits, or of those and their casts: smaller chunks make slower GEMMs.
-  const int64_t logits_in_chunk = int64_t{1} << (layers.is_quantised(head_) ? 28 : 29);
+  // About a gigabyte of bf16 logits: smaller chunks make slower GEMMs.
+  constexpr int64_t kLogitsInChunk = int64_t{1} << 29;
   constexpr int64_t kRowMultiple = 128;
-  const int64_t chunks = ceil_div(x.rows * head_.matrix.rows, logits_in_chunk);
+  const int64_t chunks = ceil_div(x.rows * head_.matrix.rows, kLogitsInChunk);
   const int64_t rows_in_chunk = round_up(ceil_div(x.rows, chunks), kRowMultiple);
   const auto weight = static_cast<float>(batch.share / static_cast<double>(sequence_));
 

@@ -6,6 +6,8 @@
 #include "backends/cuda/sm90/gemm/config.hpp"
 #include "backends/cuda/sm90/gemm/gemv.hpp"
 #include "backends/cuda/sm90/gemm/grouped.hpp"
+#include "backends/cuda/sm90/generation/gated_batch.hpp"
+#include "backends/cuda/sm90/generation/token_layers.hpp"
 #include "backends/gpu/runtime/portable_kernel.hpp"
 
 namespace accelbench::sm90 {
@@ -53,6 +55,7 @@ cuda::Kernels kernels_for(const ops::Op& op, const gpu::Card& card) {
   if (linear != nullptr && gpu::has_fused_epilogue(*linear))
     offer(*linear, gemv_configs(*linear, card.multiprocessors));
   add(linear);
+  if (linear != nullptr) offer(*linear, gated_batch_configs(*linear, card.multiprocessors));
   add(std::get_if<ops::GroupedGemm>(&op));
   add(std::get_if<ops::Attention>(&op));
   return kernels;
@@ -69,11 +72,21 @@ cuda::Kernels backward_for(const ops::AttentionBackward& op, const gpu::Card& ca
   return kernels;
 }
 
+graph::Fusion fusion_at(const graph::Graph& graph, graph::Range nodes, const gpu::Card& card) {
+  const Nodes rest = graph.nodes_in(nodes);
+  const size_t layers = card.is_part ? 0 : token_layers::count_in(rest, card.multiprocessors);
+  if (layers == 0) return find_fusion(graph, nodes, card);
+  const Nodes matched = rest.first(layers * token_layers::kNodes);
+  return {.name = std::to_string(layers) + " layers of one token",
+          .nodes = matched.size(),
+          .plan = [=] { return token_layers::plan_fusion(matched, card); }};
+}
+
 const cuda::FamilyRegistration kHopper({.capability = 90,
                                         .wave = 128,
                                         .kernels_for = kernels_for,
                                         .backward_for = backward_for,
-                                        .find_fusion = find_fusion});
+                                        .find_fusion = fusion_at});
 
 }  // namespace
 }  // namespace accelbench::sm90

@@ -47,15 +47,28 @@ class CastTile {
         across_(threadIdx.x % kSquaresAcross),
         down_(threadIdx.x / kSquaresAcross) {
     const auto tiles_across = static_cast<unsigned>(ceil_div<int64_t>(cols_, kTile));
-    top_ = int64_t{blockIdx.x / tiles_across} * kTile;
-    left_ = int64_t{blockIdx.x % tiles_across} * kTile;
+    const unsigned tiles_above = blockIdx.x / tiles_across;
+    top_ = int64_t{tiles_above} * kTile;
+    left_ = int64_t{blockIdx.x - tiles_above * tiles_across} * kTile;
+    rows_inside_ = first_col() < cols_ ? within_square(rows_ - first_row()) : 0;
   }
 
   /// Whether that row of the square lies in the matrix.
-  __device__ bool has(int r) const { return first_row() + r < rows_ && first_col() < cols_; }
-  /// Its place, in eights of elements, in one of so many matrices that lie side by side.
-  __device__ int64_t place(int r, int matrices = 1, int which = 0) const {
-    return ((first_row() + r) * matrices + which) * eights(cols_) + eights(first_col());
+  __device__ bool has(int r) const { return r < rows_inside_; }
+
+  /// The square's rows, of eight elements each.
+  template <typename Eight>
+  struct Rows {
+    Eight* first;
+    unsigned stride;
+
+    __device__ Eight& operator[](int r) const { return first[uint64_t{stride} * r]; }
+  };
+  /// In one of so many matrices that lie side by side.
+  template <typename Eight>
+  __device__ Rows<Eight> in(Eight* all, int matrices = 1, int which = 0) const {
+    return {all + (first_row() * matrices + which) * eights(cols_) + eights(first_col()),
+            static_cast<unsigned>(matrices * eights(cols_))};
   }
 
   /// Every thread of the block calls it.
@@ -74,17 +87,20 @@ class CastTile {
     }
     __syncthreads();
     const int64_t row = top_ + across_ * kSquare;
+    const int64_t column = left_ + down_ * kSquare;
+    if (row >= rows_ || column >= cols_) return;
+    const Rows<uint2> turned{to + column * eights(rows_) + eights(row),
+                             static_cast<unsigned>(eights(rows_))};
 #pragma unroll
-    for (int c = 0; c < kSquare; ++c) {
-      const unsigned column = down_ * kSquare + c;
-      if (row < rows_ && left_ + column < cols_)
-        to[(left_ + column) * eights(rows_) + eights(row)] = columns[column][across_ ^ down_];
-    }
+    for (int c = 0; c < kSquare; ++c) turned[c] = columns[down_ * kSquare + c][across_ ^ down_];
   }
 
  private:
   /// Without a signed division's corrections.
   __device__ static int64_t eights(int64_t elements) { return elements >> 3; }
+  __device__ static int within_square(int64_t rows) {
+    return rows < 0 ? 0 : rows < kSquare ? static_cast<int>(rows) : kSquare;
+  }
   __device__ int64_t first_row() const { return top_ + down_ * kSquare; }
   __device__ int64_t first_col() const { return left_ + across_ * kSquare; }
 
@@ -94,6 +110,7 @@ class CastTile {
   unsigned down_;
   int64_t top_;
   int64_t left_;
+  int rows_inside_;
 };
 
 struct AsItIs {
@@ -121,27 +138,27 @@ __global__ void __launch_bounds__(kCastThreads) cast_fp8(CastTensors t) {
   __shared__ TileColumns columns;
   pdl_wait_and_trigger();
   const CastTile tile(t);
+  const auto xs = tile.in(reinterpret_cast<const Stored*>(t.x));
   Stored held[kSquare] = {};
 #pragma unroll
   for (int r = 0; r < kSquare; ++r) {
-    if (tile.has(r)) held[r] = reinterpret_cast<const Stored*>(t.x)[tile.place(r)];
+    if (tile.has(r)) held[r] = xs[r];
   }
   const Convert convert(t);
   Square square;
 #pragma unroll
   for (int r = 0; r < kSquare; ++r) {
     square[r] = convert(held[r]);
-    if (t.y != nullptr && tile.has(r)) t.y[tile.place(r)] = square[r];
+    if (t.y != nullptr && tile.has(r)) tile.in(t.y)[r] = square[r];
   }
   if (t.transposed != nullptr) tile.store_transposed(square, columns, t.transposed);
 }
 
 /// A gated backward pass has two results, the gate's gradient and `up`'s. A thread loads half of
 /// its square at a time, which leaves registers for two blocks on a multiprocessor.
-template <bool kGated, bool kBackward>
+template <ops::Activation kActivation, bool kGated, bool kBackward>
 __global__ void __launch_bounds__(kCastThreads, 2)
-    cast_activation(CastTensors t, const Packet<Bf16>* d_ys, ops::SigmoidForm form,
-                    float* partials) {
+    cast_activation(CastTensors t, const Packet<Bf16>* d_ys, float* partials) {
   using P = Packet<Bf16>;
   constexpr int kInputs = kGated ? 2 : 1;
   constexpr int kResults = kBackward ? kInputs : 1;
@@ -161,8 +178,8 @@ __global__ void __launch_bounds__(kCastThreads, 2)
       if (!tile.has(first + r)) continue;
 #pragma unroll
       for (int i = 0; i < kInputs; ++i)
-        x[r][i] = reinterpret_cast<const P*>(t.x)[tile.place(first + r, kInputs, i)];
-      if constexpr (kBackward) d_y[r] = d_ys[tile.place(first + r)];
+        x[r][i] = tile.in(reinterpret_cast<const P*>(t.x), kInputs, i)[first + r];
+      if constexpr (kBackward) d_y[r] = tile.in(d_ys)[first + r];
     }
 #pragma unroll
     for (int r = 0; r < kAtOnce; ++r) {
@@ -170,14 +187,14 @@ __global__ void __launch_bounds__(kCastThreads, 2)
       const auto finish = [&](int which, const P& result) {
         squares[which][first + r] = quantise(amax.note(result));
         if (t.y != nullptr && tile.has(first + r))
-          t.y[tile.place(first + r, kResults, which)] = squares[which][first + r];
+          tile.in(t.y, kResults, which)[first + r] = squares[which][first + r];
       };
       if constexpr (kBackward) {
-        const ActivationGradients<P> gradients(form, x[r][0], d_y[r]);
+        const ActivationGradients<kActivation, P> gradients(x[r][0], d_y[r]);
         finish(0, gradients.of_x(up));
         if constexpr (kGated) finish(1, gradients.of_up());
       } else {
-        finish(0, activated(form, x[r][0], up));
+        finish(0, activated<kActivation>(x[r][0], up));
       }
     }
   }
@@ -220,14 +237,14 @@ int64_t workspace_bytes(const ops::CastActivation& op, int /*multiprocessors*/) 
 }
 
 void enqueue(const ops::CastActivation& op, const Call& call) {
-  const auto kernel =
-      op.gated ? (op.backward ? cast_activation<true, true> : cast_activation<true, false>)
-               : (op.backward ? cast_activation<false, true> : cast_activation<false, false>);
   float* partials = partials_of(call, op.finds_new_amax);
-  launch(call.queue, kernel, cast_tiles(op), kCastThreads,
-         tensors_of_cast(op, op.second().to, call),
-         call.operand<Packet<Bf16>>(ops::CastActivation::kDY), ops::SigmoidForm::of(op.activation),
-         partials);
+  with_activation(op.activation, op.gated, [&]<ops::Activation kActivation, bool kGated>() {
+    launch(call.queue,
+           op.backward ? cast_activation<kActivation, kGated, true>
+                       : cast_activation<kActivation, kGated, false>,
+           cast_tiles(op), kCastThreads, tensors_of_cast(op, op.second().to, call),
+           call.operand<Packet<Bf16>>(ops::CastActivation::kDY), partials);
+  });
   combine_partials<Max>(call, partials, cast_tiles(op), ops::CastActivation::kNewAmax);
 }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backends/gpu/training/partials.cuh"
 
 namespace accelbench::gpu {
@@ -51,8 +53,9 @@ auto reducer_for(Reduce::Kind kind) {
                             : reduce<P, amax>;
 }
 
-constexpr int kStripPackets = 4;
-constexpr int kStripRows = 128;
+constexpr int kStripPackets = 8;
+constexpr int kStripRows = 32;
+constexpr int kStripLoads = 8;
 
 /// A block takes a narrow strip of columns, all the way down.
 template <typename P>
@@ -65,11 +68,16 @@ __global__ void __launch_bounds__(kStripPackets* kStripRows)
   const int64_t packet = int64_t{blockIdx.x} * kStripPackets + threadIdx.x;
   float sums[P::kSize] = {};
   if (packet < packets) {
-#pragma unroll 8
-    for (int64_t row = threadIdx.y; row < op.rows; row += kStripRows) {
-      const P x = access.as<P>(SumRows::kX)[row * packets + packet];
+    for (int64_t first = threadIdx.y; first < op.rows; first += kStripLoads * kStripRows) {
+      P x[kStripLoads] = {};
 #pragma unroll
-      for (int i = 0; i < P::kSize; ++i) sums[i] += x[i];
+      for (int j = 0; j < kStripLoads; ++j) {
+        const int64_t row = first + j * kStripRows;
+        if (row < op.rows) x[j] = access.as<P>(SumRows::kX)[row * packets + packet];
+      }
+#pragma unroll
+      for (int i = 0; i < kStripLoads * P::kSize; ++i)
+        sums[i % P::kSize] += x[i / P::kSize][i % P::kSize];
     }
   }
 #pragma unroll
@@ -136,6 +144,30 @@ __global__ void add_linked_rows(EmbedBackward op, ops::ElementAccess access, con
     access.store(op.table_dtype, EmbedBackward::kDTable, at + i, sums[i]);
 }
 
+int64_t strips_of(const SumRows& op) {
+  int64_t strips = 0;
+  with_packet(SumRows::kName, op.dtype, op.cols, [&]<typename P>(P /*packet*/) {
+    strips = ceil_div<int64_t>(op.cols / P::kSize, kStripPackets);
+  });
+  return strips;
+}
+
+void launch_strips(const SumRows& op, const Queue& queue, const ops::ElementAccess& access) {
+  with_packet(SumRows::kName, op.dtype, op.cols, [&]<typename P>(P /*packet*/) {
+    launch(queue, sum_rows<P>, strips_of(op), dim3(kStripPackets, kStripRows), op, access);
+  });
+}
+
+/// A narrow matrix has too few strips to fill the card. So many of its rows then count as one, and
+/// a second kernel adds up the parts of that row's sum.
+int64_t rows_side_by_side(const SumRows& op, int multiprocessors) {
+  constexpr int64_t kBlocksOnEach = 4;
+  int64_t rows = std::min(kBlocksOnEach * multiprocessors / strips_of(op),
+                          op.rows / (kStripRows * kStripLoads));
+  while (rows > 1 && op.rows % rows != 0) --rows;
+  return std::max<int64_t>(rows, 1);
+}
+
 int64_t blocks_of(const Reduce& op) { return ceil_div<int64_t>(op.elements, kElementsPerBlock); }
 
 }  // namespace
@@ -167,11 +199,19 @@ void enqueue(const Reduce& op, const Call& call) {
   finish(call, partials_of(call), blocks_of(op), Reduce::kResult);
 }
 
+int64_t workspace_bytes(const SumRows& op, int multiprocessors) {
+  const int64_t rows = rows_side_by_side(op, multiprocessors);
+  return rows > 1 ? rows * op.cols * size_of(DType::fp32) : 0;
+}
+
 void enqueue(const SumRows& op, const Call& call) {
-  with_packet(SumRows::kName, op.dtype, op.cols, [&]<typename P>(P /*packet*/) {
-    launch(call.queue, sum_rows<P>, ceil_div<int64_t>(op.cols / P::kSize, kStripPackets),
-           dim3(kStripPackets, kStripRows), op, call.elements());
-  });
+  const int64_t rows = rows_side_by_side(op, call.queue.multiprocessors);
+  if (rows == 1) return launch_strips(op, call.queue, call.elements());
+  ops::ElementAccess first = call.elements();
+  ops::ElementAccess second = first;
+  first.operands[SumRows::kSum] = second.operands[SumRows::kX] = call.workspace;
+  launch_strips({op.dtype, DType::fp32, op.rows / rows, op.cols * rows}, call.queue, first);
+  launch_strips({DType::fp32, op.sum_dtype, rows, op.cols, op.adds}, call.queue, second);
 }
 
 int64_t workspace_bytes(const EmbedBackward& op, int /*multiprocessors*/) {

@@ -32,7 +32,8 @@ std::vector<BackwardConfig> configs_for(const ops::AttentionBackward& backward,
                                          waves * multiprocessors);
   };
   // Under a mask, or when the last wave is thin, more and shorter blocks end closer together.
-  std::vector<int> all_splits{splits_for(1), splits_for(2), splits_for(3), (splits_for(1) + 1) / 2};
+  std::vector<int> all_splits{splits_for(1), splits_for(2), splits_for(3), splits_for(4),
+                              (splits_for(1) + 1) / 2};
   std::vector<BackwardConfig> configs;
   for (auto splits = all_splits.begin(); splits != all_splits.end(); ++splits) {
     if (std::find(all_splits.begin(), splits, *splits) != splits) continue;

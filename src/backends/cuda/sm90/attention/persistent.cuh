@@ -12,6 +12,7 @@
 //           tile before is staged in its place.
 // Barriers: a pipeline's for each of Q, K and V; named barriers 2 and 3 for `PingPong`.
 
+#include "backends/cuda/gpu_tiles.cuh"
 #include "backends/cuda/sm90/attention/query_tile.cuh"
 #include "backends/cuda/sm90/ptx/multicast.cuh"
 
@@ -160,6 +161,40 @@ class PersistentBlock {
     shared_.q.empty[0].arrive_as_warp();
   }
 
+  /// With a warp's own MMAs, since `wgmma` would need the whole group to agree.
+  __device__ static void find_scores_again(Accumulator<kKeys>& scores,
+                                           const RegisterTile<kShape.head_size>& q, KeyTile keys) {
+#pragma unroll
+    for (int first = 0; first < kKeys; first += gpu::kTileSide) {
+      gpu::TileAccumulator part{};
+#pragma unroll
+      for (int slice = 0; slice < q.kSlices; ++slice) {
+        const uint4 left = q.fragment(slice);
+        gpu::Tile right;
+        keys.load_fragment(first, slice, right.pairs);
+        gpu::mma(part, {left.x, left.y, left.z, left.w}, right);
+      }
+#pragma unroll
+      for (int i = 0; i < gpu::kTileValues; ++i) scores[first / 2 + i] = part.values[i];
+    }
+  }
+
+  __device__ void issue_scores(Accumulator<kKeys>& scores, RegisterTile<kShape.head_size>& q,
+                               const PipelineState& k) const {
+    scores.pin();
+    wgmma_fence();
+    mma_abt(scores, q, k_stages()[k.stage]);
+    wgmma_commit();
+  }
+
+  __device__ void issue_output(typename Epilogue::Output& o, RegisterTile<kKeys>& probabilities,
+                               const PipelineState& v) const {
+    shared_.v.full[v.stage].wait(v.parity);
+    wgmma_fence();
+    mma_ab(o, probabilities, v_stages()[v.stage]);
+    wgmma_commit();
+  }
+
   __device__ void consume() const {
     Accumulator<kKeys> scores;
     RegisterTile<kKeys> probabilities;
@@ -169,38 +204,31 @@ class PersistentBlock {
     RegisterTile<kShape.head_size> q;
     Progress now = begin(0, q);
     release_queries();
-    bool has_moved = false;
 
-    const auto issue_scores = [&] {
-      scores.pin();
-      wgmma_fence();
-      mma_abt(scores, q, k_stages()[k.stage]);
-      wgmma_commit();
-    };
+    const auto skipped = [&] { return now.steps_left == 1 ? now.last_overlap : 0; };
     const auto weigh_keys = [&] {
-      scores.pin();
-      q.pin();
+      now.softmax.exponentiate(scores, skipped(), now.visible, p_.scale);
+    };
+    const auto end_step = [&] {
       cluster_.release(shared_.k.empty[k.stage]);
       k.advance(p_.stages);
-      has_moved = now.softmax.exponentiate_lazily(
-          scores, --now.steps_left == 0 ? now.last_overlap : 0, now.visible, p_.scale);
+      --now.steps_left;
       for (int& keys : now.visible) keys -= kKeys;
-    };
-    const auto issue_output = [&] {
-      shared_.v.full[v.stage].wait(v.parity);
-      wgmma_fence();
-      mma_ab(o, probabilities, v_stages()[v.stage]);
-      wgmma_commit();
+      probabilities.round(scores);
     };
     // This step's softmax, and the previous step's `P · V`.
-    const auto take_step = [&] {
+    const auto take_step = [&](bool is_first) {
       shared_.k.full[k.stage].wait(k.parity);
       Turn::take();
-      issue_scores();
-      issue_output();
+      issue_scores(scores, q, k);
+      issue_output(o, probabilities, v);
       Turn::pass();
       wgmma_wait<1>();
-      weigh_keys();
+      scores.pin();
+      q.pin();
+      if (is_first) weigh_keys();
+      const bool is_weighed =
+          is_first || now.softmax.try_with_same_shift(scores, skipped(), now.visible, p_.scale);
       scores.pin();
       shared_.v.full[v.stage].separate(v.parity);
       wgmma_wait<0>();
@@ -208,33 +236,37 @@ class PersistentBlock {
       probabilities.pin();
       cluster_.release(shared_.v.empty[v.stage]);
       v.advance(p_.stages);
-      probabilities.round(scores);
+      if (!is_weighed) [[unlikely]] {
+        find_scores_again(scores, q, k_stages()[k.stage]);
+        weigh_keys();
+        now.softmax.rescale(o);
+      }
+      o.pin();
+      end_step();
     };
 
     o.pin();
     shared_.k.full[0].wait(0);
-    issue_scores();
+    issue_scores(scores, q, k);
     wgmma_wait<0>();
+    scores.pin();
+    q.pin();
     weigh_keys();
-    probabilities.round(scores);
+    end_step();
     Turn::begin();
     int turn = 0;
     while (true) {
-      while (now.steps_left > 0) {
-        take_step();
-        if (has_moved) now.softmax.rescale(o);
-        o.pin();
-      }
+      while (now.steps_left > 0) take_step(/*is_first=*/false);
       if (!has_work(turn + 1)) break;
       const OnlineSoftmax ended = now.softmax;
       now = begin(turn + 1, q);
-      take_step();
+      take_step(/*is_first=*/true);
       finish(turn++, o, ended);
       o = {};
       o.pin();
     }
     Turn::end();
-    issue_output();
+    issue_output(o, probabilities, v);
     wgmma_wait<0>();
     o.pin();
     finish(turn, o, now.softmax);

@@ -16,18 +16,24 @@ class OnlineSoftmax {
                                float scale) {
     mask(scores, skipped, visible);
     follow_maxima(scores, scale);
-    weigh(scores, scale);
+    weigh(scores, scale, sum_);
   }
 
-  /// The same for one of many steps, of which few move a shift. Returns whether this one may have.
+  /// The same for a later step, which seldom needs a new shift, and so does not look for its
+  /// maxima. Returns false if the probabilities came out too large, or overflowed. The scores are
+  /// then lost, and the warp must find them again for `exponentiate`.
   template <int kKeys>
-  __device__ bool exponentiate_lazily(Accumulator<kKeys>& scores, int skipped,
+  __device__ bool try_with_same_shift(Accumulator<kKeys>& scores, int skipped,
                                       const int (&visible)[2], float scale) {
+    constexpr float kLargestSum = 0x1p20F;
     mask(scores, skipped, visible);
-    const bool moves = may_outgrow_shift(scores, scale);
-    if (moves) follow_maxima(scores, scale);
-    weigh(scores, scale);
-    return moves;
+    float sums[2] = {sum_[0], sum_[1]};
+    weigh(scores, scale, sums);
+    if (__all_sync(0xFFFFFFFF, sums[0] - sum_[0] + (sums[1] - sum_[1]) < kLargestSum) == 0)
+      return false;
+    sum_[0] = sums[0];
+    sum_[1] = sums[1];
+    return true;
   }
 
   /// Brings the output of earlier steps to the last step's shift.
@@ -67,22 +73,6 @@ class OnlineSoftmax {
     }
   }
 
-  /// Floats that are not negative are in the order of their bits, and one instruction finds the
-  /// largest of three integers.
-  template <int kKeys>
-  __device__ bool may_outgrow_shift(const Accumulator<kKeys>& scores, float scale) const {
-    int bounds[2] = {0, 0};
-#pragma unroll
-    for (int i = 0; i < scores.kSize; i += 2) {
-      int& bound = bounds[scores.row_of(i)];
-      bound = __vimax3_s32(bound, __float_as_int(scores[i]), __float_as_int(scores[i + 1]));
-    }
-    const auto outgrows = [&](int row) {
-      return __int_as_float(bounds[row]) * scale > shift_[row] + kHeadroom;
-    };
-    return __any_sync(0xFFFFFFFF, outgrows(0) || outgrows(1)) != 0;
-  }
-
   template <int kKeys>
   __device__ void follow_maxima(const Accumulator<kKeys>& scores, float scale) {
     using S = Accumulator<kKeys>;
@@ -103,12 +93,12 @@ class OnlineSoftmax {
   }
 
   template <int kKeys>
-  __device__ void weigh(Accumulator<kKeys>& scores, float scale) {
+  __device__ void weigh(Accumulator<kKeys>& scores, float scale, float (&sums)[2]) const {
     using S = Accumulator<kKeys>;
 #pragma unroll
     for (int i = 0; i < S::kSize; ++i) {
       scores[i] = power_of_two(scores[i] * scale - shift_[S::row_of(i)]);
-      sum_[S::row_of(i)] += scores[i];
+      sums[S::row_of(i)] += scores[i];
     }
   }
 

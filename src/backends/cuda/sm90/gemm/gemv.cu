@@ -7,28 +7,20 @@
 // Tiles:    eight pairs of features, through the whole of K in steps of 1 KiB. Blocks take tiles in
 //           turn. Weights in fp8 are widened in registers.
 // Shared:   `stages` times [w: 2 halves x 8 panels x 8 features | x: panels x tokens], and then
-// each
-//           consumer's sums.
+//           each consumer's sums.
 // Barriers: `full` and `empty` for each stage, and for the sums.
 
-#include "backends/cuda/sm90/gemm/gemv.hpp"
+#include "backends/cuda/sm90/gemm/gemv.cuh"
 #include "backends/cuda/sm90/ptx/launch.cuh"
-#include "backends/cuda/sm90/ptx/tensor_map.hpp"
-#include "backends/cuda/sm90/ptx/tile.cuh"
-#include "backends/gpu/fragments.cuh"
 #include "backends/gpu/linear_epilogue.cuh"
 
 namespace accelbench::sm90 {
 namespace {
 
-constexpr int kGemvWarps = 8;
 constexpr int kGemvThreads = (kGemvWarps + 2) * kWarpSize;
 constexpr int kMostGemvStages = 6;
 /// With the barriers and what the driver keeps, two blocks fill a multiprocessor.
 constexpr int kGemvSharedBytes = 113 * 1024 - 256;
-
-/// A panel for each consumer.
-using HalfTile = SharedTile<Bf16, kGemvWarps * kTilePairs>;
 
 /// Of one token and one consumer. A lane of the token's quad has two pairs.
 struct TokenSums {
@@ -56,21 +48,6 @@ struct GemvBarriers {
   Barrier sums_full;
   Barrier sums_empty;
 };
-
-/// As `Fragments::widened`, in two instructions of the integer unit and not four.
-__device__ gpu::Fragments<1> widened(const gpu::Fragments<1>& packed, int half) {
-  gpu::Fragments<1> made;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    uint32_t& two = made.rows[0][i / 4].stored[i % 4];
-    asm("{prmt.b32 %0, %1, 0, %2; mul.lo.u32 %0, %0, 16;"
-        "lop3.b32 %0, %0, 0x87F087F0, 0x38003800, 0xEA;}"
-        : "=r"(two)
-        : "r"(packed.rows[0][i / 4].stored[2 * half + i % 4 / 2]),
-          "r"(i % 2 == 0 ? 0x9180 : 0xB3A2));
-  }
-  return made;
-}
 
 template <bool kWidens>
 class GemvBlock {
@@ -159,16 +136,10 @@ class GemvBlock {
     pdl_trigger();
   }
 
-  /// A lane takes 32 bytes of a feature, which spreads neighbouring features over the banks.
   __device__ void multiply(int stage, int warp, gpu::TileAccumulator (&sums)[2], float& squares,
                            bool sums_squares) const {
-    gpu::Fragments<1> w[2];
+    const WeightPanel<kWidens> w(weights(stage), warp);
     gpu::Fragments<1> tokens[2 * kPacked];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      w[i / 2].rows[0][i % 2] =
-          weights(stage)[i % 2].packet(warp * kTilePairs + lane() / 4, lane() % 4 * 2 + i / 2);
-    }
 #pragma unroll
     for (int i = 0; i < 2 * kPacked; ++i) {
       const int packet = (warp * 4 + lane() % 4) * 2 * kPacked + i;
@@ -176,7 +147,7 @@ class GemvBlock {
     }
 #pragma unroll
     for (int i = 0; i < 2 * kPacked; ++i) {
-      const gpu::Fragments<1> own = kWidens ? widened(w[i / 2], i % 2) : w[i];
+      const gpu::Fragments<1> own = w.part(i);
 #pragma unroll
       for (int half = 0; half < 2; ++half)
         gpu::mma(sums[half], tokens[i].tile(0, half), own.tile(0, half));
@@ -197,7 +168,7 @@ class GemvBlock {
       for (int step = 0; step < p_.steps; ++step, state.advance(p_.stages)) {
         barriers_.stages.full[state.stage].wait(state.parity);
         multiply(state.stage, warp, sums, squares, turn == 0 && p_.epilogue.normalises());
-        barriers_.stages.empty[state.stage].arrive_as_warp();
+        release_after_reading(barriers_.stages.empty[state.stage]);
       }
       const float of_token = gpu::across_row(squares, [](float a, float b) { return a + b; });
       barriers_.sums_empty.wait((turn & 1) ^ 1);  // true on the first lap
@@ -250,27 +221,19 @@ __global__ void __launch_bounds__(kGemvThreads, 2)
 void enqueue(const ops::Linear& op, const GemvConfig& config, const gpu::Call& call) {
   const auto tokens = static_cast<int>(op.m);
   const int packed = op.weight_only ? 2 : 1;
-  const auto panels = static_cast<int>(op.k * size_of(op.dtype) / kSwizzleBytes);
   const int stage_bytes = 2 * HalfTile::kBytes + kGemvWarps * packed * tokens * kSwizzleBytes;
   const int other_bytes =
       kGemvWarps * tokens * static_cast<int>(sizeof(TokenSums)) + kTileAlignment;
   const GemvProblem problem{
       .epilogue = gpu::Epilogue(op, call),
       .tokens = tokens,
-      .tiles = static_cast<int>(op.n / 2 / kTilePairs),
-      .steps = ceil_div(panels, kGemvWarps),
+      .tiles = gemv_tiles(op),
+      .steps = gemv_steps(op),
       .stages = std::min((kGemvSharedBytes - other_bytes) / stage_bytes, kMostGemvStages),
       .stage_bytes = stage_bytes};
-  const auto map = [&](int slot, DType dtype, Dimension rows, int panels_at_once) {
-    const auto columns = static_cast<int>(kSwizzleBytes / size_of(dtype));
-    return map_tensor(call.operands[slot], dtype,
-                      {{columns, 1, columns},
-                       rows,
-                       {op.k / columns, columns, panels_at_once},
-                       {1, rows.size * op.k, 1}});
-  };
-  const GemvMaps maps{map(ops::Linear::kW, op.dtype, {op.n, op.k, kTilePairs}, kGemvWarps),
-                      map(ops::Linear::kX, DType::bf16, {op.m, op.k, tokens}, kGemvWarps * packed)};
+  const GemvMaps maps{map_weights(op, call.operands[ops::Linear::kW]),
+                      map_panels(call.operands[ops::Linear::kX], DType::bf16, {op.m, op.k, tokens},
+                                 kGemvWarps * packed)};
   const int blocks = ceil_div(problem.tiles, config.turns);
   launch(call.queue.stream, op.weight_only ? gemv<true> : gemv<false>, dim3(1, blocks),
          kGemvThreads, problem.stages * stage_bytes + other_bytes, maps, problem);

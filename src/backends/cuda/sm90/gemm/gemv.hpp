@@ -14,6 +14,14 @@ namespace accelbench::sm90 {
 constexpr int kMostGemvTokens = 8;
 /// The pairs of features in a tile.
 constexpr int kTilePairs = 8;
+/// The consumers, each with a panel of a step.
+constexpr int kGemvWarps = 8;
+
+inline int gemv_tiles(const ops::Linear& op) { return static_cast<int>(op.n / 2 / kTilePairs); }
+/// Of a tile.
+inline int gemv_steps(const ops::Linear& op) {
+  return static_cast<int>(ceil_div<int64_t>(op.k * size_of(op.dtype), kGemvWarps * kSwizzleBytes));
+}
 
 struct GemvConfig {
   /// A block takes so many tiles.

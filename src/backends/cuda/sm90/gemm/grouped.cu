@@ -7,6 +7,7 @@
 //           in the first half of the features and its lower row in the second, as in gated.cuh.
 //           Tokens are on N, the narrowest that holds a tile's, so ragged groups waste little.
 //           Or in fp8, a warp group has 64 tokens on M, and an MMA for each half of the features.
+//           It may take a few tokens past 128 on N, for 64 features of each half.
 // Shared:   `kStages` times [w: features x 128 bytes | x: tokens x 128 bytes], and then in fp8 each
 //           stage's scales.
 // Barriers: `full` and `empty` for each stage, and in bf16 named barrier 2 for `Stagger`.
@@ -30,8 +31,16 @@ constexpr int kGroupedThreads = 3 * kWarpGroupSize;
 
 // The MMA's N.
 constexpr int kNarrowest = 64;
+constexpr int kWidest = 208;
 constexpr int kWidthStep = 16;
-constexpr int kMostWidths = (192 - kNarrowest) / kWidthStep + 1;
+constexpr int kMostWidths = (kWidest - kNarrowest) / kWidthStep + 1;
+
+/// Before an MMA that does not accumulate. Its registers are then free until here.
+template <int kN>
+__device__ void forget(Accumulator<kN>& tile) {
+#pragma unroll
+  for (int i = 0; i < tile.kSize; ++i) asm volatile("" : "=f"(tile[i])::"memory");
+}
 
 struct GroupedMaps {
   CUtensorMap w;
@@ -59,7 +68,12 @@ class GroupedBlock {
   using T = std::conditional_t<kScaled, Fp8, Bf16>;
   using WTile = SharedTile<T, kFeatures>;
   using XTile = SharedTile<T, kTokens>;
-  using Registers = RegisterTransfer<232>;
+  static constexpr int kTokensOfGroups = 2 * kMmaRows;
+  /// Past those. The registers hold no more.
+  static constexpr int kMostSpareTokens = 24;
+  static constexpr int kSpareTokens =
+      kTokensOnM && kTokens > kTokensOfGroups ? kMostSpareTokens : 0;
+  using Registers = RegisterTransfer<kTokens == kWidest ? 240 : 232>;
 
   /// The features of one load, which make one MMA of each warp group.
   static constexpr int kBoxRows = 2 * kMmaRows;
@@ -79,7 +93,7 @@ class GroupedBlock {
   static constexpr int kStages = (kMostSharedBytes - kTileAlignment) / (kStageBytes + kScaleBytes);
   // A warp that skips phases must not find a barrier two of them behind.
   static_assert(kStages >= kScaleWarps);
-  static_assert(kTokens % kWarpSize == 0 && kTokens < kNarrowest + kMostWidths * kWidthStep);
+  static_assert((!kScaled || kTokens % kWarpSize == 0) && kTokens <= kWidest);
 
  public:
   /// Of each half of the features.
@@ -125,8 +139,8 @@ class GroupedBlock {
  private:
   template <typename Use>
   __device__ void for_tiles(Use use) const {
-    p_.tiles.template for_own<kTokens>(static_cast<int>(blockIdx.y), static_cast<int>(gridDim.y),
-                                       use);
+    p_.tiles.template for_own<kTokensOnM ? kTokensOfGroups : kTokens, kSpareTokens>(
+        static_cast<int>(blockIdx.y), static_cast<int>(gridDim.y), use);
   }
 
   __device__ WTile w_tile() const { return {memory_ + state_.stage * kStageBytes}; }
@@ -276,6 +290,7 @@ class GroupedBlock {
     const int upper = upper_row_of(thread_index());
     Accumulator<kBoxRows> sums[2];
     Accumulator<kBoxRows> unscaled;
+    Accumulator<kMostSpareTokens> spare[2];
 #pragma unroll 1
     for (int step = 0; step < p_.steps; ++step, state_.advance(kStages)) {
       barriers_.full[state_.stage].wait(state_.parity);
@@ -284,7 +299,11 @@ class GroupedBlock {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         if (first_token >= tokens) break;
-        unscaled.pin();
+        if constexpr (kSpareTokens == 0) {
+          unscaled.pin();
+        } else {
+          forget(unscaled);
+        }
         wgmma_fence();
         mma_abt(unscaled, x_tile().template rows<kMmaRows>(first_token),
                 w_tile().template rows<kBoxRows>(half * kBoxRows), false);
@@ -297,11 +316,13 @@ class GroupedBlock {
           sums[half][i] += of_rows[unscaled.row_of(i)] * of_half * unscaled[i];
         sums[half].pin();
       }
+      if (kSpareTokens != 0 && tokens > kTokensOfGroups) add_spare_step(spare);
       barriers_.empty[state_.stage].arrive_as_warp();
     }
+    if (kSpareTokens != 0 && tokens > kTokensOfGroups) store_spare(tile, spare);
     if (p_.gated) {
 #pragma unroll
-      for (int i = 0; i < unscaled.kSize; ++i) sums[0][i] = swiglu(sums[0][i], sums[1][i]);
+      for (int i = 0; i < sums[0].kSize; ++i) sums[0][i] = swiglu(sums[0][i], sums[1][i]);
     }
     const int y_cols = p_.gated ? p_.n / 2 : p_.n;
 #pragma unroll
@@ -312,6 +333,48 @@ class GroupedBlock {
                   p_.y + int64_t{tile.first_row + token} * y_cols + i / 2 * (p_.n / 2) +
                       tile.across * kBoxRows,
                   token < tokens ? kBoxRows : 0);
+    }
+  }
+
+  template <int kN>
+  __device__ void add_spare_step(Accumulator<kN> (&sums)[2]) const {
+    Accumulator<kN> unscaled[2];
+    for (auto& each : unscaled) forget(each);
+    wgmma_fence();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int first_row = half * kBoxRows + warp_ / kWarpsPerGroup * kMmaRows;
+      mma_abt(unscaled[half], w_tile().template rows<kMmaRows>(first_row),
+              x_tile().template rows<kN>(kTokensOfGroups), false);
+    }
+    wgmma_commit();
+    const float2 of_halves = scales().of_halves;
+    const Packet<float>* own = &scales().of_tokens[kTokensOfGroups / 4 + lane() % 4];
+    const Packet<float> of_tokens[2] = {own[0], own[4]};
+    wgmma_wait<0>();
+    for (auto& each : unscaled) each.pin();
+#pragma unroll
+    for (int i = 0; i < sums[0].kSize; ++i) {
+      const float of_token = of_tokens[i / 8][i % 8 / 4 * 2 + i % 2];
+      sums[0][i] += of_token * of_halves.x * unscaled[0][i];
+      sums[1][i] += of_token * of_halves.y * unscaled[1][i];
+    }
+  }
+
+  template <int kN>
+  __device__ void store_spare(const GroupTile& tile, const Accumulator<kN> (&sums)[2]) const {
+    const int y_cols = p_.gated ? p_.n / 2 : p_.n;
+#pragma unroll
+    for (int i = 0; i < sums[0].kSize; i += 2) {
+      const int token = kTokensOfGroups + i / 4 * kChunk + lane() / 4;
+      Bf16* y = p_.y + int64_t{tile.first_row + token} * y_cols + tile.across * kBoxRows +
+                warp_ * 16 + sums[0].row_of(i) * 8 + lane() % 4 * 2;
+      const auto first = [&](int j) {
+        return p_.gated ? swiglu(sums[0][j], sums[1][j]) : sums[0][j];
+      };
+      store_if(token < tile.rows, y, {transposed(gpu::pack_bf16(first(i), first(i + 1)))});
+      store_if(token < tile.rows && !p_.gated, y + p_.n / 2,
+               {transposed(gpu::pack_bf16(sums[1][i], sums[1][i + 1]))});
     }
   }
 

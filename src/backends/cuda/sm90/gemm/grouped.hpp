@@ -14,6 +14,7 @@ struct GroupedConfig {
   int features;
   int tokens;
   /// Then a thread has two tokens, and so two scales to read, but an MMA takes 64 tokens or none.
+  /// So any past 128 go on N.
   bool tokens_on_m = false;
   /// It has no split-K.
   static constexpr int splits = 1;
@@ -22,10 +23,9 @@ struct GroupedConfig {
 };
 
 /// In fp8 a step's unscaled sums need registers too.
-constexpr GroupedConfig kGroupedConfigs[] = {{DType::bf16, 256, 192},
-                                             {DType::fp8, 256, 128},
-                                             {DType::fp8, 128, 192},
-                                             {DType::fp8, 256, 128, true}};
+constexpr GroupedConfig kGroupedConfigs[] = {
+    {DType::bf16, 256, 208}, {DType::bf16, 256, 192},      {DType::fp8, 256, 128},
+    {DType::fp8, 128, 192},  {DType::fp8, 256, 128, true}, {DType::fp8, 256, 160, true}};
 
 inline std::string describe(const GroupedConfig& config) {
   return "grouped " + std::to_string(config.features) + "x" + std::to_string(config.tokens) +

@@ -57,6 +57,16 @@ __device__ inline bool is_elected_in(int warp) {
   return elected != 0;
 }
 
+// By whole warp groups, which then have so many registers a thread.
+template <int kRegisters>
+__device__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+template <int kRegisters>
+__device__ void give_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
 /// Moves registers from the producer's warp group to two consumer warp groups, which then have
 /// `kRegisters` a thread. Zero moves none.
 template <int kRegisters>
@@ -65,11 +75,10 @@ struct RegisterTransfer {
   static_assert(kRegisters % 8 == 0 && kLeft >= 24, "the limits of setmaxnreg");
 
   __device__ static void give() {
-    if constexpr (kRegisters > 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kLeft));
+    if constexpr (kRegisters > 0) give_registers<kLeft>();
   }
   __device__ static void take() {
-    if constexpr (kRegisters > 0)
-      asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+    if constexpr (kRegisters > 0) take_registers<kRegisters>();
   }
 };
 
@@ -148,6 +157,9 @@ class Barrier {
         "r"(parity), "l"(kDeadlineCycles)
         : "memory");
   }
+
+  /// It does not wait.
+  __device__ bool has_ended(int parity) { return ptx::mbarrier_test_wait_parity(&state_, parity); }
 
   /// For a phase that has ended, so it returns at once. The assembler moves a `wgmma` wait up past
   /// any arithmetic, but not past this branch.

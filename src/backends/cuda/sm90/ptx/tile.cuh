@@ -110,6 +110,13 @@ __device__ void tma_multicast(Tile to, const CUtensorMap& map, Barrier& full, in
       : "memory");
 }
 
+/// By a warp that has read a stage with its own loads. An arrival does not wait for those, and TMA
+/// could then overwrite what they have yet to read.
+__device__ inline void release_after_reading(Barrier& empty) {
+  ptx::fence_proxy_async(ptx::space_shared);
+  empty.arrive_as_warp();
+}
+
 // Runs of bytes, which start and end on multiples of 16.
 
 __device__ inline void bulk_load(uint32_t to, const void* from, int bytes, Barrier& full) {
@@ -142,6 +149,12 @@ __device__ inline void wait_for_bulk_reads() {
 __device__ inline void tma_prefetch(const CUtensorMap& map, int2 at) {
   asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(at.x),
                "r"(at.y)
+               : "memory");
+}
+
+__device__ inline void tma_prefetch(const CUtensorMap& map, int4 at) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
                : "memory");
 }
 

@@ -132,7 +132,8 @@ __device__ void wgmma_wait() {
 // The instruction names each of the accumulator's registers, so its operand lists are spelt out,
 // each N on the last.
 // clang-format off
-#define NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_24 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11"
+#define NAMES_32 NAMES_24 ",%12,%13,%14,%15"
 #define NAMES_64 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_80 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
 #define NAMES_96 NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
@@ -152,7 +153,8 @@ __device__ void wgmma_wait() {
 #define NAMES_256 NAMES_232 ",%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define FOUR(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
 #define EIGHT(i) FOUR(i), FOUR((i) + 4)
-#define VALUES_32 EIGHT(0), EIGHT(8)
+#define VALUES_24 EIGHT(0), FOUR(8)
+#define VALUES_32 VALUES_24, FOUR(12)
 #define VALUES_64 VALUES_32, EIGHT(16), EIGHT(24)
 #define VALUES_80 VALUES_64, EIGHT(32)
 #define VALUES_96 VALUES_80, EIGHT(40)
@@ -182,6 +184,7 @@ __device__ void wgmma_wait() {
     if constexpr (sizeof(T) == 1) WGMMA(n, "k32.f32.e4m3.e4m3", operands, flag, "", "l"(a), "l"(b)); \
     else WGMMA(n, "k16.f32.bf16.bf16", operands, flag, ", 0, 0", "l"(a), "l"(b));                  \
   }
+DEFINE_WGMMA(24, "%12,%13", "%14")
 DEFINE_WGMMA(64, "%32,%33", "%34")
 DEFINE_WGMMA(80, "%40,%41", "%42")
 DEFINE_WGMMA(96, "%48,%49", "%50")
