@@ -156,10 +156,7 @@ class PersistentBlock {
     release_queries();
   }
 
-  __device__ void release_queries() const {
-    ptx::fence_proxy_async(ptx::space_shared);
-    shared_.q.empty[0].arrive_as_warp();
-  }
+  __device__ void release_queries() const { release_after_reading(shared_.q.empty[0]); }
 
   /// With a warp's own MMAs, since `wgmma` would need the whole group to agree.
   __device__ static void find_scores_again(Accumulator<kKeys>& scores,

@@ -140,9 +140,7 @@ class Mainloop {
   /// A persistent kernel's epilogue may use this, until it calls `release_last_stage`.
   __device__ XTile last_x_tile() const { return x_tile(previous_); }
   __device__ void release_last_stage() const {
-    if (!has_more_tokens()) return;
-    ptx::fence_proxy_async(ptx::space_shared);
-    barriers.pipeline.empty[previous_].arrive_as_warp();
+    if (has_more_tokens()) release_after_reading(barriers.pipeline.empty[previous_]);
   }
 
   __device__ void prefetch_maps(const Maps& maps) const {
@@ -211,7 +209,7 @@ class Mainloop {
 #pragma unroll 1
     for (int step = 0; step < steps; ++step, state_.advance(p.stages)) {
       read(x_tile(wait_for_stage()));
-      if (is_refilled_after(step)) barriers.pipeline.empty[state_.stage].arrive_as_warp();
+      if (is_refilled_after(step)) release_after_reading(barriers.pipeline.empty[state_.stage]);
     }
   }
 

@@ -10,7 +10,6 @@
 // Barriers: those of `Shared`, and named barrier 1 for attention. Among blocks, an op begins when
 //           the `Counter` of the one before is full, so all blocks must run at once.
 
-#include "backends/cuda/sm90/generation/token_producer.cuh"
 #include "backends/cuda/sm90/generation/token_roles.cuh"
 #include "backends/cuda/sm90/ptx/launch.cuh"
 
@@ -49,7 +48,7 @@ __global__ void __launch_bounds__(kThreads, 1) layers_of_token(GRID_CONSTANT Pro
     } else if (warp == kEpilogueWarp) {
       roles.finish_tiles();
     } else if (is_elected_in(kEpilogueWarp + 1)) {
-      Producer(p, shared).run();
+      roles.produce();
       pdl_trigger();
     }
   }

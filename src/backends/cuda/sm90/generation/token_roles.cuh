@@ -1,6 +1,6 @@
 #pragma once
 
-// What the warps that compute do in the kernel of token_layers.cu.
+// What each warp does in the kernel of token_layers.cu.
 
 #include "backends/cuda/sm90/generation/token_problem.cuh"
 #include "backends/gpu/merge_parts.cuh"
@@ -28,6 +28,41 @@ class Roles {
         shared_(shared),
         memory_(tile_memory()),
         scratch_(*shared_pointer<Scratch>(weights(p.stages).address)) {}
+
+  __device__ void produce() const {
+    // More would keep DRAM no busier, and would delay what the blocks pass to each other.
+    constexpr int kInFlight = 3;
+    int in_flight = 0;
+    PipelineState landed;
+    PipelineState state;
+#pragma unroll 1
+    for (int linear = 0; linear < p_.linears(); ++linear) {
+      const Shape shape = p_.shape_of(linear);
+      if (linear + 1 < p_.linears()) prefetch_map(p_.weights[linear + 1]);
+      if (block() >= shape.blocks) continue;
+#pragma unroll 1
+      for (int tile = block(); tile < shape.tiles; tile += shape.blocks) {
+#pragma unroll 1
+        for (int step = 0; step < shape.steps; ++step, state.advance(p_.stages)) {
+          shared_.stages.empty[state.stage].wait(state.parity ^ 1);  // true on the first lap
+          if (in_flight < kInFlight) {
+            ++in_flight;
+          } else {
+            shared_.stages.full[landed.stage].wait(landed.parity);
+            landed.advance(p_.stages);
+          }
+          Barrier& full = shared_.stages.full[state.stage];
+          full.arrive_and_expect(kStageBytes);
+#pragma unroll
+          for (int half = 0; half < 2; ++half) {
+            tma_load(weights(state.stage)[half], p_.weights[linear], full,
+                     int4{0, tile * kTilePairs + half * shape.pairs, step * kGemvWarps, 0},
+                     CachePolicy::evict_first);
+          }
+        }
+      }
+    }
+  }
 
   template <bool kWidens>
   __device__ void consume(int warp) const {

@@ -158,9 +158,6 @@ class Barrier {
         : "memory");
   }
 
-  /// It does not wait.
-  __device__ bool has_ended(int parity) { return ptx::mbarrier_test_wait_parity(&state_, parity); }
-
   /// For a phase that has ended, so it returns at once. The assembler moves a `wgmma` wait up past
   /// any arithmetic, but not past this branch.
   __device__ void separate(int parity) { wait(parity); }

@@ -152,12 +152,6 @@ __device__ inline void tma_prefetch(const CUtensorMap& map, int2 at) {
                : "memory");
 }
 
-__device__ inline void tma_prefetch(const CUtensorMap& map, int4 at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
-               "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
-               : "memory");
-}
-
 __device__ inline void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
