@@ -159,13 +159,13 @@ models:
       - {benchmark: pi0.infer, metric: rate, expected: 91.7, source: measured-h200, where: *pi0_3_200_50}
       - {benchmark: pi0.infer, metric: rate, expected: 173.6, source: measured-h200, where: *pi0_1_0_10}
       - {benchmark: train.llama, metric: throughput, expected: 57230, source: measured-h200, where: *llama_1b}
-      - {benchmark: train.llama, metric: throughput, expected: 36648, source: measured-h200, where: *llama_bf16}
-      - {benchmark: train.llama, metric: throughput, expected: 47054, source: measured-h200, where: *llama_fp8}
-      - {benchmark: train.llama, metric: throughput, expected: 15863, source: measured-h200,
+      - {benchmark: train.llama, metric: throughput, expected: 37884, source: measured-h200, where: *llama_bf16}
+      - {benchmark: train.llama, metric: throughput, expected: 48445, source: measured-h200, where: *llama_fp8}
+      - {benchmark: train.llama, metric: throughput, expected: 16972, source: measured-h200,
          where: {model: 8b, layers: 32, sequence: 8192, batch: 2, dtype: fp8, state: bf16,
                  scaling: current, quantise: blocks, recompute: [auto, none], accumulate: 1, ranks: 1}}
-      - {benchmark: train.decoder, metric: throughput, expected: 57.5, source: measured-h200, where: *decoder}
-      - {benchmark: train.pi0, metric: throughput, expected: 42.8, source: measured-h200, where: *pi0_training}
+      - {benchmark: train.decoder, metric: throughput, expected: 59.2, source: measured-h200, where: *decoder}
+      - {benchmark: train.pi0, metric: throughput, expected: 45.5, source: measured-h200, where: *pi0_training}
       - {benchmark: transfer.duplex, metric: bandwidth, limit: 26, source: half-upload,
          where: *both_ways, at_least: *beyond_cache}
       - {benchmark: transfer.peer, metric: bandwidth, limit: 335, source: azure-h200,

@@ -19,13 +19,13 @@ def figure(printed, name):
 @pytest.mark.parametrize(
     ("line", "card", "recompute", "measured"),
     [
-        (LLAMA_8B, "H200", "none", 15863),
+        (LLAMA_8B, "H200", "none", 16972),
         (LLAMA_8B + " recompute=full", "h100-80gb", "full", 12812),
-        ("train.llama --set model=8b layers=8", "h200", "none", 36648),
-        ("train.llama --set model=8b layers=8 dtype=fp8", "H200", "none", 47054),
+        ("train.llama --set model=8b layers=8", "h200", "none", 37884),
+        ("train.llama --set model=8b layers=8 dtype=fp8", "H200", "none", 48445),
         ("train.llama --set model=1b", "H200", "none", 57230),
-        ("train.decoder", "H200", "none", 57.5),
-        ("train.pi0 --set state=bf16", "H200", "none", 42.8),
+        ("train.decoder", "H200", "none", 59.2),
+        ("train.pi0 --set state=bf16", "H200", "none", 45.5),
     ],
 )
 def test_a_prediction_is_near_what_was_measured(tool, line, card, recompute, measured):
