@@ -57,6 +57,7 @@ class Sitting:
 
     def pi0(self) -> None:
         self.run("pi0")
+        self.run("pi0-sweep")
 
     def llm(self) -> None:
         self.run("llm")

@@ -1,5 +1,6 @@
 """The speed targets, and the tables that hold a folder of measurements against them."""
 
+import itertools
 import json
 import pathlib
 import re
@@ -11,7 +12,7 @@ from typing import Any
 
 Record = dict[str, Any]
 Row = list[str]
-TEXT_COLUMNS = {"Case", "Card", "Against"}
+TEXT_COLUMNS = {"Case", "Card", "Against", "Values", "Steps, %"}
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,14 @@ PI0_TIMES = {
     ("3/48/50, bf16, batch 8", "H200"): (57.0,),
     ("3/48/50, bf16, portable", "H200"): (18.0,),
 }
+PI0_DEFAULT = {"variant": "pi0", "dtype": "bf16", "rest": 0}
+PI0_DEFAULT |= {"cameras": 3, "prompt": 48, "horizon": 50, "batch": 1}
+# Each line of the sweep: its name, the parameter that grows, and any other that is not the default.
+PI0_SWEEPS: list[tuple[str, str, Record]] = [
+    *((axis, axis, {}) for axis in ("cameras", "prompt", "horizon", "batch")),
+    ("horizon, batch 2", "horizon", {"batch": 2}),
+]
+LARGEST_STEP = 0.05
 # In bf16, by batch: the least share of the measured bandwidth.
 DECODE_SHARES = {1: 0.92, 64: 0.88}
 
@@ -275,6 +284,29 @@ class Measurements:
                     verdict(pi0_goals(case, record, times)),
                 ]
 
+    def sweep_rows(self) -> Iterator[Row]:
+        if not (sweep := self.records("pi0-sweep")):
+            return
+        for case, axis, others in PI0_SWEEPS:
+            fixed = {name: it for name, it in (PI0_DEFAULT | others).items() if name != axis}
+            seconds_per_flop = {
+                record["params"][axis]: value(record) / record["work"]["flops"]
+                for record in sweep
+                if all(record["params"].get(name, 0) == it for name, it in fixed.items())
+            }
+            sizes = sorted(seconds_per_flop)
+            steps = {
+                f"{low} to {high}": seconds_per_flop[high] / seconds_per_flop[low] - 1
+                for low, high in itertools.pairwise(sizes)
+            }
+            yield [
+                case,
+                card_of(sweep[0]),
+                ", ".join(map(str, sizes)),
+                ", ".join(f"{step * 100:+.1f}" for step in steps.values()),
+                verdict({pair: step <= LARGEST_STEP for pair, step in steps.items()}),
+            ]
+
     def llm_rows(self) -> Iterator[Row]:
         records = self.records("llm")
         limits = {record["benchmark"]: record for record in records}
@@ -423,6 +455,7 @@ def tables_of(folder: pathlib.Path) -> list[Table]:
         ],
         "quick": ["Time, s", "Host memory, GiB"],
         "pi0": ["Time, ms", "Vision", "Prefix", "Expert", "p99", "Golden-output error"],
+        "sweep": ["Values", "Steps, %"],
         "llm": ["First token", "Each further token", "Share of the limit", "Peer", "Speed-up"],
         "moe": ["Layer", "Router", "Gate and up", "Down", "Dispatch and combine"],
         "ep": ["Dispatch, µs", "Combine, µs", "Round trip, µs", "A rank's buffers, MB"],
@@ -433,6 +466,7 @@ def tables_of(folder: pathlib.Path) -> list[Table]:
         "throughput": measured.throughput_rows(),
         "quick": measured.quick_rows(),
         "pi0": measured.pi0_rows(),
+        "sweep": measured.sweep_rows(),
         "llm": measured.llm_rows(),
         "moe": measured.moe_rows(),
         "ep": measured.ep_rows(),

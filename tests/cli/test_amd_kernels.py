@@ -15,6 +15,7 @@ if not LLVM.exists():
     LLVM = ROOT / "build/rocm/llvm/bin"
 ARCHITECTURES = ["gfx942", "gfx950"]
 LDS_BYTES = {"gfx942": 64 * 1024, "gfx950": 160 * 1024}
+WIDE_BLOCK = "SummingBlock<128, true>"
 WHOLE_SUITE = "ACCELBENCH_WHOLE_SUITE" in os.environ
 # Enough to run every kernel, once the emulator has few compute units.
 QUICK_TESTS = """
@@ -115,7 +116,10 @@ def test_every_kernel_runs_and_conforms_with_64_lanes(architecture, tmp_path):
 
     kernels = built_kernels(architecture, tmp_path)
     launches = launches_in(log, plugin)
-    never_ran = sorted(kernels.keys() - {name for name, *_ in launches})
+    ran = {name for name, *_ in launches}
+    # Both architectures have every kernel, and only gfx950 has the LDS for this one.
+    too_large = {name for name in kernels if architecture == "gfx942" and WIDE_BLOCK in name}
+    never_ran = sorted(kernels.keys() - ran - too_large)
     assert not never_ran, "\n".join(["No test has run these kernels:", *never_ran])
     for name, threads, lds_bytes in launches:
         facts = kernels[name]

@@ -7,7 +7,8 @@ benchmarks:
   - {name: pi0.infer, params: {cameras: 2, calls: 200}}
   - {name: pi0.infer, params: {prompt: 20, horizon: 10, calls: 200}}
   - {name: pi0.infer, params: {prompt: [129, 200], calls: 200}}
-  - {name: pi0.infer, params: {horizon: [64, 65, 128], calls: 200}}
-  - {name: pi0.infer, params: {batch: [2, 8], calls: 30}}
+  - {name: pi0.infer, params: {horizon: 64, calls: 200}}
+  - {name: pi0.infer, params: {batch: 2, calls: 100}}
+  - {name: pi0.infer, params: {batch: 8, calls: 30}}
   - {name: pi0.infer, params: {cameras: 1, prompt: 0, horizon: 10, calls: 200}}
   - {name: pi0.infer, params: {variant: pi05, calls: 200}}

@@ -134,7 +134,7 @@ class CudaDevice final : public gpu::GpuDevice, graph::Compiler {
         kernels.insert(kernels.begin(), std::move(cudnn));
     }
     if (!has_own && gpu::has_flash_attention(op)) {
-      gpu::add_portable_variants(kernels, op, card_.multiprocessors, portable());
+      gpu::add_portable_variants(kernels, op, card_, portable());
     } else if (kernels.empty() || gpu::has_flash_attention(op)) {
       kernels.push_back(portable()(op));
     }
@@ -149,7 +149,7 @@ class CudaDevice final : public gpu::GpuDevice, graph::Compiler {
     if (auto cudnn = optional_cudnn(op, provider, workspace)) kernels.push_back(std::move(cudnn));
     if (family_ != nullptr && provider != ops::Provider::plain)
       std::ranges::move(family_->backward_for(op, card_, workspace), std::back_inserter(kernels));
-    if (kernels.empty()) gpu::add_portable_variants(kernels, op, card_.multiprocessors, portable());
+    if (kernels.empty()) gpu::add_portable_variants(kernels, op, card_, portable());
     return std::make_unique<KernelChoice>(*this, std::move(kernels));
   }
 
@@ -250,10 +250,12 @@ class CudaBackend final : public gpu::GpuBackend {
     }
     for (int index = 0; index < std::ssize(all); ++index) {
       const cudaDeviceProp& properties = all[index];
-      const gpu::Card card{.index = index,
-                           .multiprocessors = properties.multiProcessorCount,
-                           .capability = properties.major * 10 + properties.minor,
-                           .portable_only = portable_only};
+      const gpu::Card card{
+          .index = index,
+          .multiprocessors = properties.multiProcessorCount,
+          .capability = properties.major * 10 + properties.minor,
+          .block_shared_bytes = static_cast<int64_t>(properties.sharedMemPerBlockOptin),
+          .portable_only = portable_only};
       add_card(card, describe(index, properties), /*has_peers=*/addresses.size() > 1);
     }
   }

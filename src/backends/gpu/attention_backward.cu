@@ -12,8 +12,9 @@ namespace {
 constexpr int kBackwardWarps = 4;
 /// Above this, registers cannot hold a step's `d_q` beside `d_k` and `d_v`.
 constexpr int kWidestByAtomics = 128;
-/// Registers and shared memory allow about so many on a multiprocessor.
+/// Registers and shared memory allow about so many on a multiprocessor, or one wide block.
 constexpr int kBackwardBlocksAtOnce = 2;
+using WideBlock = SummingBlock<kWidestByAtomics, true>;
 
 /// A warp for each query and head. It also clears so many packets of the sums.
 __global__ void gather_stats(BackwardProblem p, int64_t sum_packets) {
@@ -49,10 +50,10 @@ __global__ void __launch_bounds__(B::kThreads) flash_attention_backward(Backward
 }
 
 /// A warp for each row of tiles.
-template <int kHeadSize>
+template <typename B>
 __global__ void round_query_sums(BackwardProblem p) {
   pdl_wait_and_trigger();
-  using Sums = QuerySums<kHeadSize>;
+  using Sums = typename B::Sums;
   const int64_t index = global_thread() / kWarpSize;
   if (index >= Sums::tile_rows(p.op)) return;
   TileAccumulator d_q[Sums::kColumnTiles];
@@ -67,10 +68,9 @@ __global__ void round_query_sums(BackwardProblem p) {
 #pragma unroll
   for (int row = 0; row < kLaneRows; ++row) {
     if (first + tile_row(row) >= p.op.queries) continue;
-    HeadRows<kHeadSize>::store(
-        p.at.as<Bf16>(ops::AttentionBackward::kDQ) +
-            p.op.query_offset(step / Sums::steps(p.op), first + tile_row(row), head),
-        d_q, row, p.scale, p.head_size());
+    B::Rows::store(p.at.as<Bf16>(ops::AttentionBackward::kDQ) +
+                       p.op.query_offset(step / Sums::steps(p.op), first + tile_row(row), head),
+                   d_q, row, p.scale, p.head_size());
   }
 }
 
@@ -97,16 +97,19 @@ void launch_backward_blocks(const Queue& queue, const BackwardProblem& problem) 
                      B::kSharedBytes, problem);
 }
 
+template <int kHeadSize, bool kWide>
+void launch_gradients(std::type_identity<SummingBlock<kHeadSize, kWide>> /*block*/,
+                      const Queue& queue, const BackwardProblem& problem) {
+  using B = SummingBlock<kHeadSize, kWide>;
+  launch_backward_blocks<B>(queue, problem);
+  launch(queue, round_query_sums<B>,
+         ceil_div<int64_t>(B::Sums::tile_rows(problem.op), kBackwardWarps),
+         kBackwardWarps * kWarpSize, problem);
+}
+
 template <int kHeadSize>
-void launch_gradients(const Queue& queue, const BackwardProblem& problem, bool by_atomics) {
-  if constexpr (kHeadSize <= kWidestByAtomics) {
-    if (by_atomics) {
-      launch_backward_blocks<SummingBlock<kHeadSize>>(queue, problem);
-      return launch(queue, round_query_sums<kHeadSize>,
-                    ceil_div<int64_t>(QuerySums<kHeadSize>::tile_rows(problem.op), kBackwardWarps),
-                    kBackwardWarps * kWarpSize, problem);
-    }
-  }
+void launch_gradients(std::type_identity<QueryBlock<kHeadSize>> /*block*/, const Queue& queue,
+                      const BackwardProblem& problem) {
   launch_backward_blocks<QueryBlock<kHeadSize>>(queue, problem);
   constexpr int kAccumulatorRegisters = 128;
   if constexpr (2 * HeadRows<kHeadSize>::kTiles * kTileValues <= kAccumulatorRegisters) {
@@ -115,6 +118,18 @@ void launch_gradients(const Queue& queue, const BackwardProblem& problem, bool b
     launch_backward_blocks<KeyBlock<kHeadSize, true, false>>(queue, problem);
     launch_backward_blocks<KeyBlock<kHeadSize, false, true>>(queue, problem);
   }
+}
+
+/// Calls `use` with the `std::type_identity` of the block that finds `d_q`.
+template <typename Use>
+void with_block(const DividedBackward& divided, Use use) {
+  if (divided.is_wide) return use(std::type_identity<WideBlock>{});
+  with_padded_head(divided.op.forward.head_size, [&](auto size) {
+    if constexpr (size() <= kWidestByAtomics) {
+      if (divided.by_atomics) return use(std::type_identity<SummingBlock<size(), false>>{});
+    }
+    use(std::type_identity<QueryBlock<size()>>{});
+  });
 }
 
 /// The bytes of each part of the workspace, in order.
@@ -130,9 +145,9 @@ struct BackwardBytes {
     splits = divided.splits == 1
                  ? 0
                  : 2 * op.key_offset(op.batch, 0, 0) * divided.splits * size_of(op.dtype);
-    if (!divided.by_atomics) return;
-    with_padded_head(op.head_size, [&](auto size) {
-      sums = QuerySums<size()>::tile_rows(op) * kTileSide * size() * size_of(DType::fp32);
+    with_block(divided, [&]<typename B>(std::type_identity<B>) {
+      if constexpr (requires { typename B::Sums; })
+        sums = B::Sums::offset_of(B::Sums::tile_rows(op), 0) * size_of(DType::fp32);
     });
   }
 };
@@ -140,19 +155,28 @@ struct BackwardBytes {
 }  // namespace
 
 std::vector<DividedBackward> divisions_of(const ops::AttentionBackward& backward,
-                                          int multiprocessors) {
+                                          const Card& card) {
   const ops::Attention& op = backward.forward;
   if (!has_flash_attention(op)) return {{backward}};
   std::vector<DividedBackward> all;
   with_padded_head(op.head_size, [&](auto size) {
     using B = BackwardBlock<size()>;
     // The splits are added up whole, so they cannot have a KV cache's gaps.
-    const int room = op.kv_rows() == op.keys ? multiprocessors : 0;
+    const int room = op.kv_rows() == op.keys ? card.multiprocessors : 0;
     for (int each = kBackwardBlocksAtOnce; each >= 0; --each) {
       const int splits = KeySchedule::most_splits(op, B::kOwn, B::kStep, each * room);
       if (all.empty() || splits < all.back().splits) all.push_back({backward, splits});
     }
-    if (size() <= kWidestByAtomics) all.push_back({backward, all.front().splits, true});
+    const bool has_wide =
+        size() == kWidestByAtomics && WideBlock::kSharedBytes <= card.block_shared_bytes;
+    const int wide_splits = KeySchedule::most_splits(op, WideBlock::kOwn, WideBlock::kStep, room);
+    // Each has sums of its own, so there is only one once they are large.
+    const bool is_large =
+        op.batch * op.kv_heads * op.keys >= int64_t{card.multiprocessors} * WideBlock::kOwn;
+    if (size() <= kWidestByAtomics && !(has_wide && is_large))
+      all.push_back({.op = backward, .splits = all.front().splits, .by_atomics = true});
+    if (has_wide)
+      all.push_back({.op = backward, .splits = wide_splits, .by_atomics = true, .is_wide = true});
   });
   return all;
 }
@@ -176,13 +200,13 @@ void enqueue(const DividedBackward& divided, const Call& call) {
     at.operands[Backward::kDV] = parts + of_keys * size_of(op.dtype);
   }
   constexpr int kThreads = kBackwardWarps * kWarpSize;
-  with_padded_head(op.head_size, [&](auto size) {
-    using B = BackwardBlock<size()>;
+  const int blocks_at_once = divided.is_wide ? 1 : kBackwardBlocksAtOnce;
+  with_block(divided, [&]<typename B>(std::type_identity<B> block) {
     // The sums stay in the cache only if few heads run at once. Otherwise all do, longest first.
     const KeySchedule schedule(op, {.block_keys = B::kOwn,
                                     .step_queries = B::kStep,
                                     .splits = divided.splits,
-                                    .wave = kBackwardBlocksAtOnce * call.queue.multiprocessors,
+                                    .wave = blocks_at_once * call.queue.multiprocessors,
                                     .waves_at_once = divided.by_atomics ? 4 : INT32_MAX});
     const BackwardProblem problem{op,
                                   at,
@@ -194,7 +218,7 @@ void enqueue(const DividedBackward& divided, const Call& call) {
     launch(call.queue, gather_stats,
            ceil_div<int64_t>(op.batch * op.queries * op.heads, kBackwardWarps), kThreads, problem,
            bytes.sums / int64_t{sizeof(Packet<float>)});
-    launch_gradients<size()>(call.queue, problem, divided.by_atomics);
+    launch_gradients(block, call.queue, problem);
   });
   if (divided.splits == 1) return;
   launch(call.queue, add_key_splits, ceil_div<int64_t>(2 * of_keys / Pack::kSize, kThreads),

@@ -4,8 +4,9 @@
 // over the keys. Those of key_blocks.cuh own some keys, and pass over the queries.
 //
 // Warps:    one for each 16 rows that the block owns, all alike.
-// Tiles:    32 or 64 own rows, and 16 to 64 passing rows a step.
+// Tiles:    32 or 64 own rows, or 128 in a wide block, and 16 to 64 passing rows a step.
 // Shared:   [own | own partner | passing | passing partner | the passing queries' statistics].
+//           A wide block has two stages of `passing`.
 // Barriers: `finish_copies` after each of a step's two loads.
 
 #include <numbers>
@@ -61,21 +62,23 @@ struct Visible {
 
 /// A block's shared memory. The scores come from `own` and `passing`, which are queries and keys
 /// in one order or the other, and the probabilities' gradient from their partners, `d_o` and `v`.
-template <int kHeadSize>
+template <int kHeadSize, bool kWide = false>
 class BackwardBlock {
  public:
   using Rows = HeadRows<kHeadSize>;
 
  private:
+  static constexpr int kStages = kWide ? 2 : 1;
   static constexpr int bytes_for(int own, int step) {
-    return 2 * (own + step) * Rows::kRowBytes + step * static_cast<int>(sizeof(QueryStats));
+    return (2 * own + (kStages + 1) * step) * Rows::kRowBytes +
+           step * static_cast<int>(sizeof(QueryStats));
   }
   static constexpr bool fits(int own, int step) {
-    return bytes_for(own, step) <= kBlockSharedBytes;
+    return kWide || bytes_for(own, step) <= kBlockSharedBytes;
   }
 
  public:
-  static constexpr int kOwn = fits(64, 16) ? 64 : 32;
+  static constexpr int kOwn = kWide ? 128 : fits(64, 16) ? 64 : 32;
   static constexpr int kStep = kHeadSize <= 128 && fits(kOwn, 64) ? 64 : fits(kOwn, 32) ? 32 : 16;
   static constexpr int kThreads = kOwn / kTileSide * kWarpSize;
   static constexpr int kSharedBytes = bytes_for(kOwn, kStep);
@@ -85,8 +88,10 @@ class BackwardBlock {
 
   __device__ static Bf16* own() { return reinterpret_cast<Bf16*>(dynamic_shared_memory()); }
   __device__ static Bf16* own_partner() { return own() + kOwn * Rows::kStride; }
-  __device__ static Bf16* passing() { return own_partner() + kOwn * Rows::kStride; }
-  __device__ static Bf16* passing_partner() { return passing() + kStep * Rows::kStride; }
+  __device__ static Bf16* passing(int stage = 0) {
+    return own_partner() + (kOwn + stage * kStep) * Rows::kStride;
+  }
+  __device__ static Bf16* passing_partner() { return passing(kStages); }
   __device__ static QueryStats* passing_stats() {
     return reinterpret_cast<QueryStats*>(passing_partner() + kStep * Rows::kStride);
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/gpu/runtime/api.hpp"
+#include "backends/gpu/runtime/card.hpp"
 #include "ops/op.hpp"
 
 /// Kernels that every GPU vendor's compiler builds.
@@ -88,16 +89,17 @@ struct DividedBackward {
   int splits = 1;
   /// The keys' blocks add to `d_q` too, which saves two GEMMs of seven.
   bool by_atomics = false;
+  /// They do so with 128 keys each.
+  bool is_wide = false;
 
   std::string describe() const {
     return "queries in " + std::to_string(splits) + " parts" +
-           (by_atomics ? ", d_q by atomics" : "");
+           (by_atomics ? ", d_q by atomics" : "") + (is_wide ? ", wide blocks" : "");
   }
   bool is_reproducible() const { return !by_atomics; }
 };
 /// Those worth timing, the likeliest first and any `by_atomics` last.
-std::vector<DividedBackward> divisions_of(const ops::AttentionBackward& backward,
-                                          int multiprocessors);
+std::vector<DividedBackward> divisions_of(const ops::AttentionBackward& backward, const Card& card);
 void enqueue(const DividedBackward& divided, const Call& call);
 int64_t workspace_bytes(const DividedBackward& divided, int multiprocessors);
 

@@ -11,9 +11,9 @@ namespace accelbench::gpu {
 
 /// The fp32 sums of `d_q` lie as accumulators hold them, so that a warp adds to one run of memory:
 /// [sample][step of queries][head][tile's row][tile's column][as `add_atomically` has them].
-template <int kHeadSize>
+template <int kHeadSize, bool kWide>
 struct QuerySums {
-  static constexpr int kStep = BackwardBlock<kHeadSize>::kStep;
+  static constexpr int kStep = BackwardBlock<kHeadSize, kWide>::kStep;
   static constexpr int kRowTiles = kStep / kTileSide;
   static constexpr int kColumnTiles = HeadRows<kHeadSize>::kTiles;
 
@@ -24,7 +24,7 @@ struct QuerySums {
   ACCELBENCH_SHARED static int steps(const ops::Attention& op) {
     return (static_cast<int>(op.queries) + kStep - 1) / kStep;
   }
-  __device__ static int64_t offset_of(int64_t tile_row, int column_tile) {
+  ACCELBENCH_SHARED static int64_t offset_of(int64_t tile_row, int column_tile) {
     return (tile_row * kColumnTiles + column_tile) * kTileSide * kTileSide;
   }
 };
@@ -32,7 +32,9 @@ struct QuerySums {
 /// A warp's rectangle of a GEMM's result, which is so many tiles down and across.
 template <int kAllRows, int kAllColumns, int kWarps, bool kSquare>
 struct WarpTiles {
-  static constexpr int kWarpsAcross = kSquare && kAllColumns % 2 == 0 ? 2 : 1;
+  /// Eight warps need four across to have two rows of tiles each in `d_q`.
+  static constexpr int kMostAcross = kWarps == 8 && kAllRows < kWarps ? 4 : 2;
+  static constexpr int kWarpsAcross = kSquare && kAllColumns % 2 == 0 ? kMostAcross : 1;
   static constexpr int kRows = kAllRows * kWarpsAcross / kWarps;
   static constexpr int kColumns = kAllColumns / kWarpsAcross;
   static_assert(kRows > 0);
@@ -76,9 +78,9 @@ struct WarpTiles {
 };
 
 /// What the blocks that own some keys of one head share. They sum over the heads of its group.
-template <int kHeadSize, bool kSquare>
-class KeyOwner : public BackwardBlock<kHeadSize> {
-  using W = BackwardBlock<kHeadSize>;
+template <int kHeadSize, bool kSquare, bool kWide = false>
+class KeyOwner : public BackwardBlock<kHeadSize, kWide> {
+  using W = BackwardBlock<kHeadSize, kWide>;
 
  public:
   static int64_t count(const BackwardProblem& p) { return p.schedule.blocks(); }
@@ -117,9 +119,8 @@ class KeyOwner : public BackwardBlock<kHeadSize> {
     return dots;
   }
 
-  /// Returns the probabilities, and turns their `gradient` into that of the scores.
-  __device__ ScorePart differentiate(Step step, ScorePart& gradient) const {
-    ScorePart weights = dots_of(W::own(), W::passing());
+  /// Turns the scores into probabilities, and the `gradient` of those into that of the scores.
+  __device__ void differentiate(Step step, ScorePart& weights, ScorePart& gradient) const {
     // A lane's neighbouring columns share a load.
     const auto* pairs =
         reinterpret_cast<const Packet<float>*>(W::passing_stats() + ScorePart::first_column());
@@ -131,7 +132,6 @@ class KeyOwner : public BackwardBlock<kHeadSize> {
                   d_score = score * (d_score - (is_second ? pair[3] : pair[1]));
                 });
     mask(step.tile * W::kStep, weights, gradient);
-    return weights;
   }
 
   __device__ void store(int slot, const GradientPart& gradient, float factor) const {
@@ -195,7 +195,8 @@ class KeyBlock : public KeyOwner<kHeadSize, false> {
       if constexpr (kForKeys) d_scores = W::dots_of(W::own_partner(), W::passing_partner());
       W::keep(stats);
       finish_copies();
-      const auto weights = W::differentiate(step, d_scores);
+      auto weights = W::dots_of(W::own(), W::passing());
+      W::differentiate(step, weights, d_scores);
       if constexpr (kForValues) W::Rows::mma_ab(d_v.tiles, weights.tiles, W::passing_partner());
       __syncthreads();
       step = W::p_.schedule.after(step, W::work_);
@@ -207,10 +208,12 @@ class KeyBlock : public KeyOwner<kHeadSize, false> {
   }
 };
 
-/// `d_k` and `d_v`, and its keys' terms of `d_q`, which it adds atomically.
-template <int kHeadSize>
-class SummingBlock : public KeyOwner<kHeadSize, true> {
-  using W = KeyOwner<kHeadSize, true>;
+/// `d_k` and `d_v`, and its keys' terms of `d_q`, which it adds atomically. A wide block halves
+/// those additions and the queries' loads. It has a multiprocessor to itself, so no other block
+/// hides its loads, and it starts them earlier.
+template <int kHeadSize, bool kWide>
+class SummingBlock : public KeyOwner<kHeadSize, true, kWide> {
+  using W = KeyOwner<kHeadSize, true, kWide>;
   using Backward = ops::AttentionBackward;
   using Step = KeySchedule::Step;
   /// The probabilities and the scores' gradient have a row for each key.
@@ -218,7 +221,8 @@ class SummingBlock : public KeyOwner<kHeadSize, true> {
 
  public:
   static constexpr int kSharedBytes = W::kSharedBytes + 2 * W::kOwn * HeadRows<W::kStep>::kRowBytes;
-  static_assert(kSharedBytes <= kBlockSharedBytes);
+  static_assert(kWide || kSharedBytes <= kBlockSharedBytes);
+  using Sums = QuerySums<kHeadSize, kWide>;
 
   using W::W;
 
@@ -229,22 +233,34 @@ class SummingBlock : public KeyOwner<kHeadSize, true> {
     if (W::work_.steps > 0) {
       W::copy_own(W::own(), Backward::kK);
       W::copy_own(W::own_partner(), Backward::kV);
-      copy_queries_of(step);
+      W::copy_step(W::passing_partner(), Backward::kDO, step);
+      W::copy_step(W::passing(), Backward::kQ, step);
       W::keep(W::stats_of(step));
     }
+    int stage = 0;
     for (int left = W::work_.steps; left > 0; --left) {
       finish_copies();
+      auto weights = W::dots_of(W::own(), W::passing(stage));
       auto d_scores = W::dots_of(W::own_partner(), W::passing_partner());
-      share(W::differentiate(step, d_scores), shared_weights());
+      W::differentiate(step, weights, d_scores);
+      share(weights, shared_weights());
       share(d_scores, shared_d_scores());
       __syncthreads();
       const Step next = W::p_.schedule.after(step, W::work_);
       const QueryStats stats = left > 1 ? W::stats_of(next) : QueryStats{};
+      if (kWide && left > 1) W::copy_step(W::passing(stage ^ 1), Backward::kQ, next);
       add_over_queries(d_v, shared_weights(), W::passing_partner());
-      add_over_queries(d_k, shared_d_scores(), W::passing());
+      if constexpr (!kWide) add_over_queries(d_k, shared_d_scores(), W::passing());
       W::keep(stats);
       __syncthreads();
-      if (left > 1) copy_queries_of(next);
+      if (left > 1) {
+        W::copy_step(W::passing_partner(), Backward::kDO, next);
+        if constexpr (!kWide) W::copy_step(W::passing(), Backward::kQ, next);
+      }
+      if constexpr (kWide) {
+        add_over_queries(d_k, shared_d_scores(), W::passing(stage));
+        stage ^= 1;
+      }
       add_to_d_q(step);
       step = next;
     }
@@ -257,11 +273,6 @@ class SummingBlock : public KeyOwner<kHeadSize, true> {
     return reinterpret_cast<Bf16*>(W::passing_stats() + W::kStep);
   }
   __device__ static Bf16* shared_d_scores() { return shared_weights() + W::kOwn * kStride; }
-
-  __device__ void copy_queries_of(Step step) const {
-    W::copy_step(W::passing_partner(), Backward::kDO, step);
-    W::copy_step(W::passing(), Backward::kQ, step);
-  }
 
   __device__ static void share(const typename W::ScorePart& part, Bf16* to) {
 #pragma unroll
@@ -277,7 +288,6 @@ class SummingBlock : public KeyOwner<kHeadSize, true> {
   }
 
   __device__ void add_to_d_q(Step step) const {
-    using Sums = QuerySums<kHeadSize>;
     typename W::template Part<W::kStep, kHeadSize> d_q;
     d_q.template add_product<W::kOwn>(
         [](int query, int key) {

@@ -107,18 +107,19 @@ Kernels portable_variants(const ops::GroupedGemm& op, Make make) {
 
 /// Adds them to `kernels`.
 template <typename Make>
-void add_portable_variants(Kernels& kernels, const ops::Attention& op, int multiprocessors,
+void add_portable_variants(Kernels& kernels, const ops::Attention& op, const Card& card,
                            Make make) {
   kernels.push_back(make(op));
-  for (const SplitAttention& each : key_splits(op, multiprocessors)) kernels.push_back(make(each));
+  for (const SplitAttention& each : key_splits(op, card.multiprocessors))
+    kernels.push_back(make(each));
 }
 
 template <typename Make>
-void add_portable_variants(Kernels& kernels, const ops::AttentionBackward& op, int multiprocessors,
+void add_portable_variants(Kernels& kernels, const ops::AttentionBackward& op, const Card& card,
                            Make make) {
   // A vendor's kernel has fp32 sums of `d_q`, and a second copy would take as much memory again.
   const bool has_sums = !kernels.empty();
-  for (const DividedBackward& each : divisions_of(op, multiprocessors)) {
+  for (const DividedBackward& each : divisions_of(op, card)) {
     if (!each.by_atomics || !has_sums) kernels.push_back(make(each));
   }
 }

@@ -81,7 +81,7 @@ class HipDevice final : public gpu::GpuDevice {
     } catch (const Unsupported&) {  // NOLINT(bugprone-empty-catch)
       // Ours runs instead, and the record names it.
     }
-    gpu::add_portable_variants(kernels, op, card_.multiprocessors, portable());
+    gpu::add_portable_variants(kernels, op, card_, portable());
     return std::make_unique<KernelChoice>(*this, std::move(kernels));
   }
 
@@ -194,9 +194,11 @@ class HipBackend final : public gpu::GpuBackend {
     for (int index = 0; index < std::ssize(all); ++index) {
       const hipDeviceProp_t& properties = all[index];
       const std::string architecture = architecture_of(index, properties);
-      const gpu::Card card{.index = index,
-                           .multiprocessors = properties.multiProcessorCount,
-                           .capability = std::stoi(architecture.substr(3))};
+      const gpu::Card card{
+          .index = index,
+          .multiprocessors = properties.multiProcessorCount,
+          .capability = std::stoi(architecture.substr(3)),
+          .block_shared_bytes = static_cast<int64_t>(properties.sharedMemPerBlock)};
       const bool shares_card = devices_at.at(gpu::pci_address_of(properties)) > 1;
       add_card(card, describe(card, properties, shares_card), /*has_peers=*/devices_at.size() > 1);
     }

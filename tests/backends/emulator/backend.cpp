@@ -178,7 +178,9 @@ class EmulatedDevice final : public Device {
   std::unique_ptr<Kernel> plan_attention(const Op& op, ops::Provider provider) {
     if (provider == ops::Provider::vendor) lacks("aiter");
     gpu::Kernels kernels;
-    gpu::add_portable_variants(kernels, op, compute_units(), kEmulate);
+    const gpu::Card card{.multiprocessors = compute_units(),
+                         .block_shared_bytes = architecture().lds_bytes};
+    gpu::add_portable_variants(kernels, op, card, kEmulate);
     return std::make_unique<Untuned>(*this, std::move(kernels));
   }
 

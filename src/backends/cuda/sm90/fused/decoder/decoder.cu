@@ -33,16 +33,20 @@ __device__ Activations* activations_of(const Problem& p, int count) {
 /// looks at the next layer's until every block's `out`, which waits for this, has come.
 template <int kTiles>
 __device__ void blank_activations(const Problem& p, Barriers& barriers) {
-  constexpr int kShare = kTiles * sizeof(Activations) / sizeof(uint4) / kBlocks;
-  static_assert(kTiles * sizeof(Activations) == kBlocks * kShare * sizeof(uint4), "equal shares");
+  constexpr int kSlices = sizeof(Activations) / sizeof(Slice);
   pdl_wait();
   const int first = first_count(p);
   for (int layer = 0; layer < p.layer_count; ++layer) {
     if (layer > 0) barriers.done[kGateUp].wait((layer - 1) % 2);
-    uint4* share =
-        reinterpret_cast<uint4*>(activations_of(p, first + layer + 1)) + Role::block() * kShare;
-    for (int i = lane(); i < kShare; i += kWarpSize)
-      publish_if(true, share[i], {kBlank, kBlank, kBlank, kBlank});
+    auto* slices = reinterpret_cast<Slice*>(activations_of(p, first + layer + 1));
+    for (int slice = Role::block(); slice < kTiles * kSlices; slice += kBlocks) {
+      const int last_used = p.tiles[slice / kSlices].last_slot;
+#pragma unroll
+      for (int i = 0; i < kSlots; i += kWarpSize) {
+        const int slot = i + lane();
+        publish_if(slot <= last_used, slices[slice][slot], {kBlank, kBlank, kBlank, kBlank});
+      }
+    }
     asm volatile("fence.acq_rel.gpu;" ::: "memory");
     barriers.blanked.arrive_as_warp();
   }
@@ -59,7 +63,7 @@ __device__ auto share_of_gemm(Barriers& barriers, int layer, const Input&... inp
   Gemm<kDesign, kMatrix, kRange> gemm;
   if constexpr (kRange == KRange::first_half) Group::announce(Group::kStageBegun);
   if constexpr (kRange == KRange::second_half) Group::await(Group::kStageBegun);
-  barriers.wait_for_loaded<kMatrix, kDesign>(layer);
+  barriers.wait_for_loaded<kMatrix>(layer);
   gemm.compute(input...);
   if constexpr (kRange == KRange::first_half) gemm.add_received(half_result());
   if constexpr (kRange == KRange::second_half) gemm.send(half_result());
@@ -236,7 +240,7 @@ class Stages {
   }
 
   __device__ void attend(const Activations* of_tiles, Tag tag) {
-    barriers_.wait_for_loaded<kValues, kDesign>(layer_);
+    barriers_.wait_for_loaded<kValues>(layer_);
     if (kHasHelper && attention_.has_new_keys()) Group::announce(Group::kStageBegun);
     attention_.run(of_tiles, tag);
   }

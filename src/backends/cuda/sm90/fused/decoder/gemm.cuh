@@ -13,6 +13,31 @@ struct HalfResult {
   uint4 chunks[8][kSlots];
 };
 
+/// Two tiles take the tensor cores one after the other, so that each one's MMAs run while the
+/// other's results travel. Side by side, both would wait for the MMAs of both.
+template <Design kDesign, Matrix kMatrix>
+struct Turn {
+  __device__ static void await(bool wanted = true) {
+    if constexpr (kDesign.tiles > 1) {
+      asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p bar.sync %1, %2;}" ::"r"(
+                       int{wanted && !leads()}),
+                   "n"(Group::kFirstTurn + int{kMatrix}), "n"(2 * kWarpGroupSize)
+                   : "memory");
+    }
+  }
+  __device__ static void pass(bool wanted = true) {
+    if constexpr (kDesign.tiles > 1) {
+      asm volatile("{.reg .pred p; setp.ne.b32 p, %0, 0; @p bar.arrive %1, %2;}" ::"r"(
+                       int{wanted && leads()}),
+                   "n"(Group::kFirstTurn + int{kMatrix}), "n"(2 * kWarpGroupSize)
+                   : "memory");
+    }
+  }
+
+ private:
+  __device__ static bool leads() { return threadIdx.x < kWarpGroupSize; }
+};
+
 /// An RMSNorm's factors for a thread's two rows.
 class RowFactors {
  public:
@@ -57,6 +82,7 @@ class RowFactors {
 template <Design kDesign, Matrix kMatrix, KRange kRange = KRange::all>
 class Gemm {
   using Weights = Place<kDesign.part_keys, kMatrix>;
+  using OwnTurn = Turn<kDesign, kMatrix>;
   static constexpr int kColumns = Weights::kShare.rows;
   static constexpr int kAllSlices = Weights::kShare.panels * kPanelSlices;
   static constexpr int kSlices = kRange == KRange::all ? kAllSlices : kAllSlices / 2;
@@ -67,10 +93,12 @@ class Gemm {
 
   /// Of slices that have all come.
   __device__ void compute(const uint4 (&slots)[kSlices]) {
+    OwnTurn::await();
     wgmma_fence();
 #pragma unroll
     for (int slice = 0; slice < kSlices; ++slice) start_slice(slice, slots[slice]);
     wgmma_commit();
+    OwnTurn::pass();
     wgmma_wait<0>();
     result.pin();
   }
@@ -108,7 +136,7 @@ class Gemm {
       }
       group.keep_order();
       if constexpr (kRange != KRange::second_half) factors_.find(input, thread, epsilon);
-      stream(held, group, fetch);
+      stream(held, group, fetch, /*takes_turn=*/!all_came);
       if (!group.any(!all_came && (isnan(result[0]) || isnan(result[2])))) return;
 #pragma unroll 1
       for (int slice = 0; slice < kSlices; ++slice) wait_for_slot(x[slice][thread.read_from]);
@@ -150,7 +178,9 @@ class Gemm {
   }
 
   template <typename Fetch>
-  __device__ void stream(const uint4 (&held)[kHeld][kBatch], Group group, Fetch fetch) {
+  __device__ void stream(const uint4 (&held)[kHeld][kBatch], Group group, Fetch fetch,
+                         bool takes_turn) {
+    OwnTurn::await(takes_turn);
 #pragma unroll
     for (int batch = 0; batch < kBatches; ++batch) {
       wgmma_fence();
@@ -163,6 +193,7 @@ class Gemm {
         group.keep_order();
       }
     }
+    OwnTurn::pass(takes_turn);
     wgmma_wait<0>();
     result.pin();
   }

@@ -19,10 +19,10 @@ template <>
 inline constexpr int kFirstPiece<0> = 0;
 constexpr int kPieces = kFirstPiece<kMatrices>;
 
-/// The more that DRAM has to do, the longer activations take. But with one tile `qkv` has little
-/// time, as it takes the place of `gate_up`.
-template <Matrix kMatrix, Design kDesign>
-constexpr int kInFlight = kMatrix == kQkvWeights && kDesign.tiles == 1 ? 2 : 1;
+/// The more that DRAM has to do, the longer activations take. But `qkv` has little time, as it
+/// takes the place of `gate_up`.
+template <Matrix kMatrix>
+constexpr int kInFlight = kMatrix == kQkvWeights ? 2 : 1;
 
 /// The address of `tile_memory()`, which the kernel checks. As a constant, it spares the registers
 /// of some two hundred descriptors.
@@ -72,10 +72,10 @@ struct Barriers {
   }
 
   /// The earlier pieces had come before these were asked for.
-  template <Matrix kMatrix, Design kDesign>
+  template <Matrix kMatrix>
   __device__ void wait_for_loaded(int layer) {
 #pragma unroll
-    for (int i = 1; i <= kInFlight<kMatrix, kDesign>; ++i)
+    for (int i = 1; i <= kInFlight<kMatrix>; ++i)
       loaded[kFirstPiece<kMatrix + 1> - i].wait(layer % 2);
   }
 };
@@ -194,7 +194,7 @@ class Producer {
 #pragma unroll 1
     for (int turn = kFrom; turn < kTo; ++turn) {
       const int number = kFirstPiece<kMatrix> + turn;
-      if (const int earlier = layer * kPieces + number - kInFlight<kMatrix, kDesign>; earlier >= 0)
+      if (const int earlier = layer * kPieces + number - kInFlight<kMatrix>; earlier >= 0)
         barriers_.loaded[earlier % kPieces].wait(earlier / kPieces % 2);
       const int piece = kMatrix == kGateUpWeights ? (turn + kCount - kEarly) % kCount : turn;
       Barrier& loaded = barriers_.loaded[number];

@@ -42,8 +42,8 @@ class Group {
     return found != 0;
   }
 
-  /// Named barriers between the two.
-  enum Meeting { kStageBegun = 3, kHalfDone, kNewKeysStored };
+  /// Named barriers between the two. Each matrix has a turn.
+  enum Meeting { kStageBegun = 3, kHalfDone, kNewKeysStored, kFirstTurn };
   __device__ static void announce(Meeting meeting) {
     named_barrier_arrive<2 * kWarpGroupSize>(meeting);
   }
