@@ -51,11 +51,6 @@ models:
          at_least: &long {size: 64MiB}}
       - {benchmark: transfer.d2h, metric: bandwidth, expected: 51.9, source: measured-h100,
          where: *pinned, at_least: *long}
-      - {benchmark: transfer.h2d, metric: bandwidth, expected: 40.7, source: measured-h100,
-         where: &staged {memory: pageable, mode: chunked, devices: 1, engine: copy, numa: [local, inherit]},
-         at_least: &huge {size: 1GiB}}
-      - {benchmark: transfer.d2h, metric: bandwidth, expected: 39.7, source: measured-h100,
-         where: *staged, at_least: *huge}
       - {benchmark: kernel.memory, metric: bandwidth, expected: 3028, source: measured-h100,
          at_least: &beyond_cache {size: 256MiB}}
       - {benchmark: kernel.gemm, metric: throughput, expected: 726, source: measured-h100,
@@ -120,10 +115,6 @@ models:
          where: *pinned, at_least: *long}
       - {benchmark: transfer.d2h, metric: bandwidth, expected: 54.0, source: measured-h200,
          where: *pinned, at_least: *long}
-      - {benchmark: transfer.h2d, metric: bandwidth, expected: 48.6, source: measured-h200,
-         where: *staged, at_least: *huge}
-      - {benchmark: transfer.d2h, metric: bandwidth, expected: 51.8, source: measured-h200,
-         where: *staged, at_least: *huge}
       - {benchmark: kernel.memory, metric: bandwidth, expected: 4280, source: measured-h200,
          at_least: *beyond_cache}
       - {benchmark: kernel.gemm, metric: throughput, expected: 748, source: measured-h200,

@@ -2,7 +2,7 @@ import itertools
 import shlex
 
 import pytest
-from made_up import H200, HOSTILE, answer, cost, host, rank, rate, record, write_run
+from made_up import H200, HOSTILE, PINNED, answer, cost, host, rank, rate, record, write_run
 
 ALL_REDUCE = {"benchmark": "collective.all_reduce", "params": {"size": 8 << 30}}
 GEMM = {"benchmark": "kernel.gemm", "params": {"m": 8192, "n": 8192, "k": 8192, "dtype": "bf16"}}
@@ -102,6 +102,28 @@ def test_a_simulated_device_has_no_link_to_fail(tool):
     for each in records:
         each["device"]["simulated"] = True
     assert diagnose(tool, records, code=0)["verdict"] == "watch"
+
+
+PAGEABLE = PINNED | {"memory": "pageable", "mode": "chunked", "size": 1 << 30}
+
+
+@pytest.mark.parametrize("model", [H200, "NVIDIA H100 80GB HBM3"])
+@pytest.mark.parametrize("benchmark", ["transfer.h2d", "transfer.d2h"])
+def test_a_cards_model_sets_no_rate_for_pageable_memory(tool, model, benchmark):
+    slow = record(12, model=model, benchmark=benchmark, params=PAGEABLE)
+    pinned = record(53, model=model, benchmark=benchmark)
+    assert diagnose(tool, [pinned, slow], code=0)["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("params", "launches", "code"),
+    [(PINNED, 1, 1), (PAGEABLE, 1, 3), (PAGEABLE, 2, 3), (PAGEABLE, 3, 1)],
+)
+def test_a_pageable_copy_fails_only_if_slow_three_times(tool, params, launches, code):
+    slow = [record(34, params=params, launch=launch) for launch in range(launches)]
+    result = diagnose(tool, slow + fleet(params=params), code=code)
+    assert [finding["host"] for finding in result["findings"]] == ["n0"]
+    assert failures(result) == [("n0", 0)] * (code == 1)
 
 
 def test_slow_launches_are_not_hidden_by_the_median(tool):

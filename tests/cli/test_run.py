@@ -163,6 +163,11 @@ def test_shipped_suites_plan(tool, suite):
     assert "Dry run" in tool.run(suite + " --dry-run").stdout
 
 
+@pytest.mark.parametrize("suite", sorted(ROOT.glob("tools/targets/*.yaml")), ids=lambda it: it.stem)
+def test_the_suites_of_the_speed_targets_plan(tool, suite):
+    assert "Dry run" in tool.call("run", suite, "--dry-run", "--card", "H200").stdout
+
+
 def test_the_trace_is_a_separate_pass_with_host_and_device_spans(tool):
     tool.run("transfer.h2d kernel.rmsnorm --set size=1MiB rows=8 cols=64 --trace")
     assert tool.statuses() == ["passed", "passed"]

@@ -92,15 +92,25 @@ bool has_a_cause(const Outlier& slow, const HealthChecks& health) {
   });
 }
 
+/// The host's processor copies pageable memory, so other work on the host can take a third of the
+/// rate for seconds at a time.
+bool is_pageable_copy(const Series& series) {
+  const Case& work = *series.first().record->work;
+  return work.traits.part == Part::host_link && work.params.is("memory", "pageable");
+}
+
 void decide(Outlier& slow, const Series& series, const Noise& noise, const HealthChecks& health) {
-  slow.repeats_needed = noise.repeats_needed(slow);
+  const bool is_pageable = is_pageable_copy(series);
+  slow.repeats_needed = std::max(noise.repeats_needed(slow), is_pageable ? kFewestTrials : 0);
   slow.is_confirmed = slow.repeats >= slow.repeats_needed;
   if (!slow.is_confirmed && !slow.is_of_a_trial() && slow.severity == Severity::fail) {
     // Ranks in step share their noise.
     const bool holds_others_up =
         series.in_step && slow.gap > kClearGap && !noise.has_heavy_tails(slow);
-    slow.is_confirmed = slow.breaks_limit || noise.cannot_explain(slow) || holds_others_up ||
-                        (slow.repeats > 1 && slow.gap > kPlainGap) || has_a_cause(slow, health);
+    const bool is_beyond_noise = noise.cannot_explain(slow) || holds_others_up ||
+                                 (slow.repeats > 1 && slow.gap > kPlainGap);
+    slow.is_confirmed =
+        slow.breaks_limit || (is_beyond_noise && !is_pageable) || has_a_cause(slow, health);
   }
   const bool is_awaiting_retest = slow.is_of_a_trial() && slow.severity == Severity::fail;
   const bool may_be_transient = !slow.is_confirmed && noise.has_heavy_tails(slow);
