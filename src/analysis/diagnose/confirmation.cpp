@@ -107,8 +107,8 @@ void decide(Outlier& slow, const Series& series, const Noise& noise, const Healt
     // Ranks in step share their noise.
     const bool holds_others_up =
         series.in_step && slow.gap > kClearGap && !noise.has_heavy_tails(slow);
-    const bool is_beyond_noise = noise.cannot_explain(slow) || holds_others_up ||
-                                 (slow.repeats > 1 && slow.gap > kPlainGap);
+    const bool is_beyond_noise =
+        noise.cannot_explain(slow) || holds_others_up || (slow.repeats > 1 && slow.gap > kPlainGap);
     slow.is_confirmed =
         slow.breaks_limit || (is_beyond_noise && !is_pageable) || has_a_cause(slow, health);
   }
