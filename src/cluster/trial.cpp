@@ -100,19 +100,23 @@ struct TrialPlan {
   }
 };
 
+/// As Slurm numbers a step's nodes and tasks.
+Words in_jobs_order(const Trial& trial, Words all_nodes) {
+  std::erase_if(all_nodes, [&](const std::string& node) {
+    return std::ranges::count(trial.nodes, node) == 0;
+  });
+  return all_nodes;
+}
+
 /// In a staged run `@N` counts nodes, and the fault strikes that node's first rank.
 std::string injection_for(const Trial& trial, const Words& all_nodes, const std::string& text) {
   Injection injection = Injection::parse(text);
   if (text.empty() || trial.stage == Stage::roll_call) return "";
   const std::string& node = all_nodes.at(injection.rank.value_or(0));
-  if (std::ranges::count(trial.nodes, node) == 0) return "";
-  // Slurm numbers a step's tasks in the job's order of nodes.
-  const auto is_in_trial = [&](const std::string& each) {
-    return std::ranges::count(trial.nodes, each) > 0;
-  };
-  const auto before =
-      std::count_if(all_nodes.begin(), std::ranges::find(all_nodes, node), is_in_trial);
-  injection.rank = static_cast<int>(before) * trial.ranks_per_node;
+  const Words nodes = in_jobs_order(trial, all_nodes);
+  const auto found = std::ranges::find(nodes, node);
+  if (found == nodes.end()) return "";
+  injection.rank = static_cast<int>(found - nodes.begin()) * trial.ranks_per_node;
   return injection.text();
 }
 
@@ -136,6 +140,18 @@ Words command_for(const Trial& trial, const Allocation& allocation, RunOptions o
   return words;
 }
 
+Words variables_for(const Trial& trial, const Allocation& allocation) {
+  Words variables;
+  // Within an NVL72 rack, NCCL would otherwise use no NIC.
+  if (trial.stage == Stage::fabric) variables.emplace_back(analysis::kWithoutNvlinkBetweenHosts);
+  if (variable("SLURM_PMIX_FENCE").empty()) variables.emplace_back(analysis::kPmixFence);
+  // Slurm's PMIx plug-in mixes a node's number in this list with its number in the step. Unless
+  // they agree, two nodes that greet each other at once both wait for the other to connect.
+  if (allocation.is_slurms)
+    variables.push_back("SLURM_JOB_NODELIST=" + join(in_jobs_order(trial, allocation.nodes), ","));
+  return variables;
+}
+
 /// Reads what a trial has left. Returns whether that is a verdict: every record, or a broken one.
 bool collect(Trial& trial, const std::string& folder) {
   try {
@@ -151,13 +167,12 @@ bool collect(Trial& trial, const std::string& folder) {
 /// A trial's process, which is watched through its log.
 class Step {
  public:
-  Step(Trial& trial, std::string folder, const Words& command, double patience)
+  Step(Trial& trial, std::string folder, const Words& command, const Words& variables,
+       double patience)
       : trial_(trial), folder_(std::move(folder)), log_(folder_ + ".log"), patience_(patience) {
     const Descriptor log = open_log(log_);
     Process::Options options{.output = log.get(), .errors = log.get()};
-    // Within an NVL72 rack, NCCL would otherwise use no NIC.
-    if (trial.stage == Stage::fabric) options.variables = {analysis::kWithoutNvlinkBetweenHosts};
-    if (variable("SLURM_PMIX_FENCE").empty()) options.variables.emplace_back(analysis::kPmixFence);
+    options.variables = variables;
     process_.emplace(command, options);
   }
 
@@ -300,7 +315,7 @@ void run_trials(std::vector<Trial>& round, const Allocation& allocation,
     if (!plan.options.resume) fs::remove_all(folder);
     plan.options.injection = injection_for(trial, allocation.nodes, options.injection);
     running.emplace_back(trial, folder, command_for(trial, allocation, plan.options),
-                         plan.patience);
+                         variables_for(trial, allocation), plan.patience);
   }
   write_all(STDERR_FILENO, fmt::format("Stage {}: {} to run, {} done before\n",
                                        join({stages.begin(), stages.end()}, ", "),

@@ -146,7 +146,7 @@ def test_1024_nodes_plan_to_under_30_minutes_in_no_more_rounds_than_64(tool):
 
 # Each step passes at once, with a record that lists its nodes.
 SRUN = """#!/bin/bash
-echo "${NCCL_MNNVL_ENABLE:-} fence=$SLURM_PMIX_FENCE $*" >>"${0%/*}/steps"
+echo "${NCCL_MNNVL_ENABLE:-} fence=$SLURM_PMIX_FENCE job=$SLURM_JOB_NODELIST $*" >>"${0%/*}/steps"
 nodes=${4#--nodelist=}
 while [[ $1 != --out ]]; do shift; done
 mkdir -p "$2"
@@ -178,6 +178,16 @@ def test_steps_start_mpi_with_the_fence_that_waits(tool):
     stages = "stages: {node: [kernel.launch], cluster: [collective.all_reduce]}"
     steps = steps_on_slurm(tool, stages, "ab", ranks=1)
     assert {step.split()[0] for step in steps if "--mpi=pmix" in step} == {"fence=ring"}
+
+
+def test_a_step_takes_its_own_nodes_for_the_jobs_in_the_jobs_order(tool):
+    order = ["n9", "n10", "n2", "n1"]
+    stages = "stages: {node: [kernel.launch], pairs: [collective.all_reduce]}"
+    pairs = [step for step in steps_on_slurm(tool, stages, order, ranks=1) if "--nodes=2" in step]
+    assert len(pairs) == 4
+    for step in pairs:
+        job, own = re.search(r"job=(\S+) .*--nodelist=(\S+)", step).groups()
+        assert job.split(",") == sorted(own.split(","), key=order.index)
 
 
 def test_at_5120_ranks_experts_run_in_parts_and_the_rest_as_a_whole(tool):
